@@ -1,0 +1,25 @@
+# Each target makes its own virtual environment, and makes it again when pyproject.toml changes.
+PYTHON ?= python3
+
+.PHONY: demo test bench
+
+demo: .venv-demo/installed
+	.venv-demo/bin/python examples/digits.py
+
+test: .venv-test/installed
+	.venv-test/bin/ruff check .
+	.venv-test/bin/ruff format --check .
+	.venv-test/bin/mypy
+	.venv-test/bin/lint-imports
+	.venv-test/bin/pytest $(ARGS)
+
+bench: .venv-bench/installed
+	.venv-bench/bin/python -m benchmarks $(ARGS)
+
+.venv-test/installed: EXTRAS = [test]
+.venv-bench/installed: EXTRAS = [bench]
+
+.venv-%/installed: pyproject.toml
+	$(PYTHON) -m venv --clear .venv-$*
+	.venv-$*/bin/python -m pip install --quiet --editable ".$(EXTRAS)"
+	touch $@
