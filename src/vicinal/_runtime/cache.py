@@ -1,0 +1,99 @@
+"""Compiled kernels on disk.
+
+An entry is one file, put in place atomically and sealed with a digest of the kernel sources, its key and its contents.
+There is no index for processes to fight over, and a file that is stale, damaged or under the wrong name is a miss.
+"""
+
+import contextlib
+import hashlib
+import os
+import sys
+from pathlib import Path
+
+from numba import config
+
+KERNEL_FOLDER = Path(__file__).resolve().parents[1] / "_kernels"
+_SEAL_SIZE = hashlib.sha256().digest_size
+
+
+def _short_digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:20]
+
+
+def _digest_sources() -> str | None:
+    """Digest every file that kernels are made from, since they inline one another. None if those cannot be read."""
+    paths = [*sorted(KERNEL_FOLDER.rglob("*.py")), Path(__file__).with_name("compiling.py")]
+    try:
+        return _short_digest(b"\0".join(part for path in paths for part in (os.fsencode(path.name), path.read_bytes())))
+    except OSError:
+        return None
+
+
+# Taken at import, so that it describes the code that this process runs.
+_STAMP = _digest_sources()
+
+
+def load(name: str, key: str) -> bytes | None:
+    """Return what was saved for a kernel under this key, or None."""
+    for folder in _folders():
+        with contextlib.suppress(OSError):
+            entry = (folder / _file_name(name, key)).read_bytes()
+            seal, contents = entry[:_SEAL_SIZE], entry[_SEAL_SIZE:]
+            if seal == _seal(name, key, contents):
+                return contents
+    return None
+
+
+def save(name: str, key: str, contents: bytes) -> None:
+    """Keep an entry in the first folder that takes it, if any does."""
+    if _STAMP is None or _digest_sources() != _STAMP:
+        return  # The sources changed under this process, which may have imported some of each version.
+    for folder in _folders():
+        with contextlib.suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            _remove_stale_entries(folder)
+            _write_atomically(folder / _file_name(name, key), _seal(name, key, contents) + contents)
+            return
+
+
+def _folders() -> list[Path]:
+    """Where entries may be, in order of preference. No two installations share a folder, so each can tidy its own."""
+    installation = Path("vicinal", _short_digest(os.fsencode(KERNEL_FOLDER)))
+    if chosen := getattr(config, "CACHE_DIR", ""):
+        return [Path(chosen) / installation]
+    in_package = KERNEL_FOLDER / "__pycache__"
+    users = _user_cache_folder()
+    # The path stays relative when the user has no home.
+    return [in_package, users / installation] if users.is_absolute() else [in_package]
+
+
+def _user_cache_folder() -> Path:
+    variable, default = {
+        "win32": ("LOCALAPPDATA", "~/AppData/Local"),
+        "darwin": ("XDG_CACHE_HOME", "~/Library/Caches"),
+    }.get(sys.platform, ("XDG_CACHE_HOME", "~/.cache"))
+    return Path(os.environ.get(variable) or os.path.expanduser(default))
+
+
+def _file_name(name: str, key: str) -> str:
+    return f"{_STAMP}-{name}-{_short_digest(key.encode())}.kernel"
+
+
+def _seal(name: str, key: str, contents: bytes) -> bytes:
+    return hashlib.sha256(f"{_STAMP}\0{name}\0{key}\0".encode() + contents).digest()
+
+
+def _write_atomically(path: Path, contents: bytes) -> None:
+    draft = path.with_name(f"{path.name}.{os.urandom(8).hex()}")
+    try:
+        draft.write_bytes(contents)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _remove_stale_entries(folder: Path) -> None:
+    for path in folder.glob("*.kernel*"):
+        if not path.name.startswith(f"{_STAMP}-"):
+            with contextlib.suppress(OSError):
+                path.unlink()

@@ -1,0 +1,207 @@
+"""Each test runs real processes on a copy of the runtime, with two tiny kernel files in place of the real ones."""
+
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+import vicinal
+
+HELPER = """
+from vicinal._runtime.compiling import inline
+
+@inline
+def offset():
+    return 1
+"""
+
+KERNELS = """
+from vicinal._kernels.helper import offset
+from vicinal._runtime.compiling import kernel
+
+@kernel
+def shifted(values, position):
+    return values[position] + offset()
+
+def make_constant(value):
+    @kernel
+    def constant():
+        return value
+    return constant
+"""
+
+PRELUDE = """
+import os, signal, sys, threading, time
+import numpy as np
+from vicinal._kernels.sample import make_constant, shifted
+
+def call(dtype="int64"):
+    hits = shifted.stats.cache_hits.total()
+    value = shifted(np.array([41], dtype), 0)
+    print(value, "loaded" if shifted.stats.cache_hits.total() > hits else "compiled")
+"""
+
+
+class Installation:
+    def __init__(self, root):
+        self.root = root
+        self.kernels = root / "vicinal" / "_kernels"
+        self.user_cache = root / "user-cache"
+
+    def start(self, code="call()", **variables):
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
+        environment |= {"XDG_CACHE_HOME": str(self.user_cache), "PYTHONPATH": str(self.root), **variables}
+        command = [sys.executable, "-B", "-c", PRELUDE + textwrap.dedent(code)]
+        return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+    def run(self, code="call()", **variables):
+        return output_of(self.start(code, **variables))
+
+    def entries(self):
+        return sorted(self.root.rglob("*.kernel*"))
+
+
+def output_of(process):
+    try:
+        output, errors = process.communicate(timeout=120)
+    finally:
+        process.kill()
+    assert (process.returncode, errors) == (0, "")
+    return ", ".join(output.splitlines())
+
+
+@pytest.fixture
+def cold(tmp_path):
+    installation = Installation(tmp_path)
+    installation.kernels.mkdir(parents=True)
+    shutil.copytree(Path(vicinal.__file__).parent / "_runtime", tmp_path / "vicinal" / "_runtime")
+    (tmp_path / "vicinal" / "__init__.py").touch()
+    (installation.kernels / "helper.py").write_text(HELPER)
+    (installation.kernels / "sample.py").write_text(KERNELS)
+    return installation
+
+
+@pytest.fixture
+def warm(cold):
+    assert cold.run() == "42 compiled"
+    return cold
+
+
+def test_a_second_process_loads_the_kernel_without_waking_the_compiler(warm):
+    code = "call(); print('numba.np.linalg' in sys.modules); call('float64')"
+    assert warm.run(code) == "42 loaded, False, 42.0 compiled"
+
+
+def test_editing_an_inlined_function_in_another_file_replaces_the_entry(warm):
+    (warm.kernels / "helper.py").write_text(HELPER.replace("1", "2"))
+    assert warm.run() == "43 compiled"
+    assert len(warm.entries()) == 1
+
+
+def test_a_process_whose_sources_changed_under_it_saves_nothing(cold):
+    assert cold.run(f"open({str(cold.kernels / 'helper.py')!r}, 'a').write('# edited'); call()") == "42 compiled"
+    assert cold.entries() == []
+
+
+def test_target_and_bounds_checking_have_entries_of_their_own(warm):
+    assert warm.run(NUMBA_CPU_NAME="generic") == "42 compiled"
+    assert warm.run(NUMBA_BOUNDSCHECK="1") == "42 compiled"
+    assert warm.run() == "42 loaded"
+
+
+def test_damaged_and_misplaced_entries_are_misses_and_get_repaired(cold):
+    code = "call('int64'); call('float64'); call('int32'); call('float32')"
+    compiled = cold.run(code)
+    emptied, cut, flipped, misplaced = cold.entries()
+    misplaced.write_bytes(emptied.read_bytes())
+    emptied.write_bytes(b"")
+    cut.write_bytes(cut.read_bytes()[:500])
+    contents = bytearray(flipped.read_bytes())
+    contents[len(contents) // 4] ^= 1
+    flipped.write_bytes(contents)
+
+    assert cold.run(code) == compiled == "42 compiled, 42.0 compiled, 42 compiled, 42.0 compiled"
+    assert cold.run(code) == compiled.replace("compiled", "loaded")
+
+
+def test_cold_processes_at_once_leave_every_signature_its_own_code(cold):
+    processes = [cold.start(f"call({dtype!r})") for dtype in ("int64", "float64", "int64")]
+    assert [output_of(process).split()[0] for process in processes] == ["42", "42.0", "42"]
+    assert cold.run("call('int64'); call('float64')") == "42 loaded, 42.0 loaded"
+
+
+def test_a_read_only_install_uses_the_users_folder_or_runs_uncached(cold):
+    # A file in the folder's place stops root too, which permissions would not.
+    (cold.kernels / "__pycache__").touch()
+    assert [cold.run(), cold.run()] == ["42 compiled", "42 loaded"]
+    shutil.rmtree(cold.user_cache)
+    cold.user_cache.touch()
+    assert cold.run() == "42 compiled"
+
+
+def test_numba_cache_dir_is_the_only_folder_used_when_set(warm):
+    chosen = warm.root / "chosen"
+    assert warm.run(NUMBA_CACHE_DIR=str(chosen)) == "42 compiled"
+    assert len(list(chosen.rglob("*.kernel"))) == 1
+
+
+def test_closures_from_one_factory_keep_their_own_code(cold):
+    assert cold.run("print(make_constant(1)(), make_constant(2)())") == "1 2"
+
+
+def test_kernels_run_uncached_when_the_private_api_is_gone(warm):
+    code = "from numba.core.compiler import CompileResult; del CompileResult._rebuild, CompileResult._reduce; call()"
+    assert warm.run(code) == "42 compiled"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_forked_while_another_thread_compiles_can_compile(cold):
+    code = """
+        from numba.core.compiler_lock import global_compiler_lock
+        held = threading.Event()
+
+        def hold():
+            with global_compiler_lock:
+                held.set()
+                time.sleep(0.3)
+
+        threading.Thread(target=hold).start()
+        held.wait()
+        if os.fork() == 0:
+            signal.alarm(60)
+            call()
+            sys.stdout.flush()
+            os._exit(0)
+        os.wait()
+        call()
+    """
+    assert cold.run(code, PYTHONWARNINGS="ignore::DeprecationWarning") == "42 compiled, 42 loaded"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_ctrl_c_while_llvm_calls_back_is_a_keyboard_interrupt(cold):
+    # ctypes swallows any exception that is raised in a callback.
+    code = """
+        from numba.core.codegen import CPUCodeLibrary
+        from numba.core.registry import cpu_target
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        presses = [signal.SIGINT]
+
+        def press_ctrl_c(module, code):
+            if presses:
+                signal.pthread_kill(threading.main_thread().ident, presses.pop())
+                time.sleep(0.1)
+            CPUCodeLibrary._object_compiled_hook(module, code)
+
+        cpu_target.target_context.codegen()._engine.set_object_cache(press_ctrl_c, CPUCodeLibrary._object_getbuffer_hook)
+        try:
+            call()
+        except KeyboardInterrupt:
+            print("interrupted")
+        call()
+    """
+    assert cold.run(code) == "interrupted, 42 compiled"
