@@ -1,0 +1,28 @@
+"""The command line."""
+
+import argparse
+
+from benchmarks.blas import choose_kernels
+
+
+def main() -> None:
+    choose_kernels()
+    # Imported late because OpenBLAS reads its environment once, as it loads.
+    from benchmarks import machine
+    from benchmarks.sections import SECTIONS
+
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Print the benchmark as Markdown.")
+    parser.add_argument("sections", nargs="*", metavar="section", help=f"of {', '.join(SECTIONS)} (default: all)")
+    parser.add_argument("--only", default="", metavar="SUBSTRING", help="run the workloads whose names contain this")
+    arguments = parser.parse_args()
+    if unknown := [name for name in arguments.sections if name not in SECTIONS]:
+        parser.error(f"unknown section {', '.join(unknown)}; choose from {', '.join(SECTIONS)}")
+
+    print(f"## Machine\n\n{machine.describe()}", flush=True)
+    for name in arguments.sections or SECTIONS:
+        print(f"\n## {name.capitalize()}\n", flush=True)
+        SECTIONS[name](arguments.only)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,67 @@
+"""Real and generated data. Each source returns (rows, queries), the same on every call."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+Arrays = tuple[np.ndarray, np.ndarray]
+
+
+class MissingDataError(Exception):
+    """A real data set is not on this machine."""
+
+
+def real(name: str, queries: int | None = None) -> Arrays:
+    """The official split if there is one; else `queries` rows held out at random; else every row as a query too."""
+    folder = Path(os.environ.get("VICINAL_DATA") or Path(__file__).resolve().parents[2] / "shared" / "data")
+    path = folder / f"{name}.npz"
+    if not path.exists():
+        raise MissingDataError(f"{path.name} not found; set VICINAL_DATA to its folder")
+    with np.load(path) as file:
+        if "X_train" in file:
+            return file["X_train"], file["X_test"][:queries]
+        X = file["X"]
+    return (X, X) if queries is None else _hold_out(_generator().permutation(X), queries)
+
+
+def noise(n: int, d: int, queries: int) -> Arrays:
+    """Standard normal rows: no structure for an index to find."""
+    return _hold_out(_generator().standard_normal((n + queries, d)), queries)
+
+
+def uniform(n: int, d: int, queries: int) -> Arrays:
+    return _hold_out(_generator().random((n + queries, d)), queries)
+
+
+def clusters(n: int, d: int, queries: int, *, near: int | None = None) -> Arrays:
+    """Fifty overlapping normal clusters; with `near`, close to a random subspace of that many dimensions."""
+    rng = _generator()
+    centres = 3 * rng.standard_normal((50, near or d))
+    X = centres[rng.integers(len(centres), size=n + queries)] + rng.standard_normal((n + queries, near or d))
+    if near:
+        X = X @ rng.standard_normal((near, d)) / np.sqrt(d)
+        X += 0.01 * rng.standard_normal(X.shape, dtype=np.float32)
+    return _hold_out(X, queries)
+
+
+def places(n: int, queries: int) -> Arrays:
+    """Latitudes and longitudes in radians, gathered around towns."""
+    rng = _generator()
+    towns = np.column_stack([np.arcsin(rng.uniform(-0.9, 0.9, 500)), rng.uniform(-3, 3, 500)])
+    return _hold_out(rng.choice(towns, n + queries) + 0.02 * rng.standard_normal((n + queries, 2)), queries)
+
+
+def codes(n: int, d: int, queries: int, *, symbols: int) -> Arrays:
+    """Words of d symbols: copies of a hundred ancestors with a third of the places redrawn."""
+    rng = _generator()
+    X = rng.choice(rng.integers(symbols, size=(100, d)), n + queries)
+    return _hold_out(np.where(rng.random(X.shape) < 1 / 3, rng.integers(symbols, size=X.shape), X), queries)
+
+
+def _generator() -> np.random.Generator:
+    return np.random.default_rng(0)
+
+
+def _hold_out(X: np.ndarray, queries: int) -> Arrays:
+    return X[:-queries], X[-queries:]

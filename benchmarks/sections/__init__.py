@@ -1,0 +1,17 @@
+"""The sections. Each takes the substring that selects workloads, and prints Markdown."""
+
+from collections.abc import Callable
+from functools import partial
+
+from benchmarks import workloads
+from benchmarks.sections import comparison, latency, memory, planner, startup
+
+SECTIONS: dict[str, Callable[[str], None]] = {
+    "search": partial(comparison.run, workloads.SEARCH),
+    "metrics": partial(comparison.run, workloads.METRICS),
+    "radius": partial(comparison.run, workloads.RADIUS),
+    "planner": planner.run,
+    "latency": latency.run,
+    "startup": startup.run,
+    "memory": memory.run,
+}

@@ -1,0 +1,56 @@
+"""The stopwatch."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import inf
+from typing import Any
+
+from benchmarks.contender import Contender
+from benchmarks.problem import Problem
+
+MOST_REPEATS = 5
+REPEAT_FOR = 0.6  # seconds
+
+
+@dataclass(frozen=True)
+class Timing:
+    contender: Contender
+    fit: float
+    query: float
+    answer: Any
+
+    @property
+    def total(self) -> float:
+        return self.fit + self.query
+
+
+def settle() -> None:
+    """Wait until the process is idle: OpenMP, BLAS and TBB threads spin after their work, and slow whoever is next."""
+    nap = 0.01  # several scheduler ticks, because other threads' time is booked only at a tick
+    for _ in range(100):
+        before = time.process_time()
+        time.sleep(nap)
+        if time.process_time() - before < nap / 5:
+            return
+
+
+def timed(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = function(*arguments)
+    return time.perf_counter() - start, result
+
+
+def run_once(contender: Contender, problem: Problem) -> Timing:
+    settle()
+    fit, search = timed(contender.fit, problem.X)
+    query, answer = timed(search, problem.Q)
+    return Timing(contender, fit, query, answer)
+
+
+def best_run(contender: Contender, problem: Problem, give_up_above: float = inf) -> Timing:
+    """Fit and query; the best of several runs if they are short, unless the first is already too slow to matter."""
+    runs = [run_once(contender, problem)]
+    while runs[0].total < give_up_above and len(runs) < MOST_REPEATS and sum(run.total for run in runs) < REPEAT_FOR:
+        runs.append(run_once(contender, problem))
+    return min(runs, key=lambda run: run.total)
