@@ -1,0 +1,1 @@
+"""Compiled loops. None allocates: callers pass every array, outputs and scratch included."""

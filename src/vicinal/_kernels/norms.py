@@ -1,0 +1,98 @@
+"""Norms, each as a term for every coordinate and a way to combine the terms.
+
+The combined terms are a *key*: it grows with the length, so searches compare keys and seldom take a root.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vicinal._kernels.methods import with_methods
+from vicinal._kernels.rough_power import rough_power
+from vicinal._kernels.simd import Lanes, convert, lane_sum, largest, magnitude, maximum, raised
+
+
+@with_methods
+class Norm(NamedTuple):
+    """Terms add up, and the key is the length, unless a subclass says otherwise."""
+
+    p: float
+
+    def add(self, total: Lanes, x: Lanes, q: Any) -> Lanes:
+        """`total` with the terms for the coordinates x and q."""
+        raise NotImplementedError
+
+    def fold(self, totals: Lanes) -> Any:
+        return lane_sum(totals)
+
+    def join(self, a: float, b: float) -> float:
+        return a + b
+
+    def length(self, key: Any) -> Any:
+        return key
+
+    def key(self, length: Any) -> Any:
+        return length
+
+
+class Euclidean(Norm):
+    def add(self, total: Lanes, x: Lanes, q: Any) -> Lanes:
+        difference = x - q
+        return total + difference * difference
+
+    def length(self, key: Any) -> Any:
+        return np.sqrt(key)
+
+    def key(self, length: Any) -> Any:
+        return length * length
+
+
+class Manhattan(Norm):
+    def add(self, total: Lanes, x: Lanes, q: Any) -> Lanes:
+        return total + magnitude(x - q)
+
+
+class Chebyshev(Norm):
+    def add(self, total: Lanes, x: Lanes, q: Any) -> Lanes:
+        return maximum(total, magnitude(x - q))
+
+    def fold(self, totals: Lanes) -> Any:
+        return largest(totals)
+
+    def join(self, a: float, b: float) -> float:
+        return a if a > b else b
+
+
+class Minkowski(Norm):
+    def add(self, total: Lanes, x: Lanes, q: Any) -> Lanes:
+        return total + raised(magnitude(x - q), self.p)
+
+    def length(self, key: Any) -> Any:
+        return key ** (1 / self.p)
+
+    def key(self, length: Any) -> Any:
+        return length**self.p
+
+
+class RoughMinkowski(Minkowski):
+    """For screens only: see `rough_power` for its error."""
+
+    def add(self, total: Lanes, x: Lanes, q: Any) -> Lanes:
+        return total + rough_power(magnitude(x - q), self.p)
+
+
+class Mismatches(Norm):
+    def add(self, total: Lanes, x: Lanes, q: Any) -> Lanes:
+        return total + convert(x != q, total)
+
+
+class InnerProduct(Norm):
+    """No norm, but it lets the scan's inner loop multiply matrices."""
+
+    def add(self, total: Lanes, x: Lanes, q: Any) -> Lanes:
+        return total + x * q
+
+
+EUCLIDEAN, MANHATTAN, CHEBYSHEV = Euclidean(2.0), Manhattan(1.0), Chebyshev(math.inf)
+MISMATCHES, INNER_PRODUCT = Mismatches(0.0), InnerProduct(0.0)

@@ -1,0 +1,217 @@
+"""A small vocabulary of vector operations. LLVM maps any number of lanes onto the target's registers.
+
+Vectors take Python's operators, and a number beside a vector is spread over its lanes. Offsets count the elements of a
+C-contiguous array, whatever its shape. Only float32 arithmetic may fuse a product with a sum, so float64 results are
+the same on every processor.
+"""
+
+import operator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import lower_builtin, type_callable
+
+from vicinal._kernels.lowering import I1, I8, I32, I64, Emitter, Vector, operation
+from vicinal._kernels.target import HAS_AVX2
+
+# A vector inside a kernel, which only Numba can check.
+Lanes = Any
+
+_ARITHMETIC = {operator.add: "add", operator.sub: "sub", operator.mul: "mul", operator.truediv: "div"}
+_IN_PLACE = {operator.iadd: "add", operator.isub: "sub"}
+_COMPARISONS = {operator.lt: "<", operator.le: "<=", operator.eq: "==", operator.ne: "!=", operator.gt: ">"}
+
+
+def _compare(e: Emitter, kind: Vector, relation: str, a: Any, b: Any) -> Any:
+    return (e.ir.fcmp_ordered if kind.is_float else e.ir.icmp_signed)(relation, a, b)
+
+
+def _arithmetic(e: Emitter, kind: Vector, name: str, a: Any, b: Any) -> Any:
+    if name in ("min", "max"):
+        return e.ir.select(_compare(e, kind, "<" if name == "min" else ">", a, b), a, b)
+    if kind.is_float:
+        return getattr(e.ir, "f" + name)(a, b, flags=["contract"] * (kind.element == types.float32))
+    return getattr(e.ir, name)(a, b)
+
+
+def _define_operator(function: Any, name: str, compares: bool) -> None:
+    def typer(a: Any, b: Any) -> Any:
+        if not isinstance(a, Vector) or not (b == a or isinstance(b, types.Number)):
+            return None
+        return Vector(types.boolean, a.lanes) if compares else a
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        e, (kind, other) = Emitter(context, builder, signature), signature.args
+        return (_compare if compares else _arithmetic)(e, kind, name, args[0], e.operand(args[1], other, kind))
+
+    type_callable(function)(lambda _: typer)
+    lower_builtin(function, Vector, Vector)(lower_builtin(function, Vector, types.Number)(emit))
+
+
+for _function, _name in (_ARITHMETIC | _IN_PLACE | _COMPARISONS).items():
+    _define_operator(_function, _name, _function in _COMPARISONS)
+
+
+@operation
+def load(array: Any, offset: Any, lanes: Any) -> Any:
+    def emit(e: Emitter, values: Any, at: Any, _: Any) -> Any:
+        return e.ir.load(e.address(values, at, e.result), align=1)
+
+    return Vector(array.dtype, lanes.literal_value)(array, types.intp, lanes), emit
+
+
+@operation
+def item(array: Any, offset: Any) -> Any:
+    """One element, without Python's treatment of negative offsets."""
+    return array.dtype(array, types.intp), lambda e, values, at: e.ir.load(e.address(values, at, e.result))
+
+
+@operation
+def store(array: Any, offset: Any, value: Any) -> Any:
+    """Write a vector or one element."""
+
+    def emit(e: Emitter, values: Any, at: Any, new: Any) -> None:
+        e.ir.store(new, e.address(values, at, new.type), align=1)
+
+    kind = Vector(array.dtype, value.lanes) if isinstance(value, Vector) else array.dtype
+    return types.void(array, types.intp, kind), emit
+
+
+@operation
+def prefetch(array: Any, offset: Any) -> Any:
+    def emit(e: Emitter, values: Any, at: Any) -> None:
+        e.call("llvm.prefetch.p0", ir.VoidType(), e.address(values, at, I8), I32(0), I32(3), I32(1))
+
+    return types.void(array, types.intp), emit
+
+
+def _element(like: Any) -> Any:
+    return like.element if isinstance(like, Vector) else like.dtype
+
+
+@operation
+def spread(like: Any, number: Any, lanes: Any) -> Any:
+    """`number` in every lane, as the element type of `like`: an array, a vector or a NumPy scalar type."""
+    kind = Vector(_element(like), lanes.literal_value)
+    return kind(like, number, lanes), lambda e, _, value, __: e.operand(value, number, kind)
+
+
+@operation
+def lane_numbers(lanes: Any) -> Any:
+    return Vector(types.int32, lanes.literal_value)(lanes), lambda e, _: e.result(list(range(e.result.count)))
+
+
+@operation
+def convert(vector: Any, like: Any) -> Any:
+    """Each lane as the element type of `like`. A true lane of a mask becomes 1, and floats round toward zero."""
+    old, new = vector.element, _element(like)
+
+    def emit(e: Emitter, value: Any, _: Any) -> Any:
+        if old == types.boolean:
+            return (e.ir.uitofp if isinstance(new, types.Float) else e.ir.zext)(value, e.result)
+        if old == new:
+            return value
+        if vector.is_float != isinstance(new, types.Float):
+            return (e.ir.fptosi if vector.is_float else e.ir.sitofp)(value, e.result)
+        widen, narrow = (e.ir.fpext, e.ir.fptrunc) if vector.is_float else (e.ir.sext, e.ir.trunc)
+        return (widen if new.bitwidth > old.bitwidth else narrow)(value, e.result)
+
+    return Vector(new, vector.lanes)(vector, like), emit
+
+
+@operation
+def reinterpret(vector: Any) -> Any:
+    """The bits of float lanes as integers of the same width, or the reverse."""
+    element = getattr(types, f"{'int' if vector.is_float else 'float'}{vector.element.bitwidth}")
+    return Vector(element, vector.lanes)(vector), lambda e, value: e.ir.bitcast(value, e.result)
+
+
+def _lanewise(llvm_name: str) -> Any:
+    def describe(vector: Any) -> Any:
+        name = f"llvm.{llvm_name}.v{vector.lanes}f{vector.element.bitwidth}"
+        return vector(vector), lambda e, value: e.call(name, e.result, value)
+
+    return operation(describe)
+
+
+def _pairwise(name: str) -> Any:
+    def describe(a: Any, b: Any) -> Any:
+        return a(a, b), lambda e, x, y: _arithmetic(e, a, name, x, e.operand(y, b, a))
+
+    return operation(describe)
+
+
+def _reduction(name: str, *, neighbours_first: bool = False) -> Any:
+    def describe(vector: Any) -> Any:
+        def emit(e: Emitter, value: Any) -> Any:
+            while (lanes := value.type.count) > 1:
+                alternate = (e.shuffle(value, range(first, lanes, 2)) for first in (0, 1))
+                value = _arithmetic(e, vector, name, *(alternate if neighbours_first else e.pieces(value, lanes // 2)))
+            return e.ir.extract_element(value, I32(0))
+
+        return vector.element(vector), emit
+
+    return operation(describe)
+
+
+magnitude, nearest_integer = _lanewise("fabs"), _lanewise("rint")
+minimum, maximum = _pairwise("min"), _pairwise("max")  # the second operand wins against NaN
+smallest, largest = _reduction("min"), _reduction("max")
+lane_sum = _reduction("add", neighbours_first=True)  # ((0 + 1) + (2 + 3)) + ..., NumPy's order
+
+
+@operation
+def raised(vector: Any, exponent: Any) -> Any:
+    """The C library's pow in each lane."""
+    name = f"llvm.pow.v{vector.lanes}f{vector.element.bitwidth}"
+    return vector(vector, exponent), lambda e, x, p: e.call(name, e.result, x, e.operand(p, exponent, vector))
+
+
+@operation
+def where(mask: Any, chosen: Any, otherwise: Any) -> Any:
+    return chosen(mask, chosen, otherwise), lambda e, m, a, b: e.ir.select(m, a, e.operand(b, otherwise, chosen))
+
+
+@operation
+def bits(mask: Any) -> Any:
+    """An integer with one bit for each true lane."""
+    return types.int64(mask), lambda e, value: e.ir.zext(e.ir.bitcast(value, ir.IntType(mask.lanes)), I64)
+
+
+@operation
+def lowest_bit(mask: Any) -> Any:
+    return types.int64(types.int64), lambda e, value: e.ir.cttz(value, I1(0))
+
+
+@operation
+def bit_count(mask: Any) -> Any:
+    return types.int64(types.int64), lambda e, value: e.ir.ctpop(value)
+
+
+def _packing_orders(e: Emitter) -> Any:
+    """For each 8-bit mask, the numbers of its true lanes and then of the others, a byte each."""
+    orders = bytes(lane for mask in range(256) for lane in sorted(range(8), key=lambda lane: ~mask >> lane & 1))
+    table = cgutils.make_bytearray(orders)
+    return e.ir.bitcast(e.context.insert_unique_const(e.ir.module, "packing_orders", table), I64.as_pointer())
+
+
+@operation
+def append_lanes(array: Any, offset: Any, vector: Any, chosen: Any) -> Any:
+    """Write the lanes whose bits are set, and return the offset after them. Up to `lanes` elements are overwritten."""
+
+    def emit(e: Emitter, values: Any, at: Any, value: Any, mask: Any) -> Any:
+        step = 8 if HAS_AVX2 and vector.element.bitwidth == 32 else 1
+        for number, piece in enumerate(e.pieces(value, step)):
+            part = e.ir.and_(e.ir.lshr(mask, I64(number * step)), I64((1 << step) - 1))
+            if step == 8:
+                words = ir.VectorType(I32, 8)
+                order = e.ir.load(e.ir.gep(_packing_orders(e), [part]), align=1)
+                order = e.ir.zext(e.ir.bitcast(order, ir.VectorType(I8, 8)), words)
+                piece = e.call("llvm.x86.avx2.permd", words, e.ir.bitcast(piece, words), order)
+            e.ir.store(piece, e.address(values, at, piece.type), align=1)
+            at = e.ir.add(at, e.ir.ctpop(part))
+        return at
+
+    return types.intp(array, types.intp, Vector(array.dtype, vector.lanes), types.int64), emit

@@ -1,0 +1,69 @@
+"""Checking and laying out the arrays that users pass."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+Array = NDArray[Any]
+
+_CACHE_LINE = 64
+
+
+def as_rows(values: ArrayLike, name: str) -> Array:
+    """A C-contiguous 2-D array of float32, where that loses nothing, or else of float64. It may be `values` itself."""
+    if type(values) is not np.ndarray:
+        if hasattr(values, "tocsr"):
+            raise ValueError(f"{name} is sparse, which is not supported; pass {name}.toarray()")
+        if np.ma.is_masked(values):
+            raise ValueError(f"{name} has masked (missing) values")
+    try:
+        rows = np.asarray(values)
+        if rows.dtype.kind == "O":
+            rows = rows.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be a table of numbers with rows of equal length: {error}") from error
+    if rows.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold real numbers, not {rows.dtype}")
+    if rows.ndim != 2:
+        hint = "; reshape(-1, 1) makes it one column, and reshape(1, -1) one row" if rows.ndim == 1 else ""
+        raise ValueError(f"{name} must be a 2-D array, but its shape is {rows.shape}{hint if rows.size else ': empty'}")
+    if rows.size == 0:
+        raise ValueError(f"{name} is empty: its shape is {rows.shape}")
+    return np.ascontiguousarray(rows, np.float32 if np.can_cast(rows.dtype, np.float32) else np.float64)
+
+
+def largest_magnitude(rows: Array, name: str, first_row: int = 0) -> float:
+    """The largest absolute value. NaN and infinity are refused, with their place."""
+    peak = max(float(rows.max()), -float(rows.min()))
+    if not peak < np.inf:
+        row, column = np.argwhere(~np.isfinite(rows))[0]
+        what = "NaN" if np.isnan(rows[row, column]) else "infinity"
+        raise ValueError(f"{name} contains {what}, at row {first_row + row}, column {column}")
+    return peak
+
+
+def frozen(array: Array) -> Array:
+    """A read-only view. Kernels compile anew for a read-only array, so users' arrays always reach them as one."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """An empty array that starts on a cache line, so that no vector load straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    room = np.empty(size + _CACHE_LINE, np.uint8)
+    start = -room.__array_interface__["data"][0] % _CACHE_LINE
+    return room[start : start + size].view(dtype).reshape(shape)
+
+
+def spans(count: int, size: int) -> Iterator[slice]:
+    """Consecutive slices of at most `size` that cover range(count)."""
+    return (slice(start, min(start + size, count)) for start in range(0, count, size))
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple

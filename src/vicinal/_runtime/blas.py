@@ -1,0 +1,25 @@
+"""Small factorisations on one thread: BLAS's own threads ignore n_jobs, and spin afterwards on the kernels' cores."""
+
+import contextlib
+import functools
+import os
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+# The limit is the whole process's, so two threads must not set and restore it in turn.
+_locks: dict[int, threading.Lock] = {}
+
+
+@functools.cache
+def _libraries() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextlib.contextmanager
+def single_threaded() -> Iterator[None]:
+    # A lock for each process, since a forked child could inherit one that is held.
+    with _locks.setdefault(os.getpid(), threading.Lock()), _libraries().limit(limits=1):
+        yield

@@ -1,0 +1,107 @@
+"""Running kernels on several threads.
+
+Kernels release the GIL, and each call starts threads of its own. Nothing is left running, so a fork is safe, and so are
+calls from several threads at once. The calling thread works too, and sees Ctrl-C between kernels.
+"""
+
+import functools
+import numbers
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from vicinal._runtime.arrays import spans
+
+Item = TypeVar("Item")
+
+# Numbers read or written in one piece of a simple pass over an array: about a millisecond's worth.
+_PIECE = 1 << 19
+
+_job = threading.local()
+
+
+class _Abandoned(Exception):
+    """Another thread of the same call has failed or been interrupted."""
+
+
+def check_n_jobs(n_jobs: int | None) -> None:
+    if n_jobs is not None and (not isinstance(n_jobs, numbers.Integral) or n_jobs == 0):
+        raise ValueError(f"n_jobs must be None or an integer other than 0, not {n_jobs!r}")
+
+
+@functools.cache
+def _cores() -> int:
+    import joblib  # slow to import, and small jobs never ask
+
+    return int(joblib.cpu_count())
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """Negative numbers count back from all cores. None is all cores, less what joblib or OMP_NUM_THREADS withholds."""
+    if n_jobs is None and "joblib" in sys.modules:
+        backend, n_jobs = sys.modules["joblib"].parallel.get_active_backend()
+        if n_jobs is None and backend.nesting_level and backend.uses_threads and not _in_worker_process():
+            return 1
+    if n_jobs is None:
+        limit = os.environ.get("OMP_NUM_THREADS", "")  # joblib sets it in its worker processes
+        return max(1, min(_cores(), int(limit))) if limit.isdigit() else _cores()
+    return int(n_jobs) if n_jobs > 0 else max(1, _cores() + 1 + int(n_jobs))
+
+
+def _in_worker_process() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+def checkpoint() -> None:
+    """Within a task, give up if its call has failed."""
+    if getattr(_job, "failures", None):
+        raise _Abandoned
+
+
+def run(task: Callable[[Item], object], items: Iterable[Item], n_jobs: int | None) -> None:
+    """Call `task` on every item, in any order. The first exception ends the run and is raised here."""
+    pending = list(items)[::-1]
+    helpers = min(thread_count(n_jobs), len(pending)) - 1 if len(pending) > 1 else 0
+    if not helpers:
+        for item in reversed(pending):
+            task(item)
+        return
+    failures: list[BaseException] = []
+
+    def work() -> None:
+        outer, _job.failures = getattr(_job, "failures", None), failures
+        try:
+            while not failures:
+                try:
+                    item = pending.pop()
+                except IndexError:
+                    return
+                task(item)
+        except BaseException as error:
+            failures.append(error)
+        finally:
+            _job.failures = outer
+
+    threads = [threading.Thread(target=work, name="vicinal", daemon=True) for _ in range(helpers)]
+    try:
+        for thread in threads:
+            thread.start()
+        work()
+        # After Ctrl-C, threads stop by themselves; one may be compiling, which takes too long to wait for.
+        if not any(isinstance(failure, KeyboardInterrupt) for failure in failures):
+            for thread in threads:
+                thread.join()
+    except BaseException as error:
+        failures.append(error)
+        raise
+    if failures:
+        raise failures[0]
+
+
+def run_in_pieces(
+    task: Callable[[slice], object], count: int, cost: int, n_jobs: int | None, multiple: int = 1
+) -> None:
+    """Call `task` on slices that cover range(count), where each element costs about `cost` numbers moved."""
+    run(task, spans(count, max(1, _PIECE // (cost * multiple)) * multiple), n_jobs)

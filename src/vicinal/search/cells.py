@@ -1,0 +1,101 @@
+"""Dividing points into cells around centres, and cells into the panels that the scan visits."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from vicinal._kernels.norms import Mismatches
+from vicinal._kernels.pairs import sorted_by_key
+from vicinal._kernels.scan import PANEL
+from vicinal._kernels.target import BLOCK
+from vicinal._runtime.arrays import Array, round_up
+from vicinal._runtime.threads import run_in_pieces
+from vicinal.search.products import Products
+from vicinal.search.sampling import sample_of
+from vicinal.search.space import Space
+
+_SEEDING_ROUNDS = 4
+_SAMPLES_PER_CELL = 12
+# Bytes of a panel's screen that stay in a core's second-level cache beside the queries.
+_PANEL_BYTES = 1 << 18
+
+
+class Layout(NamedTuple):
+    centres: Array
+    order: Array  # the point in each slot; a cell's last point repeats to the end of its block
+    spans: Array  # [panel, (first slot, last slot, cell)]
+    shells: Array  # [panel, (inner radius, outer radius)]
+
+
+def _nearest(keys: Array) -> tuple[Array, Array]:
+    nearest = keys.argmin(axis=1)
+    return nearest, keys[np.arange(len(keys)), nearest]
+
+
+def _centres(space: Space, points: Array, count: int) -> Array:
+    """A rough k-means of a sample. Seeds are drawn by their distance from earlier ones, so that no cluster is missed."""
+    sample, random = sample_of(points, count * _SAMPLES_PER_CELL), np.random.default_rng(0)
+    fixed, seeds = Products(sample, space.norm), []
+    gaps, keys = np.ones(len(sample)), []
+    for _ in range(_SEEDING_ROUNDS):
+        # The largest of weight / exponential noise are a weighted draw without replacement.
+        seeds.append(np.argsort(-(gaps**2) / random.standard_exponential(len(sample)))[: -(-count // _SEEDING_ROUNDS)])
+        keys.append(fixed.keys(sample[seeds[-1]]))
+        nearest = space.norm.length(keys[-1].min(axis=0).astype(np.float64)) ** 2
+        gaps = nearest if len(seeds) == 1 else np.minimum(gaps, nearest)
+    order, ends = sorted_by_key(np.concatenate(keys).argmin(axis=0).astype(np.int32), count + _SEEDING_ROUNDS)
+    sizes = np.diff(ends)
+    if isinstance(space.norm, Mismatches):  # a mean would match nothing
+        return sample[np.concatenate(seeds)[np.flatnonzero(sizes)]]
+    sums = np.add.reduceat(sample[order], ends[:-1][sizes > 0], dtype=np.float64)
+    return (sums / sizes[sizes > 0, None]).astype(points.dtype)
+
+
+def _panel_size(row_bytes: int) -> int:
+    return min(PANEL, round_up(_PANEL_BYTES // row_bytes + 1, 64))
+
+
+def one_cell(space: Space, points: Array, row_bytes: int) -> Layout:
+    size, sample = len(points), sample_of(points, 127)
+    order = np.minimum(np.arange(round_up(size, BLOCK), dtype=np.int32), size - 1)
+    firsts = np.arange(0, size, _panel_size(row_bytes))
+    spans = np.column_stack([firsts, np.append(firsts[1:], size), np.zeros_like(firsts)])
+    centre = np.sort(sample, axis=0)[len(sample) // 4 : len(sample) - len(sample) // 4]
+    mean = centre[:1] if isinstance(space.norm, Mismatches) else centre.mean(axis=0, keepdims=True)
+    return Layout(mean, order, spans, np.tile([0, np.inf], (len(firsts), 1)))
+
+
+def many_cells(space: Space, points: Array, count: int, row_bytes: int, n_jobs: int | None) -> Layout:
+    """Each point goes to its nearest centre. Within a cell, points go outward, so that each panel is a thin shell."""
+    centres, size = _centres(space, points, count), len(points)
+    fixed, cell_of, keys = Products(centres, space.norm), np.empty(size, np.int32), np.empty(size, points.dtype)
+
+    def assign(piece: slice) -> None:
+        cell_of[piece], keys[piece] = _nearest(fixed.padded_keys(points[piece]))
+
+    run_in_pieces(assign, size, len(centres) * (points.shape[1] // 32 + 2), n_jobs)
+    # A float's leading bits order it well enough, and sort by counting.
+    with np.errstate(over="ignore"):
+        outward = sorted_by_key(keys.astype(np.float32).view(np.int32) >> 18, 1 << 13)[0]
+    by_cell, ends = sorted_by_key(cell_of[outward], len(centres))
+    members, sizes = outward[by_cell], np.diff(ends)
+
+    padded = -(-sizes // BLOCK) * BLOCK
+    starts = np.cumsum(padded) - padded
+    repeats = np.ones(size, np.intp)
+    repeats[ends[1:][sizes > 0] - 1] += (padded - sizes)[sizes > 0]
+    order = np.repeat(members, repeats)
+
+    panels = -(-sizes // _panel_size(row_bytes))
+    cells = np.repeat(np.arange(len(centres)), panels)
+    lengths = (-(-padded // BLOCK // np.maximum(panels, 1)) * BLOCK)[cells]
+    firsts = starts[cells] + (np.arange(len(cells)) - (np.cumsum(panels) - panels)[cells]) * lengths
+    lasts = np.minimum(firsts + lengths, (starts + sizes)[cells])
+    spans = np.column_stack([firsts, lasts, cells])[lasts > firsts]
+
+    slot_keys = keys[order]
+    extremes = [reduce.reduceat(slot_keys, spans[:, 0]).astype(np.float64) for reduce in (np.minimum, np.maximum)]
+    inner, outer = (space.norm.length(extreme) for extreme in extremes)
+    inner = np.minimum(inner, space.ceiling) / (1 + 4 * space.tolerance)
+    outer = np.where(outer < space.ceiling, outer * (1 + 4 * space.tolerance), np.inf)
+    return Layout(centres, order, spans, np.column_stack([inner, outer]))

@@ -1,0 +1,48 @@
+"""Finding identical rows, so that the cost of a search does not grow with them."""
+
+import math
+
+import numpy as np
+
+from vicinal._kernels.copies import Copies, list_members, number_groups
+from vicinal._kernels.pairs import sorted_by_key
+from vicinal._kernels.ranking import Entries, Neighborhoods
+from vicinal._runtime.arrays import Array, frozen, spans
+from vicinal.search.engine import ranked
+from vicinal.search.sampling import scattered_sample
+
+# Grouping pays when a typical row has more copies than this.
+_WORTH_GROUPING = 6
+
+
+def _number_groups(rows: Array) -> tuple[Array, int]:
+    words, groups = frozen(rows.view(np.uint32)), 0
+    table, group_of = np.full(2 << len(rows).bit_length(), -1, np.int32), np.empty(len(rows), np.int32)
+    for piece in spans(len(rows), (1 << 24) // (words.shape[1] + 16) + 1):
+        groups = number_groups(words, piece.start, piece.stop, table, group_of, groups)
+    return group_of, groups
+
+
+def find_copies(rows: Array) -> Copies | None:
+    """The groups of identical rows, or None if a sample shows too few copies to matter."""
+    if len(rows) < 256:
+        return None
+    sample = scattered_sample(rows, int(2 * math.sqrt(len(rows))))
+    sizes = np.bincount(_number_groups(sample)[0])
+    # Two rows are identical with the chance (typical copies) / n.
+    if (sizes * (sizes - 1)).sum() / len(sample) ** 2 * len(rows) < _WORTH_GROUPING:
+        return None
+    group_of, groups = _number_groups(rows)
+    members, offsets = sorted_by_key(group_of, groups)
+    return Copies(offsets, members, group_of)
+
+
+def with_members(found: Neighborhoods, copies: Copies, k: int) -> Neighborhoods:
+    """Lists of groups as lists of rows: at least the first k, or all if k is 0."""
+    ends, room = np.empty_like(found.offsets), len(found.rows) + k * len(found.queries)
+    while True:
+        listed = Entries(np.empty(room), np.empty(room, np.int32))
+        list_members(found, copies.offsets, k, ends, listed)
+        if ends[-1] <= room:
+            return ranked(found.queries, ends, listed, copies.members, np.full(len(found.queries), np.inf), 0)
+        room = int(ends[-1])

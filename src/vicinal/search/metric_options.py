@@ -1,0 +1,109 @@
+"""From scikit-learn's metric names and parameters to a Metric."""
+
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from vicinal._runtime.arrays import Array, largest_magnitude, spans
+from vicinal._runtime.blas import single_threaded
+from vicinal.search.metrics import Cosine, Hamming, Haversine, Mahalanobis, Metric, SquaredEuclidean
+
+_ALIASES = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan", "infinity": "chebyshev", "p": "minkowski"}
+_POWERS = {"euclidean": 2.0, "manhattan": 1.0, "chebyshev": math.inf}
+_PARAMETERS = {"minkowski": {"p", "w"}, "seuclidean": {"V"}, "mahalanobis": {"V", "VI"}}
+_NAMES = sorted([*_POWERS, *_PARAMETERS, "cosine", "hamming", "haversine", "sqeuclidean"])
+
+
+def make_metric(name: str, p: float, parameters: Mapping[str, Any], rows: Array) -> Metric:
+    """Variances that are not given are those of `rows`."""
+    if not isinstance(name, str) or _ALIASES.get(name, name) not in _NAMES:
+        raise ValueError(f"Unknown metric {name!r}; choose one of {', '.join(_NAMES)}")
+    name, width = _ALIASES.get(name, name), rows.shape[1]
+    given = {key: value for key, value in parameters.items() if value is not None}
+    if unknown := given.keys() - _PARAMETERS.get(name, set()):
+        raise ValueError(f"The {name} metric takes no parameter {', '.join(sorted(unknown))}")
+    match name:
+        case "minkowski":
+            return _minkowski(given.get("p", p), given.get("w"), width)
+        case "seuclidean":
+            return Metric(name, width, factors=1 / _deviations(given.get("V"), rows))
+        case "mahalanobis":
+            largest_magnitude(rows, "X")
+            with single_threaded():
+                return Mahalanobis(rows, _whitening(given, rows))
+        case "cosine":
+            return Cosine(rows)
+        case "haversine":
+            return Haversine(rows)
+        case "hamming":
+            return Hamming(width)
+        case "sqeuclidean":
+            return SquaredEuclidean(width)
+    return Metric(name, width, _POWERS[name])
+
+
+def _numbers(values: Any, name: str, shape: tuple[int, ...]) -> Array:
+    array = np.array(values, np.float64)
+    if array.shape != shape:
+        raise ValueError(f"{name} must have shape {shape} for {shape[0]} columns, not {array.shape}")
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} contains NaN or infinity")
+    return array
+
+
+def _minkowski(p: Any, weights: Any, width: int) -> Metric:
+    if not isinstance(p, numbers.Real) or not float(p) > 0:
+        raise ValueError(f"p must be a number above 0, not {p!r}")
+    power = float(p)
+    if weights is None:
+        return Metric(next((name for name, its in _POWERS.items() if its == power), "minkowski"), width, power)
+    weights = _numbers(weights, "w", (width,))
+    if (weights < 0).any():
+        raise ValueError("w must not hold negative weights")
+    return Metric("minkowski", width, power, np.where(weights > 0, weights ** (1 / power), 0.0))
+
+
+def _standardised(rows: Array) -> tuple[Array, Any]:
+    """Each column's range, and pieces of the rows, centred and in that unit, so that no square overflows."""
+    largest_magnitude(rows, "X")
+    low, high = rows.min(axis=0).astype(np.float64), rows.max(axis=0).astype(np.float64)
+    unit, pieces = np.where(high > low, high / 2 - low / 2, 1.0), list(spans(len(rows), 8192))
+    mean = sum(((rows[piece] - low) / unit).sum(axis=0) for piece in pieces) / len(rows)
+    return unit, ((rows[piece] - low) / unit - mean for piece in pieces)
+
+
+def _deviations(variances: Any, rows: Array) -> Array:
+    if variances is None:
+        unit, pieces = _standardised(rows)
+        squares = sum((piece**2).sum(axis=0) for piece in pieces)
+        # A constant column adds the same to a query's every distance, so its unit orders nothing.
+        return np.where(squares > 0, unit * np.sqrt(squares / max(len(rows) - 1, 1)), 1.0)
+    given = _numbers(variances, "V", rows.shape[1:])
+    if (given <= 0).any():
+        raise ValueError(f"V must hold variances above 0, but column {np.argmax(given <= 0)} has {given.min():g}")
+    return np.sqrt(given)
+
+
+def _whitening(given: Mapping[str, Any], rows: Array) -> Array:
+    """A matrix W with W Wᵀ = VI, the inverse covariance."""
+    width = rows.shape[1]
+    name, unit = "VI" if "VI" in given else "V", np.ones(width)
+    if name in given:
+        matrix = _numbers(given[name], name, (width, width))
+    else:
+        name, (unit, pieces) = "The covariance of X", _standardised(rows)
+        matrix = sum(piece.T @ piece for piece in pieces) / max(len(rows) - 1, 1)
+    # With a unit diagonal, columns of very different scale cost no digits.
+    diagonal = np.sqrt(np.where(np.diag(matrix) > 0, np.diag(matrix), 1.0))
+    matrix = matrix / diagonal / diagonal[:, None]
+    values, vectors = np.linalg.eigh((matrix + matrix.T) / 2)
+    if values[0] < -1e-6 * width:
+        raise ValueError(f"{name} must be positive semi-definite, but it has a negative eigenvalue")
+    if name == "VI":
+        return np.array(diagonal[:, None] * vectors * np.sqrt(np.maximum(values, 0)), order="C")
+    if values[0] <= 1e-14 * width:
+        raise ValueError(f"{name} is singular: a column is constant or follows from others. Drop it, or pass VI")
+    return np.array(vectors / np.sqrt(values) / (diagonal * unit)[:, None], order="C")

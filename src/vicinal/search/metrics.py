@@ -1,0 +1,168 @@
+"""Each metric's exact distance, and how a screen may see it as a norm."""
+
+import math
+import sys
+
+import numpy as np
+
+from vicinal._kernels import distances as exact
+from vicinal._kernels import norms
+from vicinal._runtime.arrays import Array, frozen, largest_magnitude
+from vicinal.search.products import Products
+
+NO_NUMBERS = np.empty(0)
+
+# Powers above this leave too little of float64's range to screen with.
+_LARGEST_SCREENED_P = 32
+
+
+class Metric:
+    """A p-norm of the differences, each times its column's factor if there are `factors`.
+
+    Screens work on *straightened* rows, whose differences times `factors` have a *length* under `screen`. The length
+    of a distance is never below that, nor above `looseness` times it.
+    """
+
+    straightens = False
+    # Lengths beyond these two may have distances that underflow or overflow, and so tie.
+    shortest, longest = 1e-320, sys.float_info.max / 2
+
+    def __init__(self, name: str, width: int, p: float = 2.0, factors: Array | None = None) -> None:
+        self.name, self.width, self.factors = name, width, factors
+        named = {1: norms.MANHATTAN, 2: norms.EUCLIDEAN, math.inf: norms.CHEBYSHEV}
+        norm = named.get(p) or norms.Minkowski(p)
+        self.exact = exact.Distance(norm, NO_NUMBERS) if factors is None else exact.WeightedDistance(norm, factors)
+        screen_p = 1 if p < 1 else math.inf if p > _LARGEST_SCREENED_P else p
+        self.screen: norms.Norm = named.get(screen_p) or norms.RoughMinkowski(p)
+        self.looseness = 2.0 ** min(math.log2(width) * (1 / p - 1 / screen_p), 500)
+        self.cost = width if p in named else 100 * width  # of one exact distance, in additions
+
+    def check(self, rows: Array, name: str, first_row: int = 0) -> float:
+        """Refuse rows that have no distances, and return the largest magnitude."""
+        peak = largest_magnitude(rows, name, first_row)
+        if len(self.exact.numbers) > 1 and peak > self.longest / 2:
+            raise ValueError(f"{name} has a value of magnitude {peak:g}, too large for weighted differences")
+        return peak
+
+    def exact_form(self, rows: Array) -> Array:
+        """Queries as the exact distance takes them."""
+        return np.array(rows, np.float64)
+
+    def straighten(self, rows: Array) -> Array:
+        return rows
+
+    def straightening_error(self, rows: Array) -> Array | float:
+        """For each query, the most by which straightening can change its length to any row."""
+        return 0.0
+
+    def length(self, distance: Array) -> Array:
+        return distance
+
+
+class SquaredEuclidean(Metric):
+    shortest, longest = 1e-155, 1e153
+
+    def __init__(self, width: int) -> None:
+        super().__init__("sqeuclidean", width)
+        self.exact = exact.KeyDistance(norms.EUCLIDEAN, np.ones(1))
+
+    def length(self, distance: Array) -> Array:
+        return np.sqrt(distance)
+
+
+class Hamming(Metric):
+    def __init__(self, width: int) -> None:
+        super().__init__("hamming", width)
+        self.exact, self.screen = exact.KeyDistance(norms.MISMATCHES, np.full(1, float(width))), norms.MISMATCHES
+
+    def length(self, distance: Array) -> Array:
+        return np.minimum(distance, 2.0) * self.width
+
+
+class Cosine(Metric):
+    """Straightened rows have unit length. Rows of zeros get an axis of their own, if the index holds any."""
+
+    straightens, shortest = True, 1e-14
+
+    def __init__(self, rows: Array) -> None:
+        super().__init__("cosine", rows.shape[1])
+        self.exact, self.cost = exact.CosineDistance(norms.EUCLIDEAN, NO_NUMBERS), 4 * self.width
+        suspects = np.flatnonzero(rows[:, 0] == 0)
+        self._axes = self.width + (not rows.any(axis=1)[suspects].all() if len(suspects) else 0)
+
+    def exact_form(self, rows: Array) -> Array:
+        return self._unit_rows(rows, self.width + 1)
+
+    def straighten(self, rows: Array) -> Array:
+        return self._unit_rows(rows, self._axes)
+
+    def straightening_error(self, rows: Array) -> Array | float:
+        return 0.0 if self._axes > self.width or rows[:, 0].all() else np.where(rows.any(axis=1), 0.0, np.inf)
+
+    def length(self, distance: Array) -> Array:
+        return np.sqrt(2 * np.minimum(distance, 3.0))
+
+    def _unit_rows(self, rows: Array, axes: int) -> Array:
+        unit = np.empty((len(rows), axes))
+        exact.unit_rows(frozen(rows), unit, exact.scratch_for(self.width))
+        return unit
+
+
+class Haversine(Metric):
+    """Straightened rows are points on the unit sphere, and lengths are chords."""
+
+    straightens = True
+
+    def __init__(self, rows: Array) -> None:
+        if rows.shape[1] != 2:
+            raise ValueError(f"The haversine metric needs 2 columns, latitude and longitude, not {rows.shape[1]}")
+        super().__init__("haversine", 2)
+        self.exact, self.cost = exact.HaversineDistance(norms.EUCLIDEAN, NO_NUMBERS), 300
+        self._error = self._error_of(rows)
+
+    def check(self, rows: Array, name: str, first_row: int = 0) -> float:
+        peak = super().check(rows, name, first_row)
+        if peak > 2 * math.pi + 1e-6:
+            raise ValueError(f"The haversine metric takes radians, but {name} holds ±{peak:g}; use np.radians({name})")
+        return peak
+
+    def exact_form(self, rows: Array) -> Array:
+        return np.column_stack([rows, np.cos(rows[:, 0], dtype=np.float64)])
+
+    def straighten(self, rows: Array) -> Array:
+        points = np.empty((len(rows), 3))
+        exact.sphere_points(frozen(rows), points)
+        return points
+
+    def straightening_error(self, rows: Array) -> float:
+        return max(self._error, self._error_of(rows))
+
+    def length(self, distance: Array) -> Array:
+        return 2 * np.sin(np.minimum(distance, math.pi) / 2)
+
+    @staticmethod
+    def _error_of(rows: Array) -> float:
+        # Past a pole the formula's two terms cancel, and half the digits go.
+        return 1e-14 if float(np.abs(rows[:, 0]).max()) <= math.pi / 2 else 1e-7
+
+
+class Mahalanobis(Metric):
+    """The Euclidean length of the differences times a square matrix."""
+
+    straightens = True
+
+    def __init__(self, rows: Array, whitening: Array) -> None:
+        super().__init__("mahalanobis", rows.shape[1])
+        self.exact, self.cost = exact.WhitenedDistance(norms.EUCLIDEAN, whitening.ravel()), self.width**2
+        self._axes = Products(np.ascontiguousarray(whitening.T), norms.INNER_PRODUCT)
+        low, high = rows.min(axis=0).astype(np.float64), rows.max(axis=0).astype(np.float64)
+        self._centre, self._extent = low / 2 + high / 2, high / 2 - low / 2
+        # Rounding follows the sizes of the products, however much of them cancels.
+        self._gains = np.abs(whitening).sum(axis=1) * (self.width + 4) * 2.0**-51
+
+    def straighten(self, rows: Array) -> Array:
+        return np.ascontiguousarray(self._axes.keys(rows - self._centre))
+
+    def straightening_error(self, rows: Array) -> Array:
+        error: Array = np.einsum("ij,j->i", np.abs(rows - self._centre) + self._extent, self._gains)
+        return error

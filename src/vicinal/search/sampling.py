@@ -1,0 +1,24 @@
+"""Repeatable samples of rows, which steer the speed of a search and never its answer."""
+
+import numpy as np
+
+from vicinal._runtime.arrays import Array
+
+# One draw serves every sample: seeding a generator costs more than a small search.
+_JITTER = np.random.default_rng(0).random(1 << 12)
+
+
+def sample_of(rows: Array, count: int) -> Array:
+    """One row at random from each of `count` equal stretches, or all rows if there are no more than that."""
+    if count >= len(rows):
+        return rows
+    bounds = np.arange(count + 1) * len(rows) // count
+    jitter = _JITTER[:count] if count <= len(_JITTER) else np.resize(_JITTER, count)
+    return rows.take(bounds[:-1] + (jitter * (bounds[1:] - bounds[:-1])).astype(np.intp), axis=0)
+
+
+def scattered_sample(rows: Array, count: int) -> Array:
+    """Distinct rows from anywhere: unlike in `sample_of`, rows that lie side by side may both be drawn."""
+    draws = _JITTER[:count] if count <= len(_JITTER) else np.random.default_rng(0).random(count)
+    numbers = np.sort((draws * len(rows)).astype(np.intp))
+    return rows.take(numbers[np.append(True, numbers[1:] > numbers[:-1])], axis=0)

@@ -1,0 +1,131 @@
+"""The points that screens work on, and the margins that keep screens from losing a neighbour.
+
+A row becomes a point by straightening, centring, scaling and rounding, and perhaps by projection onto a few axes.
+If a query and a row are a true length L apart, a screen finds their points at most L * (1 + tolerance) + slack apart.
+Without projection it also finds them no less than L / looseness / (1 + tolerance) - slack apart, up to the ceiling.
+"""
+
+import copy
+import math
+from typing import Self
+
+import numpy as np
+
+from vicinal._kernels import norms, rough_power
+from vicinal._kernels.blocks import magnitudes, place
+from vicinal._runtime.arrays import Array, frozen
+from vicinal._runtime.threads import run_in_pieces
+from vicinal.search.metrics import Metric
+from vicinal.search.products import Products
+
+# Coordinates are held within ±_LIMIT, which keeps squares finite in float32 and only ever shortens a length.
+_LIMIT = 1e15
+
+
+class Space:
+    def __init__(self, metric: Metric, sample: Array, peak: float, dtype: type[np.floating]) -> None:
+        """`sample` holds a few rows, and `peak` is the largest magnitude in all."""
+        self.metric, self.norm, self.dtype = metric, metric.screen, dtype
+        straight = metric.straighten(sample)
+        self.width = self.full_width = straight.shape[1]
+        self._axes: Products | None = None
+        self._factors = np.ones(self.width) if metric.factors is None else metric.factors
+        self._median, spread = _middle(straight, self._factors)
+        self._counts_mismatches = isinstance(self.norm, norms.Mismatches)
+        plain = not metric.straightens and metric.factors is None and sample.dtype == dtype
+        moderate = 1e-2 < spread < 1e3 if isinstance(self.norm, norms.Minkowski) else spread > 1e-6
+        # Then the index needs no points besides its rows.
+        self.points_are_rows = self._counts_mismatches or (plain and moderate and peak < _LIMIT / 10)
+        self._centre = np.zeros(self.width) if self.points_are_rows else self._median
+        self.scale = 1.0 if self.points_are_rows else 2.0 ** min(max(-math.frexp(spread)[1], -1000), 1000)
+
+        number = np.finfo(dtype)
+        self.largest_key, self._rounding = float(number.max), 4 * float(number.eps)
+        self.tolerance = (self.width + 16) * float(number.eps)
+        least_term, most_key = float(number.tiny), self.largest_key
+        if isinstance(self.norm, norms.RoughMinkowski):
+            self.tolerance += 2 * rough_power.RELATIVE_ERROR
+            most_key = 2.0 ** (rough_power.exponent_limit(number.bits) - 1)
+            least_term = 1 / most_key
+        self._floor = float(self.norm.length(4 * self.width * least_term))
+        self._floor += metric.shortest * self.scale * self.width * max(1.0, float(self._factors.max()))
+        # Longer lengths may have been cut short, by the limit on coordinates or by overflow.
+        self.ceiling = min(_LIMIT / 2, float(self.norm.length(most_key)) / 2, metric.longest * self.scale)
+
+    def projected(self, axes: Array) -> Self:
+        """The same space, seen along the given rows of `axes`, which are nearly orthonormal."""
+        space, axes = copy.copy(self), axes.astype(self.dtype)
+        overlaps = np.abs(Products(axes, norms.INNER_PRODUCT).keys(axes)).sum(axis=1, dtype=np.float64)
+        # No eigenvalue of the overlaps exceeds their largest row sum, so this bounds how much the axes can stretch.
+        stretch = math.sqrt(overlaps.max() + len(axes) * self.tolerance)
+        product_error = math.sqrt(len(axes)) * self.tolerance
+        space._axes, space.width = Products(axes, norms.INNER_PRODUCT), len(axes)
+        space.tolerance += stretch - 1 + product_error
+        space._rounding += product_error
+        space.points_are_rows, space._centre = False, self._median
+        return space
+
+    def points(self, rows: Array) -> Array:
+        return self._project(self._placed(rows))
+
+    def all_points(self, rows: Array, n_jobs: int | None) -> Array:
+        if self.points_are_rows:
+            return frozen(rows)
+        points = np.empty((len(rows), self.width), self.dtype)
+
+        def fill(piece: slice) -> None:
+            if self._axes is None:
+                self._placed(rows[piece], points[piece])
+            else:
+                points[piece] = self.points(rows[piece])
+
+        run_in_pieces(fill, len(rows), self.full_width * (4 if self.metric.straightens else 2), n_jobs)
+        return frozen(points)
+
+    def queries(self, rows: Array) -> tuple[Array, Array]:
+        """The points of queries, and the slack of each."""
+        points, slack = self._placed(rows), np.zeros(len(rows))
+        if not self._counts_mismatches:
+            # A row within L of the query is at most L further from the centre, so its rounding is covered too.
+            magnitudes(points, slack)
+            rounded = not self.points_are_rows or rows.dtype.itemsize > points.dtype.itemsize
+            far = slack > _LIMIT / 4
+            slack *= self._rounding * rounded * (math.sqrt(self.width) if self.norm.p < 2 else 1)
+            slack += self._floor + self.metric.straightening_error(rows) * self.scale
+            slack[far] = np.inf
+        return self._project(points), slack
+
+    def reach(self, distances: Array, slack: Array) -> Array:
+        """The screened length beyond which rows are certainly further than these distances."""
+        with np.errstate(over="ignore"):
+            reach = self.metric.length(distances) * (self.scale * (1 + 4 * self.tolerance)) + 2 * slack
+        reach[~(reach < self.ceiling)] = np.inf
+        return reach
+
+    def certainty(self, distances: Array, slack: Array) -> Array:
+        """The screened length below which rows are certainly within these distances."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            length = np.minimum(self.metric.length(distances) * self.scale, self.ceiling)
+            return np.maximum(length / self.metric.looseness / (1 + 4 * self.tolerance) - 2 * slack, 0)
+
+    def _placed(self, rows: Array, out: Array | None = None) -> Array:
+        if self._counts_mismatches:
+            with np.errstate(over="ignore"):
+                points = rows.astype(self.dtype)
+            points[points != rows] = np.inf  # what the rows' type cannot hold equals none of them
+        else:
+            points = np.empty((len(rows), self.full_width), self.dtype) if out is None else out
+            place(frozen(self.metric.straighten(rows)), self._centre, self._factors, self.scale, _LIMIT, points)
+        return frozen(points)
+
+    def _project(self, points: Array) -> Array:
+        return points if self._axes is None else frozen(np.ascontiguousarray(self._axes.keys(points)))
+
+
+def _middle(rows: Array, factors: Array) -> tuple[Array, float]:
+    """The median of each column, and a typical distance from it. Outliers move neither."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        median = np.nan_to_num(np.sort(rows, axis=0)[len(rows) // 2].astype(np.float64))
+        sizes = np.sort(np.abs((rows - median) * factors).max(axis=1))
+    sizes = sizes[(sizes > 0) & (sizes < np.inf)]
+    return median, float(sizes[len(sizes) // 2]) if len(sizes) else 1.0

@@ -1,0 +1,131 @@
+"""The search tree: sixteen boxes in a node and thirty-two rows in a leaf, each tested in one vector operation."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from vicinal._kernels.blocks import pack
+from vicinal._kernels.build_tree import FAN, LEAF, LEAF_SHIFT, Splits, SplitScratch, bound_leaves, locate, split
+from vicinal._kernels.distances import Rows
+from vicinal._kernels.pairs import room_for, sorted_by_key
+from vicinal._kernels.ranking import Entries, Neighborhoods
+from vicinal._kernels.selection import SPARE
+from vicinal._kernels.traverse import Goal, Tree, WalkScratch, traverse
+from vicinal._runtime.arrays import Array, aligned, spans
+from vicinal._runtime.threads import checkpoint, run, run_in_pieces, thread_count
+from vicinal.search.engine import Engine, Request, RowSource, ranked
+from vicinal.search.space import Space
+
+# Pairs listed at a time: few enough to stay in the cache from the walk to the ranking.
+_PAIRS = 1 << 16
+# Runs of slots that one thread splits all the way down are between these sizes.
+_SMALLEST_SUBTREE, _LARGEST_SUBTREE = 1 << 12, 1 << 19
+
+
+def _power_of_two_above(count: int) -> int:
+    return 1 << (count - 1).bit_length()
+
+
+def _spatial_order(points: Array, n_jobs: int | None) -> tuple[Array, Splits]:
+    size, leaves = len(points), -(-len(points) // LEAF)
+    order = np.arange(size + LEAF + SPARE, dtype=np.int32)
+    splits = Splits(np.zeros(leaves, np.int32), np.zeros(leaves, points.dtype))
+
+    def halve(span: slice, length: int, shortest: int) -> None:
+        room = span.stop - span.start + SPARE
+        keys, rows = np.empty((2, room), points.dtype), np.empty((2, room), np.int32)
+        scratch = SplitScratch(keys[0], keys[1], rows[0], rows[1], np.empty(2 * points.shape[1]))
+        split(points, order, span.start, span.stop, length, shortest, splits, scratch)
+
+    length = max(_power_of_two_above(size), 2 * LEAF)
+    threads = thread_count(n_jobs) if size > 2 * _SMALLEST_SUBTREE else 1
+    subtree = min(max(size // (2 * threads), _SMALLEST_SUBTREE) if threads > 1 else length, _LARGEST_SUBTREE)
+    while length > subtree:
+        run(lambda span: halve(span, length, length // 2), spans(size, length), n_jobs if length > 1 << 15 else 1)  # noqa: B023
+        length //= 2
+    run(lambda span: halve(span, length, LEAF), spans(size, length), n_jobs)
+    order[size:] = order[size - 1]
+    return order[: leaves * LEAF], splits
+
+
+def _grow(space: Space, points: Array, order: Array, n_jobs: int | None) -> Tree:
+    width, children = points.shape[1], [len(order) // LEAF]
+    while children[-1] > FAN:
+        children.append(-(-children[-1] // FAN))
+    firsts = np.cumsum([0, *children[1:], 1])
+    leaves, boxes = aligned((len(order) * width,), points.dtype), aligned((firsts[-1], width, 2, FAN), points.dtype)
+
+    def clear(level: int) -> None:
+        """Children missing from a level's last node must not widen its box."""
+        boxes[firsts[level + 1] - 1] = [[np.inf], [-np.inf]]
+
+    def fill(span: slice) -> None:
+        pack(points, order, span.start, span.stop, LEAF_SHIFT, leaves)
+        bound_leaves(leaves, span.start // LEAF, span.stop // LEAF, boxes)
+
+    clear(0)
+    run_in_pieces(fill, len(order), 2 * width, n_jobs, LEAF * FAN)
+    for level in range(1, len(children)):
+        clear(level)
+        below, child = boxes[firsts[level - 1] : firsts[level]], np.arange(children[level])
+        boxes[firsts[level] + child // FAN, :, 0, child % FAN] = below[:, :, 0].min(axis=2)
+        boxes[firsts[level] + child // FAN, :, 1, child % FAN] = below[:, :, 1].max(axis=2)
+    return Tree(space.norm, leaves, boxes, np.column_stack([firsts[:-1], children]), len(points))
+
+
+class TreeEngine(Engine):
+    def __init__(self, space: Space, rows: Array, n_jobs: int | None) -> None:
+        points = space.all_points(rows, n_jobs)
+        order, self._splits = _spatial_order(points, n_jobs)
+        self._tree = _grow(space, points, order, n_jobs)
+        del points
+        shared = Rows(self._tree.leaves, rows.shape[1], LEAF_SHIFT) if space.points_are_rows else None
+        super().__init__(space, rows, order, shared, n_jobs)
+
+    def batches(self, queries: RowSource, numbers: range, k: int, n_jobs: int | None) -> list[Array]:
+        """Queries go in spatial order, so that each finds its nodes in the cache and its branches predicted."""
+        order = np.arange(numbers.start, numbers.stop)
+        if len(order) <= 64:
+            return [order]
+        half = _power_of_two_above(len(self._splits.values)) // 2
+        finest, leaves = max(1, _power_of_two_above(half // len(order) + 1) // 2), np.zeros(len(order), np.int32)
+
+        def descend(piece: slice) -> None:
+            locate(self.space.points(queries.take(order[piece], 0)), self._splits, half, finest, leaves[piece])
+
+        run_in_pieces(descend, len(order), self.rows.width + 16, n_jobs)
+        order = order[sorted_by_key(leaves, 2 * half // finest + 1)[0]]
+        size = min(
+            _PAIRS // (max(k, 8) + 2), (1 << 18) // self.rows.width, -(-len(order) // (4 * thread_count(n_jobs)))
+        )
+        return [order[span] for span in spans(len(order), max(size, 32))]
+
+    def search(self, request: Request) -> Iterator[Neighborhoods]:
+        (points, slack), exact = self.space.queries(request.rows), self.space.metric.exact_form(request.rows)
+        goal, ends = self._goal(request, slack), np.empty(len(points) + 1, np.int64)
+        first, room = 0, min(_PAIRS, 256 * len(points)) + 4 * request.k + 256
+        while first < len(points):
+            checkpoint()
+            pairs, keys = room_for(room), np.empty((2, room), points.dtype)
+            gaps = np.empty(len(self._tree.levels) * FAN, points.dtype)
+            last = traverse(self._tree, points, first, goal, pairs, ends, WalkScratch(gaps, keys[0], keys[1]))
+            if last == first or (last < len(points) and room < _PAIRS):
+                room *= 4
+            if last > first:
+                self._measure(exact, pairs, int(ends[last]))
+                listed, done = Entries(pairs.distances, pairs.slots), slice(first, last)
+                yield ranked(
+                    request.numbers[done], ends[first : last + 1], listed, self.ids, request.radii[done], request.k
+                )
+            first = last
+
+    def _goal(self, request: Request, slack: Array) -> Goal:
+        space, count = self.space, len(slack)
+        outer, inner = np.full(count, space.largest_key, space.dtype), np.zeros(count, space.dtype)
+        if not request.k:
+            outer[:] = np.minimum(space.norm.key(space.reach(request.radii, slack)), space.largest_key)
+        if request.counts is not None:
+            inner[:] = space.norm.key(space.certainty(request.radii, slack))
+        counts = np.empty(count, np.int64) if request.counts is None else request.counts
+        stretch = space.metric.looseness * (1 + 4 * space.tolerance)
+        return Goal(request.k, outer, inner, counts, stretch, slack * (2 * stretch), space.norm.key(space.ceiling))
