@@ -197,7 +197,8 @@ def test_ctrl_c_while_llvm_calls_back_is_a_keyboard_interrupt(cold):
                 time.sleep(0.1)
             CPUCodeLibrary._object_compiled_hook(module, code)
 
-        cpu_target.target_context.codegen()._engine.set_object_cache(press_ctrl_c, CPUCodeLibrary._object_getbuffer_hook)
+        engine = cpu_target.target_context.codegen()._engine
+        engine.set_object_cache(press_ctrl_c, CPUCodeLibrary._object_getbuffer_hook)
         try:
             call()
         except KeyboardInterrupt:
