@@ -1,0 +1,92 @@
+"""What each training row, and each group of identical rows, votes for.
+
+A rounded sum depends on the order of its terms, and so would a prediction. Weights and targets are therefore split
+into parts that add up without rounding, in any order. That also lets leave-one-out take a row back out of its group.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vicinal._kernels.votes import Ballots, Floats, Integers, Targets
+from vicinal.search import Copies
+
+
+def encode(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int32]]:
+    """Return the sorted distinct values and each value's position among them, without a full sort where possible."""
+    if values.dtype == object:
+        distinct = sorted(set(values))
+        position = {value: i for i, value in enumerate(distinct)}
+        return np.array(distinct, object), np.fromiter(map(position.__getitem__, values), np.int32, len(values))
+    if values.dtype.kind in "biu":
+        low, high = int(values.min()), int(values.max())
+        if high - low < 8 * len(values) and high < 2**63:
+            steps = np.subtract(values, low, dtype=np.intp) if low else values.astype(np.intp, copy=False)
+            is_present = np.zeros(high - low + 1, bool)
+            is_present[steps] = True
+            positions = np.cumsum(is_present, dtype=np.int32) - 1
+            return (np.flatnonzero(is_present) + low).astype(values.dtype), positions.take(steps, mode="clip")
+    classes, codes = np.unique(values, return_inverse=True)
+    return classes, codes.astype(np.int32)
+
+
+def split_exactly(values: Floats) -> list[Floats]:
+    """Split values into parts, largest first, so that any sum over one part is exact.
+
+    Within a part, all values are multiples of one power of two, with so few bits that their total fits in a float64.
+    Small integers need one part, and most other data three.
+    """
+    n_bits = 53 - len(values).bit_length()
+    parts: list[Floats] = []
+    while (largest := max(values.max(), -values.min())) > 0 or not parts:
+        unit = 2.0 ** max(int(np.frexp(largest)[1]) - n_bits, -1074)
+        parts.append(np.trunc(values / unit) * unit)
+        values = values - parts[-1]
+    return parts
+
+
+def make_ballots(
+    labels: NDArray[np.int32], n_classes: int, weights: Floats | None, priors: Floats | None, copies: Copies | None
+) -> Ballots:
+    """Prepare one output's votes. `labels` are positions in the list of classes."""
+    if weights is None and priors is None and copies is None:
+        return Ballots(labels, np.ones((1, 1)), np.empty(0, np.int64), np.ones(n_classes), n_classes)
+    amounts = np.ones((len(labels), 1)) if weights is None else np.column_stack(split_exactly(weights))
+    factors = np.ones(n_classes) if priors is None else _prior_factors(labels, amounts, priors)
+    if copies is None:
+        return Ballots(labels, amounts, np.empty(0, np.int64), factors, n_classes)
+
+    pairs, pair_of_row = encode(copies.group_of.astype(np.int64) * n_classes + labels)
+    pair_groups, pair_labels = np.divmod(pairs, n_classes)
+    return Ballots(
+        labels=np.concatenate([labels, pair_labels.astype(np.int32)]),
+        amounts=np.concatenate([amounts, _sum_by(pair_of_row, amounts)]),
+        offsets=len(labels) + np.concatenate([[0], np.cumsum(np.bincount(pair_groups))]),
+        factors=factors,
+        n_classes=n_classes,
+    )
+
+
+def make_targets(y: Floats, weights: Floats | None, copies: Copies | None) -> tuple[Targets, Floats]:
+    """Prepare the columns of y for averaging. Also return the scale of each, which its means must be multiplied by."""
+    scales = np.where(np.abs(y).max(axis=0) > 2.0**950, 2.0**64, 1.0)  # Leaves room for a sum of huge targets.
+    if weights is None:
+        weights = np.ones(len(y))
+    columns = [weights, *(column / scale * weights for column, scale in zip(y.T, scales, strict=True))]
+    parts = [split_exactly(column) for column in columns]
+    amounts = np.column_stack([part for parts_of_column in parts for part in parts_of_column])
+    if copies is not None:
+        amounts = np.concatenate([amounts, _sum_by(copies.group_of, amounts)])
+    return Targets(amounts, np.cumsum([0, *map(len, parts)]), len(y)), scales
+
+
+def _prior_factors(labels: NDArray[np.int32], amounts: Floats, priors: Floats) -> Floats:
+    """Bayes' rule with p(x|class) ∝ kᵢ/nᵢ makes each vote worth prior/nᵢ. Leaving a row out lowers its class's nᵢ."""
+    class_sizes = _sum_by(labels, amounts)
+    sizes = np.concatenate([class_sizes, class_sizes[labels] - amounts]).sum(axis=1)
+    return np.concatenate([priors, priors[labels]]) / np.maximum(sizes, np.finfo(float).tiny)
+
+
+def _sum_by(bins: Integers | NDArray[np.int32], amounts: Floats) -> Floats:
+    return np.stack([np.bincount(bins, weights=part) for part in amounts.T], axis=1, dtype=np.float64)

@@ -1,0 +1,123 @@
+"""Checks on what the estimators are given.
+
+Plain arrays skip scikit-learn's validation, which takes longer than a search for one row. The index finds NaN and
+infinity itself.
+"""
+
+import warnings
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.exceptions import DataConversionWarning
+from sklearn.utils.validation import check_array, validate_data
+
+from vicinal._kernels.votes import Floats
+from vicinal._runtime.arrays import Array, as_rows
+from vicinal.classify.ballots import encode
+from vicinal.classify.voting import Rule, Weights
+
+Priors = str | Mapping[Any, float] | ArrayLike | None
+
+
+def check_rows(estimator: Any, X: Any, *, fitting: bool) -> Array:
+    """Return X as a 2-D array, and record its columns in the estimator or compare them with the record."""
+    is_plain = type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and X.dtype.kind in "biuf"
+    if is_plain and not hasattr(estimator, "feature_names_in_"):
+        if fitting:
+            estimator.n_features_in_ = X.shape[1]
+        if X.shape[1] == estimator.n_features_in_:
+            return X
+    if isinstance(X, np.ma.MaskedArray):  # scikit-learn would drop the mask.
+        X = as_rows(X, "X")
+    return validate_data(estimator, X, reset=fitting, ensure_all_finite=False)
+
+
+def check_neighbor_count(k: Any) -> int:
+    """Return n_neighbors as an int. The index knows its upper limit."""
+    if not isinstance(k, (int, Integral)) or k < 1:
+        raise ValueError(f"n_neighbors must be a positive integer, not {k!r}.")
+    return int(k)
+
+
+def check_rule(k: Any, weights: Weights, ties: str) -> Rule:
+    """Gather the parameters that decide a vote."""
+    if not (weights is None or callable(weights) or (isinstance(weights, str) and weights in ("uniform", "distance"))):
+        raise ValueError(f"weights must be 'uniform', 'distance' or a function of the distances, not {weights!r}.")
+    if ties not in ("nearest", "first"):
+        raise ValueError(f"ties must be 'nearest' or 'first', not {ties!r}.")
+    return Rule(check_neighbor_count(k), weights, share_ties=ties == "nearest")
+
+
+def check_targets(estimator: Any, y: Any, n_rows: int, dtype: type | None = None) -> Array:
+    """Return y as an array of one or two dimensions, with a line for each row."""
+    if y is None:
+        raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
+    targets = check_array(y, ensure_2d=False, dtype=dtype, input_name="y")
+    if len(targets) != n_rows:
+        raise ValueError(f"X and y have inconsistent numbers of samples: {n_rows} and {len(targets)}.")
+    return targets
+
+
+def check_labels(y: Array) -> list[tuple[Array, NDArray[np.int32]]]:
+    """Return for each output its classes, and the position of each row's label among them."""
+    if y.ndim == 2 and y.shape[1] == 1:
+        message = "A column-vector y was passed when a 1d array was expected. Please pass y.ravel()."
+        warnings.warn(message, DataConversionWarning, stacklevel=3)
+    try:
+        outputs = [encode(column) for column in y.reshape(len(y), -1).T]
+    except TypeError as error:
+        raise ValueError(f"Unknown label type: labels must be all strings or all integers ({error}).") from error
+    if y.dtype.kind == "f" and any((classes % 1).any() for classes, _ in outputs):
+        raise ValueError("Unknown label type: continuous. A classifier needs discrete classes.")
+    if y.dtype == object and not all(isinstance(classes[0], str) for classes, _ in outputs):
+        raise ValueError("Unknown label type: y has dtype object but does not hold strings. Convert it to integers.")
+    return outputs
+
+
+def check_sample_weight(sample_weight: ArrayLike | None, n_rows: int) -> Floats | None:
+    """Return a weight for each row, scaled so that no sum of them overflows."""
+    if sample_weight is None:
+        return None
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(n_rows, sample_weight)
+    return _check_proportions(sample_weight, "sample_weight", n_rows, "row")
+
+
+def check_priors(priors: Any, classes_by_output: list[Array]) -> list[Floats | None]:
+    """Return for each output numbers in proportion to the priors of its classes."""
+    n_outputs = len(classes_by_output)
+    if n_outputs == 1 or priors is None or isinstance(priors, str):
+        priors = [priors] * n_outputs
+    elif not isinstance(priors, (list, tuple, np.ndarray)) or len(priors) != n_outputs:
+        raise ValueError(f"priors must be 'uniform' or a list with an entry for each of the {n_outputs} outputs.")
+    return list(map(_check_priors_of_output, priors, classes_by_output))
+
+
+def _check_priors_of_output(priors: Priors, classes: Array) -> Floats | None:
+    if priors is None:
+        return None
+    if isinstance(priors, str):
+        if priors != "uniform":
+            raise ValueError(f"priors must be 'uniform', a number for each class or a dict of them, not {priors!r}.")
+        return np.ones(len(classes))
+    if isinstance(priors, Mapping):
+        # Further keys are allowed, since a rare class may be absent from one fold of a cross-validation.
+        if missing := [label for label in classes.tolist() if label not in priors]:
+            raise ValueError(f"priors has no value for the classes {missing}.")
+        priors = [priors[label] for label in classes.tolist()]
+    return _check_proportions(priors, "priors", len(classes), "class")
+
+
+def _check_proportions(values: ArrayLike, name: str, size: int, owner: str) -> Floats:
+    array = np.asarray(values, np.float64)
+    if array.shape != (size,):
+        raise ValueError(f"{name} needs one value for each {owner}, shape {(size,)}, but has shape {array.shape}.")
+    largest = array.max()
+    if not (array.min() >= 0 and largest < np.inf):
+        raise ValueError(f"{name} contains a negative value, NaN or infinity.")
+    if largest == 0:
+        raise ValueError(f"{name} must not be all zero.")
+    return np.ldexp(array, 1 - np.frexp(largest)[1])  # A power of two changes no ratio.

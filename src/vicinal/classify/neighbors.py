@@ -1,0 +1,217 @@
+"""scikit-learn's neighbour queries on an `Index`: the base of every estimator here, and `NearestNeighbors`."""
+
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn import get_config
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+
+from vicinal._runtime.arrays import Array
+from vicinal.classify import inputs
+from vicinal.search import Index
+
+Graph = sparse.csr_matrix | sparse.csr_array
+
+
+class NeighborsEstimator(BaseEstimator):
+    """An estimator that keeps an index of its training rows."""
+
+    n_neighbors: int
+    algorithm: str
+    metric: str
+    p: float | None
+    metric_params: dict[str, Any] | None
+    n_jobs: int | None
+
+    def kneighbors(
+        self, X: ArrayLike | None = None, n_neighbors: int | None = None, return_distance: bool = True
+    ) -> Any:
+        """Find the nearest training rows of each query, ordered by (distance, row).
+
+        Parameters
+        ----------
+        X : array-like of shape (n_queries, n_features), optional
+            The queries. By default every training row, which is then not its own neighbour.
+        n_neighbors : int, optional
+            By default the estimator's.
+        return_distance : bool, default=True
+
+        Returns
+        -------
+        distances : ndarray of shape (n_queries, n_neighbors)
+            Only with `return_distance`.
+        indices : ndarray of shape (n_queries, n_neighbors)
+        """
+        index, Q = self._prepare_search(X)
+        k = inputs.check_neighbor_count(self.n_neighbors if n_neighbors is None else n_neighbors)
+        distances, indices = index.query(Q, k)
+        return (distances, indices) if return_distance else indices
+
+    def kneighbors_graph(
+        self, X: ArrayLike | None = None, n_neighbors: int | None = None, mode: str = "connectivity"
+    ) -> Graph:
+        """Return `kneighbors` as a CSR matrix of shape (n_queries, n_samples_fit_).
+
+        It holds ones, or distances if `mode` is "distance".
+        """
+        distances, indices = self.kneighbors(X, n_neighbors)
+        offsets = np.arange(0, indices.size + 1, indices.shape[1])
+        return self._make_graph(distances.ravel(), indices.ravel(), offsets, mode)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "index_")
+
+    def _start_fit(self, X: ArrayLike) -> Array:
+        """Check the training rows. Until `_finish_fit`, the estimator is unfitted rather than half old and half new."""
+        self.__dict__.pop("index_", None)
+        if not isinstance(self.metric, str) or self.metric == "precomputed":
+            raise ValueError(f"metric={self.metric!r}: precomputed and callable metrics are not supported.")
+        return inputs.check_rows(self, X, fitting=True)
+
+    def _build_index(self, rows: Array) -> Index:
+        k = 1 if self.n_neighbors is None else inputs.check_neighbor_count(self.n_neighbors)
+        p = 2 if self.p is None else self.p
+        return Index(
+            rows, self.metric, self.algorithm, self.n_jobs, p=p, metric_params=self.metric_params, expected_k=k
+        )
+
+    def _finish_fit(self, index: Index) -> Self:
+        self.n_samples_fit_ = index.n_rows
+        self.effective_metric_ = index.metric
+        self.effective_metric_params_ = dict(self.metric_params or {})
+        if index.metric == "minkowski":
+            self.effective_metric_params_ = {"p": self.p, "w": None, **self.effective_metric_params_}
+        self.index_ = index
+        return self
+
+    def _prepare_search(self, X: ArrayLike | None) -> tuple[Index, Array | None]:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first.")
+        self.index_.n_jobs = self.n_jobs
+        return self.index_, None if X is None else inputs.check_rows(self, X, fitting=False)
+
+    def _make_graph(self, distances: Array, indices: Array, offsets: Array, mode: str) -> Graph:
+        if mode not in ("connectivity", "distance"):
+            raise ValueError(f"mode must be 'connectivity' or 'distance', not {mode!r}.")
+        values = distances if mode == "distance" else np.ones(len(indices))
+        # Built as a matrix, which narrows the indices to the 32 bits that SciPy's graph routines want.
+        graph = sparse.csr_matrix((values, indices, offsets), shape=(len(offsets) - 1, self.n_samples_fit_))
+        return sparse.csr_array(graph) if get_config()["sparse_interface"] == "sparray" else graph
+
+
+class NearestNeighbors(NeighborsEstimator):
+    """Exact neighbour search, with scikit-learn's interface.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=5
+        The default for `kneighbors`.
+    radius : float, default=1.0
+        The default for `radius_neighbors`.
+    algorithm : {"auto", "brute", "partial", "tree", "kd_tree", "ball_tree"}, default="auto"
+        Changes the time, never the answer.
+    leaf_size : int, default=30
+        Accepted and unused: leaves are sized to the processor's vectors.
+    metric : str, default="minkowski"
+        Any metric of `vicinal.Index`.
+    p : float, default=2
+        The power of the Minkowski metric.
+    metric_params : dict, optional
+        `p` or `w` for Minkowski, `V` for standardised Euclidean, `V` or `VI` for Mahalanobis.
+    n_jobs : int, optional
+        The number of threads. By default all available cores.
+
+    Attributes
+    ----------
+    index_ : vicinal.Index
+    effective_metric_ : str
+    effective_metric_params_ : dict
+    n_samples_fit_ : int
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Only if the columns of X have names.
+
+    Examples
+    --------
+    >>> NearestNeighbors(n_neighbors=2).fit([[0], [3], [1]]).kneighbors([[2.5]])
+    (array([[0.5, 1.5]]), array([[1, 2]]))
+    """
+
+    def __init__(
+        self,
+        *,
+        n_neighbors: int = 5,
+        radius: float = 1.0,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        metric: str = "minkowski",
+        p: float | None = 2,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.radius = radius
+        self.algorithm = algorithm
+        self.leaf_size = leaf_size
+        self.metric = metric
+        self.p = p
+        self.metric_params = metric_params
+        self.n_jobs = n_jobs
+
+    def fit(self, X: ArrayLike, y: object = None) -> Self:
+        """Index a copy of X, of shape (n_samples, n_features). `y` is ignored."""
+        return self._finish_fit(self._build_index(self._start_fit(X)))
+
+    def radius_neighbors(
+        self,
+        X: ArrayLike | None = None,
+        radius: ArrayLike | None = None,
+        return_distance: bool = True,
+        sort_results: bool = False,
+    ) -> Any:
+        """Find the training rows within a radius of each query, its edge included.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_queries, n_features), optional
+            The queries. By default every training row, which is then not its own neighbour.
+        radius : float or array-like of shape (n_queries,), optional
+            By default the estimator's.
+        return_distance : bool, default=True
+        sort_results : bool, default=False
+            Accepted and unused: results are always ordered by (distance, row).
+
+        Returns
+        -------
+        distances : ndarray of shape (n_queries,), of arrays
+            Only with `return_distance`.
+        indices : ndarray of shape (n_queries,), of arrays
+        """
+        distances, indices, offsets = self._search_radius(X, radius)
+        return (_split(distances, offsets), _split(indices, offsets)) if return_distance else _split(indices, offsets)
+
+    def radius_neighbors_graph(
+        self,
+        X: ArrayLike | None = None,
+        radius: ArrayLike | None = None,
+        mode: str = "connectivity",
+        sort_results: bool = False,
+    ) -> Graph:
+        """Return `radius_neighbors` as a CSR matrix of shape (n_queries, n_samples_fit_).
+
+        It holds ones, or distances if `mode` is "distance".
+        """
+        return self._make_graph(*self._search_radius(X, radius), mode)
+
+    def _search_radius(self, X: ArrayLike | None, radius: ArrayLike | None) -> tuple[Array, Array, Array]:
+        index, Q = self._prepare_search(X)
+        return index.query_radius(Q, radius=self.radius if radius is None else radius)
+
+
+def _split(values: Array, offsets: Array) -> Array:
+    pieces = (values[start:end] for start, end in pairwise(offsets.tolist()))
+    return np.fromiter(pieces, object, len(offsets) - 1)
