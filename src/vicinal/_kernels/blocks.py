@@ -3,14 +3,28 @@
 import math
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from vicinal._kernels.methods import with_methods
 from vicinal._kernels.norms import Norm
-from vicinal._kernels.simd import bits, convert, item, lane_sum, load, spread, store
+from vicinal._kernels.simd import (
+    bits,
+    item,
+    lane_sum,
+    load,
+    load_first,
+    lowest_bit,
+    minimum,
+    prefetch,
+    smallest,
+    spread,
+    store,
+)
 from vicinal._kernels.target import BLOCK
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.compiling import inline, kernel
+
+# The most rows in a panel, and the distance between the keys of a tile's queries to them.
+PANEL = 512
+PITCH = PANEL + 48
 
 # Four queries share each load of a block.
 Tile = tuple[int, int, int, int]
@@ -29,20 +43,18 @@ def place(rows: Array, centre: Array, factors: Array, scale: float, limit: float
 
 
 @kernel
-def magnitudes(points: Array, out: Array) -> None:
-    """The Euclidean length of each point."""
-    width = points.shape[1]
+def slacks(points: Array, share: float, floor: float, far: float, out: Array) -> bool:
+    """floor + share * (each point's Euclidean length), or infinity if that is `far`. Return whether none is."""
+    width, all_near = points.shape[1], True
     for point in range(len(out)):
-        at, stop, total = point * width, point * width + width, 0.0
-        if width >= 16:
-            squares = spread(out, 0, 16)
-            while at + 16 <= stop:
-                lanes = convert(load(points, at, 16), out)
-                squares, at = squares + lanes * lanes, at + 16
-            total = lane_sum(squares)
-        while at < stop:
-            total, at = total + np.float64(item(points, at)) * item(points, at), at + 1
-        store(out, point, math.sqrt(total))
+        squares = spread(points, 0, 8)
+        for column in range(0, width, 8):
+            lanes = load_first(points, point * width + column, width - column, 8)
+            squares += lanes * lanes
+        length = math.sqrt(lane_sum(squares))
+        store(out, point, floor + share * length if length < far else math.inf)
+        all_near &= length < far
+    return all_near
 
 
 @kernel
@@ -50,6 +62,9 @@ def pack(points: Array, order: Array, first: int, last: int, shift: int, blocks:
     """Put point order[slot] in each slot from `first` to `last` of blocks of 2**shift."""
     width = points.shape[1]
     for slot in range(first, last):
+        ahead = item(order, min(slot + 12, last - 1)) * width
+        prefetch(points, ahead)
+        prefetch(points, ahead + width - 1)
         source, at = item(order, slot) * width, ((slot >> shift) * width << shift) + (slot & (1 << shift) - 1)
         for column in range(width):
             store(blocks, at + (column << shift), item(points, source + column))
@@ -84,6 +99,22 @@ def all_keys(norm: Norm, points: Array, blocks: Array, keys: Array) -> None:
             store(keys, d * slots + slot, totals[3])
 
 
+@kernel
+def least_keys(keys: Array, places: Array, least: Array) -> None:
+    """The smallest key in each row, whose length is a multiple of 16, and its first place."""
+    count = keys.shape[1]
+    for row in range(len(keys)):
+        lanes = load(keys, row * count, 16)
+        for at in range(16, count, 16):
+            lanes = minimum(lanes, load(keys, row * count + at, 16))
+        key, place = smallest(lanes), 0
+        for at in range(count - 16, -1, -16):
+            equal = bits(load(keys, row * count + at, 16) == key)
+            place = at + lowest_bit(equal) if equal else place
+        store(places, row, place)
+        store(least, row, key)
+
+
 @with_methods
 class FloatScreen(NamedTuple):
     """Keys from floating-point blocks, by partial distance: a tile stops as soon as all its rows are out of reach."""
@@ -96,11 +127,17 @@ class FloatScreen(NamedTuple):
     def aim(self, batch: Any, query: int, cell: int) -> None:
         """Nothing here depends on the cell."""
 
-    def fill(self, batch: Any, tile: Tile, limits: Any, first: int, count: int, keys: Array) -> None:
-        """Row i of `keys` gets tile[i]'s keys to `count` slots, or lower ones that are still above limits[i]."""
-        width, stride = batch.points.shape[1], len(keys) // 4
+    def fill(self, batch: Any, tile: Tile, reach: Array, first: int, count: int, keys: Array) -> None:
+        """Row i of `keys` gets tile[i]'s keys to `count` slots, or lower ones that are still out of its reach."""
+        width = batch.points.shape[1]
         a, b, c, d = tile[0] * width, tile[1] * width, tile[2] * width, tile[3] * width
-        zero = spread(keys, 0, BLOCK)
+        zero, norm = spread(keys, 0, BLOCK), self.norm
+        limits = (
+            norm.key(item(reach, tile[0])),
+            norm.key(item(reach, tile[1])),
+            norm.key(item(reach, tile[2])),
+            norm.key(item(reach, tile[3])),
+        )
         for slot in range(0, count, BLOCK):
             totals, done, alive = (zero, zero, zero, zero), 0, 1
             while done < width and alive:
@@ -116,6 +153,12 @@ class FloatScreen(NamedTuple):
                     alive = bits(totals[0] <= limits[0]) | bits(totals[1] <= limits[1])
                     alive |= bits(totals[2] <= limits[2]) | bits(totals[3] <= limits[3])
             store(keys, slot, totals[0])
-            store(keys, stride + slot, totals[1])
-            store(keys, 2 * stride + slot, totals[2])
-            store(keys, 3 * stride + slot, totals[3])
+            store(keys, PITCH + slot, totals[1])
+            store(keys, 2 * PITCH + slot, totals[2])
+            store(keys, 3 * PITCH + slot, totals[3])
+
+    def errors_from(self, slot: int) -> Any:
+        return spread(self.blocks, 0, 32)
+
+    def key_limits(self, errors: Any, reach: float) -> Any:
+        return self.norm.key(reach)

@@ -3,7 +3,18 @@
 from typing import NamedTuple
 
 from vicinal._kernels.selection import kth_smallest
-from vicinal._kernels.simd import append_lanes, bits, item, largest, load, smallest, store
+from vicinal._kernels.simd import (
+    append_lanes,
+    bits,
+    item,
+    largest,
+    load,
+    lowest_bit,
+    magnitude,
+    smallest,
+    spread,
+    store,
+)
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.compiling import inline, kernel
 
@@ -12,7 +23,7 @@ LEAF, FAN = 1 << LEAF_SHIFT, 1 << FAN_SHIFT
 
 
 class Splits(NamedTuple):
-    """Entry i is the split that falls between leaves i - 1 and i."""
+    """Entry 1 is the first split, and entries 2i and 2i + 1 split the halves of entry i. Unused values are infinite."""
 
     columns: Array
     values: Array
@@ -23,29 +34,28 @@ class SplitScratch(NamedTuple):
     candidates: Array
     equal: Array
     above: Array
-    moments: Array
+    spreads: Array
 
 
 @inline
-def _widest_column(points: Array, order: Array, start: int, count: int, moments: Array) -> int:
-    """The column of greatest variance in a sample, which grows with the node."""
+def _widest_column(points: Array, order: Array, start: int, count: int, spreads: Array) -> int:
+    """The column in which sampled rows differ most. Roots of the differences keep a few outliers from deciding."""
     width = points.shape[1]
     samples = 16 if count <= 256 else 32 if count <= 4096 else 256
-    step, origin = count // samples, item(order, start) * width
-    for column in range(2 * width):
-        store(moments, column, 0)
-    for sample in range(1, samples):
-        at = item(order, start + sample * step) * width
-        for column in range(width):
-            difference = item(points, at + column) - item(points, origin + column)
-            store(moments, column, item(moments, column) + difference)
-            store(moments, width + column, item(moments, width + column) + difference * difference)
+    step, last = count // samples, (len(points) * width) - 8
+    if last < 0 or width == 1:
+        return 0
+    for column in range(0, width, 8):
+        totals = spread(spreads, 0, 8)
+        previous = load(points, min(item(order, start + count - 1) * width + column, last), 8)
+        for sample in range(samples):
+            lanes = load(points, min(item(order, start + sample * step) * width + column, last), 8)
+            totals, previous = totals + magnitude(lanes - previous), lanes
+        store(spreads, column, totals)
     # Where the sample shows no spread, nodes try different columns.
-    widest, most = (start // LEAF + count // LEAF) % width, 0.0
+    widest, most = (start + count >> LEAF_SHIFT) % width, 0.0
     for column in range(width):
-        variance = item(moments, width + column) - item(moments, column) * item(moments, column) / samples
-        if variance > most:
-            widest, most = column, variance
+        widest, most = (column, item(spreads, column)) if item(spreads, column) > most else (widest, most)
     return widest
 
 
@@ -69,7 +79,7 @@ def split(
     while start < stop:
         count, half = min(size, stop - start), size >> 1
         if count > half:
-            column = _widest_column(points, order, start, count, scratch.moments)
+            column = _widest_column(points, order, start, count, scratch.spreads)
             for at in range(count):
                 store(keys, at, item(points, item(order, start + at) * width + column))
             median = kth_smallest(keys, 0, count, half, scratch.candidates)
@@ -86,8 +96,9 @@ def split(
                 store(order, start + low + at, item(scratch.equal, at))
             for at in range(high):
                 store(order, start + low + equal + at, item(scratch.above, at))
-            store(splits.columns, start + half >> LEAF_SHIFT, column)
-            store(splits.values, start + half >> LEAF_SHIFT, median)
+            entry = (len(splits.values) * LEAF + start) >> lowest_bit(size)
+            store(splits.columns, entry, column)
+            store(splits.values, entry, median)
         # Depth first, so that a subtree is finished while its points are in the cache.
         if half > shortest:
             size = half
@@ -109,16 +120,18 @@ def bound_leaves(leaves: Array, first: int, last: int, boxes: Array) -> None:
 
 
 @kernel
-def locate(points: Array, splits: Splits, half: int, finest: int, leaves: Array) -> None:
-    """The run of `finest` leaves that the splits lead each point to; `leaves` starts as zeros."""
-    width, count = points.shape[1], len(splits.values)
+def locate(points: Array, splits: Splits, leaves: Array) -> None:
+    """The leaf that the splits lead each point to."""
+    width, entries = points.shape[1], len(splits.values)
     # Level by level, so that the processor works on many descents at once.
-    for first in range(0, len(leaves), 256):
-        step = half
-        while step >= finest:
-            for point in range(first, min(first + 256, len(leaves))):
-                leaf = 2 * step * item(leaves, point)
-                middle = min(leaf + step, count - 1)
-                beyond = item(points, point * width + item(splits.columns, middle)) > item(splits.values, middle)
-                store(leaves, point, 2 * item(leaves, point) + (beyond & (leaf + step < count)))
-            step >>= 1
+    for first in range(0, len(leaves), 128):
+        last = min(first + 128, len(leaves))
+        for point in range(first, last):
+            store(leaves, point, 1)
+        for _ in range(lowest_bit(entries)):
+            for point in range(first, last):
+                entry = item(leaves, point)
+                beyond = item(points, point * width + item(splits.columns, entry)) > item(splits.values, entry)
+                store(leaves, point, 2 * entry + beyond)
+        for point in range(first, last):
+            store(leaves, point, item(leaves, point) - entries)

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vicinal._kernels.blocks import Tile
+from vicinal._kernels.blocks import PITCH, Tile
 from vicinal._kernels.byte_dot import LIMIT, NARROW_SUMS, OFFSET, add_products, cancelling, finished
 from vicinal._kernels.methods import with_methods
 from vicinal._kernels.norms import Norm
 from vicinal._kernels.simd import (
-    convert, item, lane_sum, largest, load, magnitude, maximum, nearest_integer, spread, store,
+    convert, item, lane_sum, largest, load, load_first, magnitude, maximum, nearest_integer, prefetch, spread, store,
 )  # fmt: skip
 from vicinal._kernels.target import BLOCK
 from vicinal._runtime.arrays import Array
@@ -27,10 +27,10 @@ WIDEST = 60_000
 # Words, of four coordinates each, that go into the running sums before these are finished.
 SEGMENT = 16 if NARROW_SUMS else WIDEST
 # A 16-bit sum takes 32 coordinates. It fits if their norms are at most 181 after rounding, which adds up to √32 / 2.
-_LARGEST_NORM = 178.0
+_PER_NORM, _PER_LIMIT = np.float32(1 / 178), np.float32(1 / max(LIMIT, 1))
 _HALVES = np.array([1, 1, 0, 0, 1, 1, 0, 0, 1, 1], np.float32)
 # Keeps the product of two steps clear of underflow.
-_SMALLEST_STEP = 1e-15
+_SMALLEST_STEP = np.float32(1e-15)
 _OFFSET_WORD = int(np.full(4, OFFSET, np.uint8).view(np.int32)[0])
 
 
@@ -60,21 +60,24 @@ def code_scratch(width: int) -> CodeScratch:
     return CodeScratch(np.zeros(len(code), np.float32), code, code.view(np.int32))
 
 
-@subroutine
+@inline
 def _round(points: Array, point: int, centres: Array, cell: int, offset: int, scratch: CodeScratch) -> Any:
     """Leave a point's bytes in the scratch, and return its step, square and error."""
     width, residual = points.shape[1], scratch.residual
-    for column in range(width):
-        store(residual, column, item(points, point * width + column) - item(centres, cell * width + column))
     peaks, fullest = spread(residual, 0, 8), np.float32(0)
     for start in range(0, width, 4 * SEGMENT):
         squares = spread(residual, 0, 8)
         for at in range(start, min(start + 4 * SEGMENT, width), 8):
-            lanes = load(residual, at, 8)
+            x, centre = (
+                load_first(points, point * width + at, width - at, 8),
+                load_first(centres, cell * width + at, width - at, 8),
+            )
+            lanes = convert(x - centre, residual)
+            store(residual, at, lanes)
             peaks, squares = maximum(peaks, magnitude(lanes)), squares + lanes * lanes
         if NARROW_SUMS:
             fullest = max(fullest, lane_sum(squares * load(_HALVES, 0, 8)), lane_sum(squares * load(_HALVES, 2, 8)))
-    step = np.float32(max(largest(peaks) * (1 / LIMIT), math.sqrt(fullest) * (1 / _LARGEST_NORM), _SMALLEST_STEP))
+    step = max(largest(peaks) * _PER_LIMIT, math.sqrt(fullest) * _PER_NORM, _SMALLEST_STEP)
     inverse = np.float32(1) / step
     squares = misses = spread(residual, 0, 8)
     for at in range(0, width, 8):
@@ -82,10 +85,10 @@ def _round(points: Array, point: int, centres: Array, cell: int, offset: int, sc
         rounded = nearest_integer(lanes)
         squares, misses = squares + rounded * rounded, misses + (lanes - rounded) * (lanes - rounded)
         store(scratch.code, at, convert(convert(rounded, np.int32) + offset, np.int8))
-    rounding, square = (width / 8 + 24) * 2.0**-23, np.float64(lane_sum(squares))
-    # The last term covers the rounding of the residual itself and of its division by the step.
-    error = math.sqrt(lane_sum(misses)) * (1 + rounding) + 4e-7 * math.sqrt(square) + 1e-6
-    return step, square * step * step * (1 - rounding), error * step
+    rounding = np.float32((width / 8 + 24) * 2.0**-23)
+    # The residual and its division by the step were rounded too, each coordinate by under 4e-7 of the limit.
+    error = math.sqrt(lane_sum(misses)) * (np.float32(1) + rounding) + np.float32(4e-7 * LIMIT * math.sqrt(width))
+    return step, lane_sum(squares) * step * step * (np.float32(1) - rounding), error * step
 
 
 @kernel
@@ -94,7 +97,9 @@ def encode(points: Array, order: Array, span: Array, centres: Array, codes: Code
     words = codes.words.shape[1]
     for panel in range(len(span)):
         for slot in range(span[panel, 0], span[panel, 1]):
-            point = np.int64(item(order, slot))
+            point, ahead = np.int64(item(order, slot)), item(order, min(slot + 6, len(order) - 1)) * points.shape[1]
+            for column in range(0, min(points.shape[1], 128), 16):
+                prefetch(points, ahead + column)
             step, square, error = _round(points, point, centres, span[panel, 2], OFFSET, scratch)
             store(codes.steps, slot, step)
             store(codes.squares, slot, square)
@@ -105,16 +110,34 @@ def encode(points: Array, order: Array, span: Array, centres: Array, codes: Code
 
 
 @inline
-def _segment_products(rows: Array, at: int, queries: Array, starts: Tile, words: int, segment: int) -> Any:
-    a, b, c, d = starts
-    first, opening = segment * SEGMENT, words + segment
-    sa, sb = spread(rows, item(queries, a + opening), BLOCK), spread(rows, item(queries, b + opening), BLOCK)
-    sc, sd = spread(rows, item(queries, c + opening), BLOCK), spread(rows, item(queries, d + opening), BLOCK)
-    for word in range(first, min(first + SEGMENT, words)):
+def _segment_products(rows: Array, at: int, tile: Array, words: int, segment: int) -> Any:
+    first, opening = segment * SEGMENT, 4 * (words + segment)
+    a, b = spread(rows, item(tile, opening), BLOCK), spread(rows, item(tile, opening + 1), BLOCK)
+    c, d = spread(rows, item(tile, opening + 2), BLOCK), spread(rows, item(tile, opening + 3), BLOCK)
+    word, stop = first, min(first + SEGMENT, words)
+    while True:
         x = load(rows, at + word * BLOCK, BLOCK)
-        sa, sb = add_products(sa, x, item(queries, a + word)), add_products(sb, x, item(queries, b + word))
-        sc, sd = add_products(sc, x, item(queries, c + word)), add_products(sd, x, item(queries, d + word))
-    return finished(sa), finished(sb), finished(sc), finished(sd)
+        a, b = add_products(a, x, item(tile, 4 * word)), add_products(b, x, item(tile, 4 * word + 1))
+        c, d = add_products(c, x, item(tile, 4 * word + 2)), add_products(d, x, item(tile, 4 * word + 3))
+        word += 1
+        if word >= stop:
+            return finished(a), finished(b), finished(c), finished(d)
+
+
+@subroutine
+def _tile_keys(rows: Codes, first: int, count: int, tile: Array, steps: Any, keys: Array) -> None:
+    words, segments = rows.words.shape[1], len(tile) // 4 - rows.words.shape[1]
+    for slot in range(0, count, BLOCK):
+        at = (first + slot) * words
+        a, b, c, d = _segment_products(rows.words, at, tile, words, 0)
+        for segment in range(1, segments):
+            more = _segment_products(rows.words, at, tile, words, segment)
+            a, b, c, d = a + more[0], b + more[1], c + more[2], d + more[3]
+        row_steps, squares = load(rows.steps, first + slot, BLOCK), load(rows.squares, first + slot, BLOCK)
+        store(keys, slot, convert(a, keys) * row_steps * steps[0] + squares)
+        store(keys, PITCH + slot, convert(b, keys) * row_steps * steps[1] + squares)
+        store(keys, 2 * PITCH + slot, convert(c, keys) * row_steps * steps[2] + squares)
+        store(keys, 3 * PITCH + slot, convert(d, keys) * row_steps * steps[3] + squares)
 
 
 @with_methods
@@ -143,19 +166,19 @@ class ByteScreen(NamedTuple):
                 sums = add_products(sums, offsets, item(batch.scratch.code_words, word))
             store(codes.words, at + words + segment, cancelling(sums))
 
-    def fill(self, batch: Any, tile: Tile, limits: Any, first: int, count: int, keys: Array) -> None:
+    def fill(self, batch: Any, tile: Tile, reach: Array, first: int, count: int, keys: Array) -> None:
         """Row i of `keys` gets tile[i]'s keys to `count` slots."""
-        rows, queries, stride = self.codes, batch.codes, len(keys) // 4
-        words, pitch = rows.words.shape[1], queries.words.shape[1]
-        starts = tile[0] * pitch, tile[1] * pitch, tile[2] * pitch, tile[3] * pitch
-        for slot in range(0, count, BLOCK):
-            at = (first + slot) * words
-            a, b, c, d = _segment_products(rows.words, at, queries.words, starts, words, 0)
-            for segment in range(1, pitch - words):
-                more = _segment_products(rows.words, at, queries.words, starts, words, segment)
-                a, b, c, d = a + more[0], b + more[1], c + more[2], d + more[3]
-            steps, squares = load(rows.steps, first + slot, BLOCK), load(rows.squares, first + slot, BLOCK)
-            store(keys, slot, convert(a, steps) * steps * item(queries.steps, tile[0]) + squares)
-            store(keys, stride + slot, convert(b, steps) * steps * item(queries.steps, tile[1]) + squares)
-            store(keys, 2 * stride + slot, convert(c, steps) * steps * item(queries.steps, tile[2]) + squares)
-            store(keys, 3 * stride + slot, convert(d, steps) * steps * item(queries.steps, tile[3]) + squares)
+        queries, pitch = batch.codes, batch.codes.words.shape[1]
+        # Side by side, the four queries' words need one pointer.
+        for word in range(pitch):
+            for member in range(4):
+                store(batch.tile, 4 * word + member, item(queries.words, tile[member] * pitch + word))
+        steps = queries.steps
+        four_steps = item(steps, tile[0]), item(steps, tile[1]), item(steps, tile[2]), item(steps, tile[3])
+        _tile_keys(self.codes, first, count, batch.tile, four_steps, keys)
+
+    def errors_from(self, slot: int) -> Any:
+        return load(self.codes.errors, slot, 32)
+
+    def key_limits(self, errors: Any, reach: float) -> Any:
+        return (errors + reach) * (errors + reach)

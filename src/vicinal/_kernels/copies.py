@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vicinal._kernels.ranking import Entries, Neighborhoods
+from vicinal._kernels.ranking import OVERRUN, Entries, Neighborhoods
 from vicinal._kernels.simd import item, store
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.compiling import kernel
@@ -49,8 +49,8 @@ def number_groups(words: Array, first: int, last: int, table: Array, group_of: A
 
 
 @kernel
-def list_members(found: Neighborhoods, offsets: Array, k: int, ends: Array, out: Entries) -> None:
-    """Replace groups by the positions of their members: those that can be among the first k, or all if k is 0.
+def list_members(found: Neighborhoods, copies: Copies, k: int, ends: Array, out: Entries) -> None:
+    """Replace groups by their members: those that can be among the first k, or all if k is 0.
 
     If `out` is too short, only `ends` comes out whole, and tells the room that is needed.
     """
@@ -62,11 +62,11 @@ def list_members(found: Neighborhoods, offsets: Array, k: int, ends: Array, out:
             distance, group = item(found.distances, entry), item(found.rows, entry)
             # Tied groups come in the order of their first rows, so each one stands in for a member of the next.
             wanted = k - (at - start) if distance > previous else wanted - 1
-            first, last = item(offsets, group), item(offsets, group + 1)
+            first, last = item(copies.offsets, group), item(copies.offsets, group + 1)
             for position in range(first, min(last, first + wanted) if k else last):
-                if at < len(out.rows):
+                if at + OVERRUN < len(out.rows):
                     store(out.distances, at, distance)
-                    store(out.rows, at, position)
+                    store(out.rows, at, item(copies.members, position))
                 at += 1
             previous = distance
         store(ends, query + 1, at)

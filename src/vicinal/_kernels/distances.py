@@ -1,25 +1,21 @@
-"""The float64 distances that define every answer. Screens only decide which rows are worth measuring.
-
-Terms are added in the order of NumPy's `sum`, so a Euclidean distance equals `np.sqrt(((x - q) ** 2).sum())` bit for
-bit, wherever that neither overflows nor underflows.
-"""
+"""The float64 distances that define every answer. Screens only decide which rows are worth measuring."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from vicinal._kernels.methods import with_methods
 from vicinal._kernels.norms import CHEBYSHEV, EUCLIDEAN, Norm
-from vicinal._kernels.pairs import Pairs
-from vicinal._kernels.simd import item, load, prefetch, spread, store
+from vicinal._kernels.ranking import Entries
+from vicinal._kernels.simd import item, lane_sum, prefetch, spread, store
+from vicinal._kernels.summation import STACK, Differences, Stored, Weighted, key_of
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.compiling import inline, kernel, subroutine
 
 # A key below this may have lost terms to underflow.
 _SMALLEST_SAFE_KEY = 1e-280
-_LONGEST_RUN = 128
-_LOOKAHEAD = 6
+_LOOKAHEAD = 4
 
 
 class Rows(NamedTuple):
@@ -28,101 +24,48 @@ class Rows(NamedTuple):
     values: Array
     width: int
     shift: int
+    ids: Array  # the number of the row in each slot
+
+
+class Pairs(NamedTuple):
+    """What a screen could not rule out."""
+
+    queries: Array
+    slots: Array
 
 
 def scratch_for(width: int) -> Array:
-    """Room for two rows, and behind them the stack of `_long_key`."""
-    return np.empty(2 * width + 128)
+    return np.empty(STACK + width)
 
 
 @inline
-def _run_key(norm: Norm, terms: Array, start: int, stop: int) -> float:
-    total = spread(terms, 0, 1)
-    if stop - start >= 8:
-        totals = spread(terms, 0, 8)
-        while start + 8 <= stop:
-            totals = norm.add(totals, load(terms, start, 8), 0)
-            start += 8
-        total = spread(terms, norm.fold(totals), 1)
-    while start < stop:
-        total = norm.add(total, load(terms, start, 1), 0)
-        start += 1
-    return norm.fold(total)  # type: ignore[no-any-return]
-
-
-@subroutine
-def _long_key(norm: Norm, terms: Array, width: int) -> float:
-    """Halve the columns until runs are short. The stack holds, for each split, its right size or else its left key."""
-    top, start, size = 2 * width, 0, width
-    while True:
-        while size > _LONGEST_RUN:
-            half = size >> 4 << 3
-            store(terms, top, size - half)
-            top, size = top + 2, half
-        key = _run_key(norm, terms, start, start + size)
-        start += size
-        while top > 2 * width and item(terms, top - 2) == 0:
-            key = norm.join(item(terms, top - 1), key)
-            top -= 2
-        if top == 2 * width:
-            return key
-        size = int(item(terms, top - 2))
-        store(terms, top - 2, 0)
-        store(terms, top - 1, key)
+def _term(terms: Any, column: int) -> float:
+    return lane_sum(terms.lanes(column, spread(np.float64, 0, 1)))  # type: ignore[no-any-return]
 
 
 @inline
-def key_of(norm: Norm, terms: Array, width: int) -> float:
-    return _run_key(norm, terms, 0, width) if width <= _LONGEST_RUN else _long_key(norm, terms, width)
-
-
-@subroutine
-def _rescaled_length(norm: Norm, terms: Array, width: int) -> float:
-    peak = 0.0
-    for column in range(width):
-        size = abs(item(terms, column))
-        if not size < math.inf:
-            return math.inf
-        peak = size if size > peak else peak
-    if peak == 0:
-        return 0.0
-    # A power of two rounds nothing, so ties stay ties; but under a large p only the peak itself keeps terms in range.
-    unit = math.ldexp(0.5, math.frexp(peak)[1]) if norm.p <= 512 else peak
-    for column in range(width):
-        store(terms, column, item(terms, column) / unit)
-    return unit * norm.length(_long_key(norm, terms, width))  # type: ignore[no-any-return]
-
-
-@inline
-def length_of(norm: Norm, terms: Array, width: int) -> float:
-    key = key_of(norm, terms, width)
+def _quick_length(norm: Norm, terms: Any, width: int, scratch: Array) -> float:
+    """The length, or NaN if its key is out of float64's range."""
+    key = key_of(norm, terms, width, scratch)
     if _SMALLEST_SAFE_KEY < key < math.inf:
         return norm.length(key)  # type: ignore[no-any-return]
-    return _rescaled_length(norm, terms, width)
-
-
-@inline
-def _subtract(rows: Rows, at: int, queries: Array, query_at: int, out: Array) -> None:
-    if rows.shift == 0:
-        for column in range(rows.width):
-            store(out, column, np.float64(item(rows.values, at + column)) - item(queries, query_at + column))
-    else:
-        for column in range(rows.width):
-            value = item(rows.values, at + (column << rows.shift))
-            store(out, column, np.float64(value) - item(queries, query_at + column))
+    column = 0
+    while column < width and _term(terms, column) == 0:
+        column += 1
+    return 0.0 if column == width else math.nan
 
 
 @subroutine
-def _normalise(values: Array, width: int) -> bool:
-    """Scale to unit length, unless all is zero. Dividing by the peak first makes parallel rows equal to the last bit."""
-    peak = key_of(CHEBYSHEV, values, width)
+def _normalise(scratch: Array, width: int) -> bool:
+    """Scale a stored row to unit length, unless it is zero. Dividing by the peak first makes parallel rows equal."""
+    peak = key_of(CHEBYSHEV, Stored(scratch), width, scratch)
     if peak == 0:
         return False
-    for column in range(width):
-        store(values, column, item(values, column) / peak)
-    factor = 1 / math.sqrt(key_of(EUCLIDEAN, values, width))
-    for column in range(width):
-        store(values, column, item(values, column) * factor)
+    for at in range(STACK, STACK + width):
+        store(scratch, at, item(scratch, at) / peak)
+    factor = 1 / math.sqrt(key_of(EUCLIDEAN, Stored(scratch), width, scratch))
+    for at in range(STACK, STACK + width):
+        store(scratch, at, item(scratch, at) * factor)
     return True
 
 
@@ -132,10 +75,10 @@ def unit_rows(rows: Array, out: Array, scratch: Array) -> None:
     width, axes = rows.shape[1], out.shape[1]
     for row in range(rows.shape[0]):
         for column in range(width):
-            store(scratch, column, item(rows, row * width + column))
-        store(scratch, width, 0.0 if _normalise(scratch, width) else 1.0)
-        for column in range(axes):
-            store(out, row * axes + column, item(scratch, column))
+            store(scratch, STACK + column, item(rows, row * width + column))
+        store(out, row * axes + axes - 1, 0.0 if _normalise(scratch, width) else 1.0)
+        for column in range(width):
+            store(out, row * axes + column, item(scratch, STACK + column))
 
 
 @kernel
@@ -144,11 +87,8 @@ def sphere_points(rows: Array, out: Array) -> None:
     for row in range(len(rows)):
         latitude, longitude = np.float64(rows[row, 0]), np.float64(rows[row, 1])
         ring = math.cos(latitude)
-        out[row, 0], out[row, 1], out[row, 2] = (
-            ring * math.cos(longitude),
-            ring * math.sin(longitude),
-            math.sin(latitude),
-        )
+        out[row, 0], out[row, 1] = ring * math.cos(longitude), ring * math.sin(longitude)
+        out[row, 2] = math.sin(latitude)
 
 
 @with_methods
@@ -158,84 +98,108 @@ class Distance(NamedTuple):
     norm: Norm
     numbers: Array
 
-    def between(self, rows: Rows, at: int, queries: Array, query_at: int, scratch: Array) -> float:
-        _subtract(rows, at, queries, query_at, scratch)
-        return length_of(self.norm, scratch, rows.width)
+    def terms(self, pair: Differences, width: int, scratch: Array) -> Any:
+        return pair
 
-
-class KeyDistance(Distance):
-    """The key over numbers[0]: the squared Euclidean and Hamming distances."""
-
-    def between(self, rows: Rows, at: int, queries: Array, query_at: int, scratch: Array) -> float:
-        _subtract(rows, at, queries, query_at, scratch)
-        return key_of(self.norm, scratch, rows.width) / item(self.numbers, 0)  # type: ignore[no-any-return]
+    def between(self, pair: Differences, width: int, scratch: Array) -> float:
+        """The distance, or NaN if it must be `Rescaled`."""
+        return _quick_length(self.norm, self.terms(pair, width, scratch), width, scratch)
 
 
 class WeightedDistance(Distance):
     """Each column's difference times its number."""
 
-    def between(self, rows: Rows, at: int, queries: Array, query_at: int, scratch: Array) -> float:
-        _subtract(rows, at, queries, query_at, scratch)
-        for column in range(rows.width):
-            store(scratch, column, item(scratch, column) * item(self.numbers, column))
-        return length_of(self.norm, scratch, rows.width)
+    def terms(self, pair: Differences, width: int, scratch: Array) -> Any:
+        return Weighted(pair, self.numbers)
 
 
 class WhitenedDistance(Distance):
     """The differences times a square matrix."""
 
-    def between(self, rows: Rows, at: int, queries: Array, query_at: int, scratch: Array) -> float:
-        width = rows.width
-        _subtract(rows, at, queries, query_at, scratch)
+    def terms(self, pair: Differences, width: int, scratch: Array) -> Any:
+        for axis in range(width):
+            store(scratch, STACK + axis, 0.0)
         for column in range(width):
-            store(scratch, width + column, item(scratch, column))
-            store(scratch, column, 0.0)
-        for column in range(width):
-            difference = item(scratch, width + column)
+            difference = _term(pair, column)
             for axis in range(width):
-                store(scratch, axis, item(scratch, axis) + difference * item(self.numbers, column * width + axis))
-        return length_of(self.norm, scratch, width)
+                product = difference * item(self.numbers, column * width + axis)
+                store(scratch, STACK + axis, item(scratch, STACK + axis) + product)
+        return Stored(scratch)
+
+
+class Rescaled(NamedTuple):
+    """A distance whose terms are first brought near 1, for the few pairs whose keys overflow or underflow."""
+
+    distance: Distance
+
+    def between(self, pair: Differences, width: int, scratch: Array) -> float:
+        norm, terms, peak = self.distance.norm, self.distance.terms(pair, width, scratch), 0.0
+        for column in range(width):
+            size = abs(_term(terms, column))
+            if not size < math.inf:
+                return math.inf
+            peak = max(peak, size)
+        # A power of two rounds nothing, so ties stay ties; but under a large p only the peak keeps the terms in range.
+        unit = math.ldexp(0.5, math.frexp(peak)[1]) if norm.p <= 512 else peak
+        for column in range(width):
+            store(scratch, STACK + column, _term(terms, column) / unit)
+        return unit * norm.length(key_of(norm, Stored(scratch), width, scratch))  # type: ignore[no-any-return]
+
+
+class KeyDistance(Distance):
+    """The key over numbers[0]: the squared Euclidean and Hamming distances."""
+
+    def between(self, pair: Differences, width: int, scratch: Array) -> float:
+        return key_of(self.norm, pair, width, scratch) / item(self.numbers, 0)  # type: ignore[no-any-return]
 
 
 class CosineDistance(Distance):
     """Half the squared distance between unit rows: 1 - cos, without its cancellation. Queries come from `unit_rows`."""
 
-    def between(self, rows: Rows, at: int, queries: Array, query_at: int, scratch: Array) -> float:
-        for column in range(rows.width):
-            store(scratch, column, item(rows.values, at + (column << rows.shift)))
-        row_is_zero, query_is_zero = not _normalise(scratch, rows.width), item(queries, query_at + rows.width) == 1
+    def between(self, pair: Differences, width: int, scratch: Array) -> float:
+        for column in range(width):
+            store(scratch, STACK + column, item(pair.values, pair.start + column * pair.stride))
+        row_is_zero, query_is_zero = not _normalise(scratch, width), item(pair.queries, pair.query_start + width) == 1
         if row_is_zero or query_is_zero:
             return 0.0 if row_is_zero and query_is_zero else 1.0
-        for column in range(rows.width):
-            store(scratch, column, item(scratch, column) - item(queries, query_at + column))
-        return key_of(self.norm, scratch, rows.width) / 2
+        return key_of(self.norm, Differences(scratch, STACK, 1, pair.queries, pair.query_start), width, scratch) / 2
 
 
 class HaversineDistance(Distance):
     """The angle between (latitude, longitude) pairs. Queries carry the cosine of their latitude as a third column."""
 
-    def between(self, rows: Rows, at: int, queries: Array, query_at: int, scratch: Array) -> float:
-        latitude, longitude = np.float64(item(rows.values, at)), np.float64(item(rows.values, at + (1 << rows.shift)))
-        north = math.sin((latitude - item(queries, query_at)) / 2)
-        east = math.sin((longitude - item(queries, query_at + 1)) / 2)
-        haversine = north * north + math.cos(latitude) * item(queries, query_at + 2) * (east * east)
-        return 2 * math.asin(math.sqrt(0.0 if haversine < 0 else 1.0 if haversine > 1 else haversine))
+    def between(self, pair: Differences, width: int, scratch: Array) -> float:
+        north, east = math.sin(_term(pair, 0) / 2), math.sin(_term(pair, 1) / 2)
+        cosines = math.cos(np.float64(item(pair.values, pair.start))) * item(pair.queries, pair.query_start + 2)
+        haversine = north * north + cosines * (east * east)
+        return 2 * math.asin(math.sqrt(min(max(haversine, 0.0), 1.0)))
 
 
 @inline
-def _start_of(rows: Rows, slot: int) -> int:
-    return ((slot >> rows.shift) * rows.width << rows.shift) + (slot & (1 << rows.shift) - 1)
+def _measure(distance: Any, rows: Rows, width: int, queries: Array, pairs: Pairs, out: Entries, scratch: Array) -> int:
+    values, _, shift, ids = rows
+    count, failures = len(pairs.slots), 0
+    for at in range(count):
+        if width >= 16 and shift == 0 and at + _LOOKAHEAD < count:
+            ahead = item(pairs.slots, at + _LOOKAHEAD) * width
+            for column in range(0, min(width, 128), 16):
+                prefetch(values, ahead + column)
+        slot = item(pairs.slots, at)
+        start = ((slot >> shift) * width << shift) + (slot & (1 << shift) - 1)
+        pair = Differences(values, start, 1 << shift, queries, item(pairs.queries, at) * queries.shape[1])
+        result = distance.between(pair, width, scratch)
+        store(out.distances, at, result)
+        store(out.rows, at, item(ids, slot))
+        failures += result != result
+    return failures
 
 
 @kernel
-def measure(
-    distance: Distance, rows: Rows, queries: Array, pairs: Pairs, start: int, stop: int, scratch: Array
-) -> None:
-    """Fill in the distances of some pairs."""
-    for pair in range(start, stop):
-        if rows.shift == 0 and pair + _LOOKAHEAD < stop:
-            ahead = item(pairs.slots, pair + _LOOKAHEAD) * rows.width
-            for column in range(0, min(rows.width, 128), 16):
-                prefetch(rows.values, ahead + column)
-        at, query_at = _start_of(rows, item(pairs.slots, pair)), item(pairs.queries, pair) * queries.shape[1]
-        store(pairs.distances, pair, distance.between(rows, at, queries, query_at, scratch))
+def measure(distance: Any, rows: Rows, queries: Array, pairs: Pairs, out: Entries, scratch: Array) -> int:
+    """Write each pair's distance and row, and return how many distances are NaN."""
+    # With a constant width the loops over columns vanish, which triples the speed.
+    if rows.width == 2:
+        return _measure(distance, rows, 2, queries, pairs, out, scratch)
+    if rows.width == 3:
+        return _measure(distance, rows, 3, queries, pairs, out, scratch)
+    return _measure(distance, rows, rows.width, queries, pairs, out, scratch)

@@ -19,10 +19,11 @@ Class = TypeVar("Class", bound=type)
 @functools.cache
 def _register(name: str, parameters: inspect.Signature) -> None:
     def find(self: Any, *_: Any) -> Any:
-        return getattr(self.instance_class, name, None)
+        return getattr(getattr(self, "instance_class", None), name, None)
 
     find.__signature__ = parameters  # type: ignore[attr-defined]
-    overload_method(types.BaseNamedTuple, name, strict=False, jit_options={"forceinline": True, **OPTIONS})(find)
+    # On the base of all tuples, so that a field of the same name, in anyone's named tuple, is found first.
+    overload_method(types.BaseTuple, name, strict=False, jit_options={"forceinline": True, **OPTIONS})(find)
 
 
 def with_methods(cls: Class) -> Class:

@@ -10,7 +10,7 @@ import numpy as np
 
 from vicinal._kernels.methods import with_methods
 from vicinal._kernels.rough_power import rough_power
-from vicinal._kernels.simd import Lanes, convert, lane_sum, largest, magnitude, maximum, raised
+from vicinal._kernels.simd import Lanes, convert, differing_bits, ordered_sum, largest, magnitude, maximum, raised
 
 
 @with_methods
@@ -24,7 +24,7 @@ class Norm(NamedTuple):
         raise NotImplementedError
 
     def fold(self, totals: Lanes) -> Any:
-        return lane_sum(totals)
+        return ordered_sum(totals)
 
     def join(self, a: float, b: float) -> float:
         return a + b
@@ -87,6 +87,13 @@ class Mismatches(Norm):
         return total + convert(x != q, total)
 
 
+class BitMismatches(Mismatches):
+    """For screens only: each float32 stands for its 32 bits."""
+
+    def add(self, total: Lanes, x: Lanes, q: Any) -> Lanes:
+        return total + differing_bits(x, q)
+
+
 class InnerProduct(Norm):
     """No norm, but it lets the scan's inner loop multiply matrices."""
 
@@ -95,4 +102,4 @@ class InnerProduct(Norm):
 
 
 EUCLIDEAN, MANHATTAN, CHEBYSHEV = Euclidean(2.0), Manhattan(1.0), Chebyshev(math.inf)
-MISMATCHES, INNER_PRODUCT = Mismatches(0.0), InnerProduct(0.0)
+MISMATCHES, BIT_MISMATCHES, INNER_PRODUCT = Mismatches(0.0), BitMismatches(0.0), InnerProduct(0.0)

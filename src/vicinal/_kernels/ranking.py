@@ -4,12 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vicinal._kernels.simd import convert, item, load, reinterpret, spread, store
+from vicinal._kernels.simd import convert, item, lane_numbers, load, minimum, prefetch, spread, store
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.compiling import inline, kernel, subroutine
 
 # Lists are sorted in runs of this length by counting, and longer ones by merging the runs.
-RUN = 64
+RUN = 128
+# The lists and the scratch have this many spare elements, which whole vectors may read.
+OVERRUN = 16
+
+_LEVELS = 2.0**23
 
 
 class Neighborhoods(NamedTuple):
@@ -27,19 +31,34 @@ class Entries(NamedTuple):
 
 
 @inline
-def _sort_run(source: Entries, start: int, stop: int, target: Entries, shift: int, places: Array) -> None:
-    """An entry's place is the number of entries before it. Distances are not negative, so their bits order them."""
-    for at in range(start, stop, 12):
-        distances, rows = reinterpret(load(source.distances, at, 12)), load(source.rows, at, 12)
-        later = spread(np.int64, 0, 12)
-        for other in range(start, stop):
-            distance = reinterpret(spread(np.float64, item(source.distances, other), 12))
-            later += convert(distances + convert(rows > item(source.rows, other), rows) > distance, rows)
-        store(places, at - start, later)
-    for at in range(start, stop):
-        place = shift + start + item(places, at - start)
-        store(target.distances, place, item(source.distances, at))
-        store(target.rows, place, item(source.rows, at))
+def _sort_run(source: Entries, start: int, count: int, largest: float, target: Entries, to: int, marks: Array) -> None:
+    """Place each entry by counting the smaller marks, which are rough distances made distinct. Then mend the order."""
+    scale = _LEVELS / largest
+    for at in range(0, count, 16):
+        levels = convert(minimum(load(source.distances, start + at, 16) * scale, _LEVELS), marks)
+        store(marks, at, levels * RUN + lane_numbers(16) + at)
+    for at in range(0, count, 16):
+        lanes, smaller = load(marks, at, 16), spread(marks, 0, 16)
+        for other in range(count):
+            smaller += convert(lanes > item(marks, other), marks)
+        store(marks, RUN + at, smaller)
+    for at in range(count):
+        place = to + item(marks, RUN + at)
+        store(target.distances, place, item(source.distances, start + at))
+        store(target.rows, place, item(source.rows, start + at))
+    for at in range(to + 1, to + count):
+        distance = item(target.distances, at)
+        if distance <= item(target.distances, at - 1):
+            row, place = item(target.rows, at), at
+            while place > to:
+                before, its_row = item(target.distances, place - 1), item(target.rows, place - 1)
+                if (before < distance) | (before == distance) & (its_row < row):
+                    break
+                store(target.distances, place, before)
+                store(target.rows, place, its_row)
+                place -= 1
+            store(target.distances, place, distance)
+            store(target.rows, place, row)
 
 
 @subroutine
@@ -58,33 +77,42 @@ def _merge_runs(source: Entries, start: int, target: Entries, at: int, count: in
 
 
 @kernel
-def rank(
-    ends: Array, listed: Entries, ids: Array, limits: Array, k: int, out: Neighborhoods, scratch: Entries, places: Array
-) -> None:
-    """Sort list i, listed[ends[i] : ends[i + 1]] with its rows given as positions in `ids`, into `out`.
+def rank(ends: Array, listed: Entries, limits: Array, k: int, out: Neighborhoods, marks: Array) -> None:
+    """Sort each list, listed[ends[i] : ends[i + 1]], into `out`, and spoil `listed`.
 
     Entries past limits[i] are dropped; so, unless k is 0, are those past the k-th distance.
     """
     target, at = Entries(out.distances, out.rows), 0
     store(out.offsets, 0, 0)
     for query in range(len(limits)):
-        count = 0
-        for entry in range(item(ends, query), item(ends, query + 1)):
+        first, count, largest, limit = item(ends, query), 0, 0.0, item(limits, query)
+        for entry in range(first, item(ends, query + 1)):
             distance = item(listed.distances, entry)
-            store(scratch.distances, count, distance)
-            store(scratch.rows, count, item(ids, item(listed.rows, entry)))
-            count += distance <= item(limits, query)
-        for start in range(0, count, RUN):
-            _sort_run(scratch, start, min(start + RUN, count), target, at, places)
+            largest = distance if distance > largest else largest
+        if largest > limit:
+            for entry in range(first, item(ends, query + 1)):
+                distance = item(listed.distances, entry)
+                store(listed.distances, first + count, distance)
+                store(listed.rows, first + count, item(listed.rows, entry))
+                count += distance <= limit
+            largest = limit
+        else:
+            count = item(ends, query + 1) - first
+        if count == 1:
+            store(target.distances, at, item(listed.distances, first))
+            store(target.rows, at, item(listed.rows, first))
+        else:
+            for start in range(0, count, RUN):
+                _sort_run(listed, first + start, min(RUN, count - start), largest, target, at + start, marks)
         run = RUN
         while run < count:
-            _merge_runs(target, at, scratch, 0, count, run)
+            _merge_runs(target, at, listed, first, count, run)
             if 2 * run < count:
-                _merge_runs(scratch, 0, target, at, count, 2 * run)
+                _merge_runs(listed, first, target, at, count, 2 * run)
             else:
                 for entry in range(count):
-                    store(target.distances, at + entry, item(scratch.distances, entry))
-                    store(target.rows, at + entry, item(scratch.rows, entry))
+                    store(target.distances, at + entry, item(listed.distances, first + entry))
+                    store(target.rows, at + entry, item(listed.rows, first + entry))
             run *= 4
         while 0 < k < count and item(target.distances, at + count - 1) > item(target.distances, at + k - 1):
             count -= 1
@@ -109,6 +137,10 @@ def tabulate(found: Neighborhoods, skip_self: bool, distances: Array, rows: Arra
     """Copy the head of each list to its query's row of the two tables."""
     k = rows.shape[1]
     for position in range(len(found.queries)):
+        ahead = item(found.queries, min(position + 8, len(found.queries) - 1)) * k
+        for place in range(ahead, ahead + min(k, 32), 8):
+            prefetch(distances, place)
+            prefetch(rows, place)
         start = item(found.queries, position) * k
         _copy_list(found, position, skip_self, start, start + k, distances, rows)
 

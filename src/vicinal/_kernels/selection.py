@@ -16,11 +16,14 @@ SPARE = 32
 
 @inline
 def _kth_of_few(keys: Array, start: int, count: int, k: int) -> float:
-    """For up to 32 keys: the smallest that has at least k keys at or below it."""
-    lanes, below = load(keys, start, 32), spread(np.int32, 0, 32)
-    for at in range(start, start + count):
-        below -= convert(lanes < item(keys, at), below)
-    return smallest(where(lane_numbers(32) < count, where(below + count > k - 1, lanes, math.inf), math.inf))  # type: ignore[no-any-return]
+    """For up to 32 keys: the smallest that has at most count - k keys above it."""
+    lanes = where(lane_numbers(32) < count, load(keys, start, 32), math.inf)
+    if k > 1:
+        above = spread(np.int32, 0, 32)
+        for at in range(start, start + count):
+            above += convert(lanes < item(keys, at), above)
+        lanes = where(above <= count - k, lanes, math.inf)
+    return smallest(lanes)  # type: ignore[no-any-return]
 
 
 @subroutine

@@ -63,6 +63,38 @@ def load(array: Any, offset: Any, lanes: Any) -> Any:
 
 
 @operation
+def load_first(array: Any, offset: Any, count: Any, lanes: Any) -> Any:
+    """Zeros in the lanes from `count` on, whose memory is not touched."""
+
+    def emit(e: Emitter, values: Any, at: Any, wanted: Any, _: Any) -> Any:
+        size = e.result.count
+        mask = e.ir.icmp_signed(
+            "<", ir.VectorType(I32, size)(list(range(size))), e.spread(e.ir.trunc(wanted, I32), size)
+        )
+        name = f"llvm.masked.load.v{size}f{array.dtype.bitwidth}.p0"
+        return e.call(name, e.result, e.address(values, at, e.result.element), I32(1), mask, e.result(None))
+
+    return Vector(array.dtype, lanes.literal_value)(array, types.intp, types.intp, lanes), emit
+
+
+@operation
+def load_like(array: Any, offset: Any, stride: Any, like: Any) -> Any:
+    """Elements `stride` apart, as a vector of the same floating type as `like`. A constant 1 makes it one load."""
+
+    def emit(e: Emitter, values: Any, at: Any, step: Any, _: Any) -> Any:
+        result = e.context.get_value_type(Vector(array.dtype, like.lanes))(None)
+        if getattr(stride, "literal_value", None) == 1:
+            result = e.ir.load(e.address(values, at, result.type), align=1)
+        else:
+            for lane in range(like.lanes):
+                address = e.address(values, e.ir.add(at, e.ir.mul(step, I64(lane))), result.type.element)
+                result = e.ir.insert_element(result, e.ir.load(address), I32(lane))
+        return e.ir.fpext(result, e.result)
+
+    return like(array, types.intp, stride, like), emit
+
+
+@operation
 def item(array: Any, offset: Any) -> Any:
     """One element, without Python's treatment of negative offsets."""
     return array.dtype(array, types.intp), lambda e, values, at: e.ir.load(e.address(values, at, e.result))
@@ -121,13 +153,6 @@ def convert(vector: Any, like: Any) -> Any:
     return Vector(new, vector.lanes)(vector, like), emit
 
 
-@operation
-def reinterpret(vector: Any) -> Any:
-    """The bits of float lanes as integers of the same width, or the reverse."""
-    element = getattr(types, f"{'int' if vector.is_float else 'float'}{vector.element.bitwidth}")
-    return Vector(element, vector.lanes)(vector), lambda e, value: e.ir.bitcast(value, e.result)
-
-
 def _lanewise(llvm_name: str) -> Any:
     def describe(vector: Any) -> Any:
         name = f"llvm.{llvm_name}.v{vector.lanes}f{vector.element.bitwidth}"
@@ -159,7 +184,38 @@ def _reduction(name: str, *, neighbours_first: bool = False) -> Any:
 magnitude, nearest_integer = _lanewise("fabs"), _lanewise("rint")
 minimum, maximum = _pairwise("min"), _pairwise("max")  # the second operand wins against NaN
 smallest, largest = _reduction("min"), _reduction("max")
-lane_sum = _reduction("add", neighbours_first=True)  # ((0 + 1) + (2 + 3)) + ..., NumPy's order
+lane_sum = _reduction("add")
+ordered_sum = _reduction("add", neighbours_first=True)  # ((0 + 1) + (2 + 3)) + ..., NumPy's order
+
+
+@operation
+def differing_bits(a: Any, b: Any) -> Any:
+    """In each float32 lane, the number of bits in which it differs from the float32 `b`."""
+
+    def emit(e: Emitter, x: Any, y: Any) -> Any:
+        words = ir.VectorType(I32, a.lanes)
+        return e.ir.sitofp(
+            e.call(
+                f"llvm.ctpop.v{a.lanes}i32",
+                words,
+                e.ir.xor(e.ir.bitcast(x, words), e.ir.bitcast(e.spread(y, a.lanes), words)),
+            ),
+            e.result,
+        )
+
+    return a(a, types.float32), emit
+
+
+@operation
+def folded(vector: Any) -> Any:
+    """Eight lanes, each the least of every eighth lane."""
+
+    def emit(e: Emitter, value: Any) -> Any:
+        while value.type.count > 8:
+            value = _arithmetic(e, vector, "min", *e.pieces(value, value.type.count // 2))
+        return value
+
+    return Vector(vector.element, 8)(vector), emit
 
 
 @operation

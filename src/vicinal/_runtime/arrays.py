@@ -11,6 +11,10 @@ Array = NDArray[Any]
 
 _CACHE_LINE = 64
 
+# glibc hands every large block back to the system until it has seen a larger one freed, up to 32 MB. Without this,
+# each batch's workspace would be paged in anew, which takes a fifth of a small search's time.
+np.empty(30 << 20, np.uint8)
+
 
 def as_rows(values: ArrayLike, name: str) -> Array:
     """A C-contiguous 2-D array of float32, where that loses nothing, or else of float64. It may be `values` itself."""

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from vicinal._kernels.norms import Mismatches
-from vicinal._kernels.pairs import sorted_by_key
-from vicinal._kernels.scan import PANEL
+from vicinal._kernels.counting_sort import sorted_by_key
+from vicinal._kernels.blocks import PANEL
 from vicinal._kernels.target import BLOCK
 from vicinal._runtime.arrays import Array, round_up
 from vicinal._runtime.threads import run_in_pieces
 from vicinal.search.products import Products
-from vicinal.search.sampling import sample_of
+from vicinal.search.sampling import middle_of, sample_of
 from vicinal.search.space import Space
 
 _SEEDING_ROUNDS = 4
@@ -25,11 +25,6 @@ class Layout(NamedTuple):
     order: Array  # the point in each slot; a cell's last point repeats to the end of its block
     spans: Array  # [panel, (first slot, last slot, cell)]
     shells: Array  # [panel, (inner radius, outer radius)]
-
-
-def _nearest(keys: Array) -> tuple[Array, Array]:
-    nearest = keys.argmin(axis=1)
-    return nearest, keys[np.arange(len(keys)), nearest]
 
 
 def _centres(space: Space, points: Array, count: int) -> Array:
@@ -56,13 +51,16 @@ def _panel_size(row_bytes: int) -> int:
 
 
 def one_cell(space: Space, points: Array, row_bytes: int) -> Layout:
-    size, sample = len(points), sample_of(points, 127)
+    size, sample = len(points), sample_of(points, 64)
     order = np.minimum(np.arange(round_up(size, BLOCK), dtype=np.int32), size - 1)
     firsts = np.arange(0, size, _panel_size(row_bytes))
     spans = np.column_stack([firsts, np.append(firsts[1:], size), np.zeros_like(firsts)])
-    centre = np.sort(sample, axis=0)[len(sample) // 4 : len(sample) - len(sample) // 4]
-    mean = centre[:1] if isinstance(space.norm, Mismatches) else centre.mean(axis=0, keepdims=True)
-    return Layout(mean, order, spans, np.tile([0, np.inf], (len(firsts), 1)))
+    return Layout(
+        sample[:1].copy() if isinstance(space.norm, Mismatches) else middle_of(sample)[None],
+        order,
+        spans,
+        np.tile([0, np.inf], (len(firsts), 1)),
+    )
 
 
 def many_cells(space: Space, points: Array, count: int, row_bytes: int, n_jobs: int | None) -> Layout:
@@ -71,9 +69,9 @@ def many_cells(space: Space, points: Array, count: int, row_bytes: int, n_jobs: 
     fixed, cell_of, keys = Products(centres, space.norm), np.empty(size, np.int32), np.empty(size, points.dtype)
 
     def assign(piece: slice) -> None:
-        cell_of[piece], keys[piece] = _nearest(fixed.padded_keys(points[piece]))
+        cell_of[piece], keys[piece] = fixed.nearest(points[piece])
 
-    run_in_pieces(assign, size, len(centres) * (points.shape[1] // 32 + 2), n_jobs)
+    run_in_pieces(assign, size, fixed.slots * (points.shape[1] // 64 + 1), n_jobs)
     # A float's leading bits order it well enough, and sort by counting.
     with np.errstate(over="ignore"):
         outward = sorted_by_key(keys.astype(np.float32).view(np.int32) >> 18, 1 << 13)[0]

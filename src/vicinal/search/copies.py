@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from vicinal._kernels.copies import Copies, list_members, number_groups
-from vicinal._kernels.pairs import sorted_by_key
-from vicinal._kernels.ranking import Entries, Neighborhoods
+from vicinal._kernels.counting_sort import sorted_by_key
+from vicinal._kernels.ranking import Neighborhoods
 from vicinal._runtime.arrays import Array, frozen, spans
-from vicinal.search.engine import ranked
+from vicinal.search.engine import entries_for, ranked
 from vicinal.search.sampling import scattered_sample
 
 # Grouping pays when a typical row has more copies than this.
@@ -41,8 +41,8 @@ def with_members(found: Neighborhoods, copies: Copies, k: int) -> Neighborhoods:
     """Lists of groups as lists of rows: at least the first k, or all if k is 0."""
     ends, room = np.empty_like(found.offsets), len(found.rows) + k * len(found.queries)
     while True:
-        listed = Entries(np.empty(room), np.empty(room, np.int32))
-        list_members(found, copies.offsets, k, ends, listed)
+        listed = entries_for(room)
+        list_members(found, copies, k, ends, listed)
         if ends[-1] <= room:
-            return ranked(found.queries, ends, listed, copies.members, np.full(len(found.queries), np.inf), 0)
+            return ranked(found.queries, ends, listed, np.full(len(found.queries), np.inf), 0)
         room = int(ends[-1])

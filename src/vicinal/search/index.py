@@ -35,6 +35,9 @@ class _OwnRows:
     def __len__(self) -> int:
         return len(self._slots)
 
+    def __getitem__(self, span: slice, /) -> Array:
+        return self._engine.rows_at(self._slots[span])
+
     def take(self, numbers: Array, /, axis: int) -> Array:
         return self._engine.rows_at(self._slots[numbers])
 
@@ -184,7 +187,7 @@ class Index:
 
     def __getstate__(self) -> dict[str, Any]:
         # The layout belongs to one processor, so only the rows and the options travel.
-        rows = _OwnRows(self._engine, self.copies).take(np.arange(self.n_rows), 0)
+        rows = _OwnRows(self._engine, self.copies)[:]
         return {"X": rows, "n_jobs": self.n_jobs, **self._options}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -221,10 +224,11 @@ class Index:
         engine, k = self._engine, min(k, self._engine.size)
         check_n_jobs(self.n_jobs)
 
-        def search(batch: Array) -> None:
+        def search(task: tuple[Array, Array | None]) -> None:
+            batch, hints = task
             limits = np.full(len(batch), np.inf) if radii is None else radii[batch]
             unlisted = None if counts is None else np.zeros(len(batch), np.int64)
-            for found in engine.search(Request(batch, queries.take(batch, 0), k, limits, unlisted)):
+            for found in engine.search(Request(batch, queries.take(batch, 0), k, limits, unlisted, hints)):
                 visit(found)
             if counts is not None:
                 counts[batch] += unlisted

@@ -46,7 +46,7 @@ class Metric:
 
     def exact_form(self, rows: Array) -> Array:
         """Queries as the exact distance takes them."""
-        return np.array(rows, np.float64)
+        return frozen(rows)
 
     def straighten(self, rows: Array) -> Array:
         return rows
@@ -91,7 +91,7 @@ class Cosine(Metric):
         self._axes = self.width + (not rows.any(axis=1)[suspects].all() if len(suspects) else 0)
 
     def exact_form(self, rows: Array) -> Array:
-        return self._unit_rows(rows, self.width + 1)
+        return frozen(self._unit_rows(rows, self.width + 1))
 
     def straighten(self, rows: Array) -> Array:
         return self._unit_rows(rows, self._axes)
@@ -127,7 +127,7 @@ class Haversine(Metric):
         return peak
 
     def exact_form(self, rows: Array) -> Array:
-        return np.column_stack([rows, np.cos(rows[:, 0], dtype=np.float64)])
+        return frozen(np.column_stack([rows, np.cos(rows[:, 0], dtype=np.float64)]))
 
     def straighten(self, rows: Array) -> Array:
         points = np.empty((len(rows), 3))

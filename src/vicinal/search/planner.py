@@ -1,20 +1,152 @@
-import os
+"""Choosing how to search. Every choice gives the same answers, so rough costs are enough.
+
+Costs are nanoseconds for one query on one core, fitted to timings on varied data; only their ratios matter.
+"""
+
+import math
+from typing import NamedTuple
+
 import numpy as np
+
+from vicinal._kernels import norms
+from vicinal._kernels.build_tree import LEAF
+from vicinal._runtime.arrays import Array
+from vicinal.search.axes import principal_axes
+from vicinal.search.engine import Engine
+from vicinal.search.metrics import Hamming, Metric
 from vicinal.search.sampling import sample_of
-from vicinal.search.scan import ScanEngine
+from vicinal.search.scan import ScanEngine, uses_bytes
 from vicinal.search.space import Space
+from vicinal.search.survey import Survey
+from vicinal.search.symbols import BitSpace, SymbolSpace, two_values
 from vicinal.search.tree import TreeEngine
 
-CELLS = None
-AXES = None
+# Up to this width a tree always wins, and up to this many rows nothing is worth planning.
+_NARROW, _FEW_ROWS = 7, 256
+# From this many rows on, a tree that might win is built and tried.
+_WORTH_A_TRIAL = 10_000
+# From this width on, an index stays within twice the size of its rows.
+_WIDE = 16
+_AXIS_COUNTS = (8, 16, 24, 32, 48, 64, 96, 128, 160)
 
 
-def build(algorithm, metric, rows, peak, k, n_jobs):
-    space = Space(metric, sample_of(rows, 31), peak, rows.dtype.type if metric.name == "hamming" else np.float32)
-    if algorithm == "tree" or algorithm == "auto" and space.width < 10:
-        return "tree", TreeEngine(space, rows, n_jobs)
+class _ScanPlan(NamedTuple):
+    cost: float
+    space: Space
+    cells: int
+
+
+def build(algorithm: str, metric: Metric, rows: Array, peak: float, k: int, n_jobs: int | None) -> tuple[str, Engine]:
+    """The algorithm that is used, and its engine."""
+    sample = sample_of(rows, 15)
+
+    def precise() -> Space:
+        return Space(metric, sample, peak, np.float64)
+
+    def grow_tree(space: Space) -> TreeEngine:
+        tree = TreeEngine(space, rows, n_jobs)
+        if _is_rounded(space) and tree.is_blurred():
+            del tree
+            return TreeEngine(precise(), rows, n_jobs)
+        return tree
+
+    if isinstance(metric, Hamming):
+        values = two_values(rows) if algorithm != "tree" else None
+        space: Space = BitSpace(metric, values) if values else SymbolSpace(metric, rows)
+    elif metric.width > 100_000 or (isinstance(metric.screen, norms.Minkowski) and metric.screen.p > 4):
+        space = precise()  # float32 has too few digits for so many terms, and too little range for such powers
+    else:
+        space = Space(metric, sample, peak, np.float32)
+    may_be_tree = algorithm == "auto" and _suits_a_tree(space, rows)
+    if algorithm == "tree" or (may_be_tree and space.width <= _NARROW):
+        return "tree", grow_tree(space)
+    if len(rows) <= _FEW_ROWS:
+        return "partial" if algorithm == "partial" else "brute", ScanEngine(
+            space, rows, 1, algorithm == "partial", n_jobs
+        )
+
+    survey = Survey(space, rows, k)
+    if _is_rounded(space) and survey.is_blurred():
+        space = precise()
+        survey, may_be_tree = Survey(space, rows, k), may_be_tree and space.width < _WIDE
     if algorithm == "brute":
         return "brute", ScanEngine(space, rows, 1, False, n_jobs)
-    if AXES is not None:
-        space = space.projected(AXES)
-    return "partial", ScanEngine(space, rows, CELLS or int(len(rows) ** 0.5 / 2), True, n_jobs)
+    plan = _plan_scan(space, survey, rows, k)
+    if may_be_tree:
+        leaves = survey.share_within(2.5) * len(rows) / LEAF / 2 + space.width / 2
+        if len(rows) < _WORTH_A_TRIAL:
+            if _tree_cost(space, len(rows), leaves, k) < plan.cost:
+                return "tree", grow_tree(space)
+        elif _tree_cost(space, len(rows), leaves, k) < 2 * plan.cost:
+            tree = grow_tree(space)
+            leaves = tree.leaves_per_query(sample_of(rows, 24), min(k + 1, len(rows)))
+            if _tree_cost(space, len(rows), leaves, k) < plan.cost:
+                return "tree", tree
+            del tree
+    plain = algorithm == "auto" and plan.cells == 1 and uses_bytes(space) and not plan.space.is_projected
+    return "brute" if plain else "partial", ScanEngine(plan.space, rows, plan.cells, True, n_jobs)
+
+
+def _is_rounded(space: Space) -> bool:
+    return space.dtype == np.float32 and not isinstance(space.metric, Hamming)
+
+
+def _suits_a_tree(space: Space, rows: Array) -> bool:
+    """A tree's points beside float32 rows would more than double them, where the scan's bytes do not."""
+    too_large = space.width >= _WIDE and rows.itemsize == 4 and not space.points_are_rows and uses_bytes(space)
+    return not too_large and not isinstance(space, BitSpace)
+
+
+def _term_cost(space: Space) -> float:
+    """Of one coordinate of one row, in floating-point vectors."""
+    slow = {norms.RoughMinkowski: 0.25, norms.BitMismatches: 0.1, norms.Euclidean: 0.025}
+    return slow.get(type(space.norm), 0.035) * np.dtype(space.dtype).itemsize / 4
+
+
+def _tree_cost(space: Space, size: int, leaves: float, k: int) -> float:
+    """Boxes add half again to the leaves' arithmetic, and large trees wait for memory."""
+    fetching = 0.03 if size * space.width < 1 << 21 else 0.07
+    return 300 + 50 * k + leaves * (35 + LEAF * space.width * (1.5 * _term_cost(space) + fetching))
+
+
+def _row_cost(space: Space, width: int) -> float:
+    return 0.13 + width * (0.0075 if uses_bytes(space) else 0.7 * _term_cost(space))
+
+
+def _plan_scan(space: Space, survey: Survey, rows: Array, k: int) -> _ScanPlan:
+    size, listing = len(rows), 600 + 130 * k
+    near, around = survey.share_within(2), survey.share_within(2.5)
+    if 0 < around < min(1.5 * near, 0.34):  # separate clusters, each of which needs a centre
+        cells = min(math.ceil(2.5 / around), size // 128, 512)
+        visited = 1.3 * max(around, (1 - cells * around / 2))
+    else:
+        cells = math.ceil(0.15 * math.sqrt(size))
+        visited = min(1.0, around + 1.5 * near + 3 / cells)
+    expected_queries = max(1000, size / 10)
+    assigning = (size / expected_queries + 2) * (cells * space.width * _term_cost(space) + 60)
+    plans = [
+        _ScanPlan(listing + size * _row_cost(space, space.width), space, 1),
+        _ScanPlan(listing + 1500 + assigning + 1.15 * visited * size * _row_cost(space, space.width), space, cells),
+    ]
+    best = min(plans, key=lambda plan: plan.cost)
+    if not isinstance(space.norm, norms.Euclidean) or space.dtype != np.float32 or survey.share_within(1.25) > 0.2:
+        return best
+    # Axes are found only where that is cheap beside the search, and the many only if the few leave much to gain.
+    for most in sorted({min(32, space.width // 3), min(_AXIS_COUNTS[-1], space.width // 3)}):
+        finding = 1e6 + 2 * most**2 * space.width
+        if most < _AXIS_COUNTS[0] or finding > best.cost * expected_queries / 8:
+            break
+        axes, coordinates = principal_axes(survey.points, most)
+        for count in (count for count in _AXIS_COUNTS if count <= len(axes)):
+            survivors = size * survey.share_within(
+                1.03, survey.lengths_between(np.ascontiguousarray(coordinates[:, :count]))
+            )
+            projecting = (size / expected_queries + 3) * space.width * (count * _term_cost(space) + 0.5)
+            measuring = (1.5 * survivors + 2 * k) * (40 + 0.07 * space.width * rows.itemsize)
+            scanning = 1.4 * visited * size * _row_cost(space, count) + assigning * count / space.width
+            cost = listing + 4000 + projecting + measuring + scanning
+            if cost < best.cost:
+                best = _ScanPlan(cost, space.projected(axes[:count]), cells)
+        if best.space.width < most:
+            break
+    return best

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vicinal._kernels.blocks import all_keys, pack
+from vicinal._kernels.blocks import all_keys, least_keys, pack
 from vicinal._kernels.norms import Norm
 from vicinal._kernels.target import BLOCK
 from vicinal._runtime.arrays import Array, aligned, frozen, round_up
@@ -27,3 +27,9 @@ class Products:
     def keys(self, others: Array) -> Array:
         """keys[i, j] for others[i] and the j-th fixed point."""
         return self.padded_keys(others)[:, : self.count]
+
+    def nearest(self, others: Array) -> tuple[Array, Array]:
+        """For each of the others, the nearest fixed point and the key to it."""
+        places, least = np.empty(len(others), np.int32), np.empty(len(others), self._blocks.dtype)
+        least_keys(self.padded_keys(others), places, least)
+        return places, least

@@ -22,3 +22,10 @@ def scattered_sample(rows: Array, count: int) -> Array:
     draws = _JITTER[:count] if count <= len(_JITTER) else np.random.default_rng(0).random(count)
     numbers = np.sort((draws * len(rows)).astype(np.intp))
     return rows.take(numbers[np.append(True, numbers[1:] > numbers[:-1])], axis=0)
+
+
+def middle_of(sample: Array) -> Array:
+    """The mean of each column's middle half, which outliers do not move."""
+    quarter = len(sample) // 4
+    middle: Array = np.sort(sample, axis=0)[quarter : len(sample) - quarter].mean(axis=0)
+    return middle

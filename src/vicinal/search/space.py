@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from vicinal._kernels import norms, rough_power
-from vicinal._kernels.blocks import magnitudes, place
+from vicinal._kernels.blocks import place, slacks
 from vicinal._runtime.arrays import Array, frozen
 from vicinal._runtime.threads import run_in_pieces
 from vicinal.search.metrics import Metric
@@ -31,24 +31,27 @@ class Space:
         self._axes: Products | None = None
         self._factors = np.ones(self.width) if metric.factors is None else metric.factors
         self._median, spread = _middle(straight, self._factors)
-        self._counts_mismatches = isinstance(self.norm, norms.Mismatches)
         plain = not metric.straightens and metric.factors is None and sample.dtype == dtype
         moderate = 1e-2 < spread < 1e3 if isinstance(self.norm, norms.Minkowski) else spread > 1e-6
         # Then the index needs no points besides its rows.
-        self.points_are_rows = self._counts_mismatches or (plain and moderate and peak < _LIMIT / 10)
+        self.points_are_rows = plain and moderate and peak < _LIMIT / 100
         self._centre = np.zeros(self.width) if self.points_are_rows else self._median
         self.scale = 1.0 if self.points_are_rows else 2.0 ** min(max(-math.frexp(spread)[1], -1000), 1000)
 
         number = np.finfo(dtype)
-        self.largest_key, self._rounding = float(number.max), 4 * float(number.eps)
-        self.tolerance = (self.width + 16) * float(number.eps)
+        self.largest_key, self.tolerance = float(number.max), (self.width + 16) * float(number.eps)
+        # Twice the relative error of a coordinate: one rounding to the type, and a few in float64 before it.
+        self.rounding = (
+            (float(number.eps) + 1e-15) * (1 + self.tolerance) * (math.sqrt(self.width) if self.norm.p < 2 else 1)
+        )
         least_term, most_key = float(number.tiny), self.largest_key
         if isinstance(self.norm, norms.RoughMinkowski):
             self.tolerance += 2 * rough_power.RELATIVE_ERROR
             most_key = 2.0 ** (rough_power.exponent_limit(number.bits) - 1)
             least_term = 1 / most_key
-        self._floor = float(self.norm.length(4 * self.width * least_term))
-        self._floor += metric.shortest * self.scale * self.width * max(1.0, float(self._factors.max()))
+        # Underflow in a key, in a point, and in the exact distance.
+        self.floor = float(self.norm.length(4 * self.width * least_term)) + self.width * math.sqrt(number.tiny)
+        self.floor += metric.shortest * self.scale * self.width * max(1.0, float(self._factors.max()))
         # Longer lengths may have been cut short, by the limit on coordinates or by overflow.
         self.ceiling = min(_LIMIT / 2, float(self.norm.length(most_key)) / 2, metric.longest * self.scale)
 
@@ -61,12 +64,16 @@ class Space:
         product_error = math.sqrt(len(axes)) * self.tolerance
         space._axes, space.width = Products(axes, norms.INNER_PRODUCT), len(axes)
         space.tolerance += stretch - 1 + product_error
-        space._rounding += product_error
+        space.rounding += product_error
         space.points_are_rows, space._centre = False, self._median
         return space
 
+    @property
+    def is_projected(self) -> bool:
+        return self._axes is not None
+
     def points(self, rows: Array) -> Array:
-        return self._project(self._placed(rows))
+        return self.queries(rows)[0] if self.points_are_rows else self._project(self._placed(rows))
 
     def all_points(self, rows: Array, n_jobs: int | None) -> Array:
         if self.points_are_rows:
@@ -84,38 +91,36 @@ class Space:
 
     def queries(self, rows: Array) -> tuple[Array, Array]:
         """The points of queries, and the slack of each."""
-        points, slack = self._placed(rows), np.zeros(len(rows))
-        if not self._counts_mismatches:
-            # A row within L of the query is at most L further from the centre, so its rounding is covered too.
-            magnitudes(points, slack)
-            rounded = not self.points_are_rows or rows.dtype.itemsize > points.dtype.itemsize
-            far = slack > _LIMIT / 4
-            slack *= self._rounding * rounded * (math.sqrt(self.width) if self.norm.p < 2 else 1)
-            slack += self._floor + self.metric.straightening_error(rows) * self.scale
-            slack[far] = np.inf
+        slack = np.empty(len(rows))
+        if (
+            self.points_are_rows
+            and rows.dtype == self.dtype
+            and slacks(frozen(rows), 0.0, self.floor, _LIMIT / 4, slack)
+        ):
+            return frozen(rows), slack
+        points = self._placed(rows)
+        # A row within L of the query is at most L further from the centre, so its rounding is covered too.
+        slacks(points, self.rounding, self.floor, _LIMIT / 4, slack)
+        if self.metric.straightens:
+            slack += self.metric.straightening_error(rows) * self.scale
         return self._project(points), slack
 
     def reach(self, distances: Array, slack: Array) -> Array:
         """The screened length beyond which rows are certainly further than these distances."""
-        with np.errstate(over="ignore"):
-            reach = self.metric.length(distances) * (self.scale * (1 + 4 * self.tolerance)) + 2 * slack
-        reach[~(reach < self.ceiling)] = np.inf
+        length = np.minimum(self.metric.length(distances), self.ceiling / self.scale)
+        reach: Array = length * (self.scale * (1 + 4 * self.tolerance)) + 2 * slack
+        reach[reach >= self.ceiling] = np.inf
         return reach
 
     def certainty(self, distances: Array, slack: Array) -> Array:
         """The screened length below which rows are certainly within these distances."""
-        with np.errstate(over="ignore", invalid="ignore"):
-            length = np.minimum(self.metric.length(distances) * self.scale, self.ceiling)
-            return np.maximum(length / self.metric.looseness / (1 + 4 * self.tolerance) - 2 * slack, 0)
+        length = np.minimum(self.metric.length(distances), self.ceiling / self.scale) * self.scale
+        certainty: Array = np.maximum(length / self.metric.looseness / (1 + 4 * self.tolerance) - 2 * slack, 0)
+        return certainty
 
     def _placed(self, rows: Array, out: Array | None = None) -> Array:
-        if self._counts_mismatches:
-            with np.errstate(over="ignore"):
-                points = rows.astype(self.dtype)
-            points[points != rows] = np.inf  # what the rows' type cannot hold equals none of them
-        else:
-            points = np.empty((len(rows), self.full_width), self.dtype) if out is None else out
-            place(frozen(self.metric.straighten(rows)), self._centre, self._factors, self.scale, _LIMIT, points)
+        points = np.empty((len(rows), self.full_width), self.dtype) if out is None else out
+        place(frozen(self.metric.straighten(rows)), self._centre, self._factors, self.scale, _LIMIT, points)
         return frozen(points)
 
     def _project(self, points: Array) -> Array:

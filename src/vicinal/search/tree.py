@@ -1,19 +1,20 @@
 """The search tree: sixteen boxes in a node and thirty-two rows in a leaf, each tested in one vector operation."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from vicinal._kernels.blocks import pack
 from vicinal._kernels.build_tree import FAN, LEAF, LEAF_SHIFT, Splits, SplitScratch, bound_leaves, locate, split
-from vicinal._kernels.distances import Rows
-from vicinal._kernels.pairs import room_for, sorted_by_key
-from vicinal._kernels.ranking import Entries, Neighborhoods
+from vicinal._kernels.counting_sort import sorted_by_key
+from vicinal._kernels.ranking import Neighborhoods
 from vicinal._kernels.selection import SPARE
 from vicinal._kernels.traverse import Goal, Tree, WalkScratch, traverse
 from vicinal._runtime.arrays import Array, aligned, spans
 from vicinal._runtime.threads import checkpoint, run, run_in_pieces, thread_count
-from vicinal.search.engine import Engine, Request, RowSource, ranked
+from vicinal.search.engine import Engine, Request, RowSource, pairs_for, ranked
+from vicinal.search.sampling import sample_of
 from vicinal.search.space import Space
 
 # Pairs listed at a time: few enough to stay in the cache from the walk to the ranking.
@@ -29,15 +30,16 @@ def _power_of_two_above(count: int) -> int:
 def _spatial_order(points: Array, n_jobs: int | None) -> tuple[Array, Splits]:
     size, leaves = len(points), -(-len(points) // LEAF)
     order = np.arange(size + LEAF + SPARE, dtype=np.int32)
-    splits = Splits(np.zeros(leaves, np.int32), np.zeros(leaves, points.dtype))
+    entries = max(_power_of_two_above(leaves), 2)
+    splits = Splits(np.zeros(entries, np.int32), np.full(entries, np.inf, points.dtype))
 
     def halve(span: slice, length: int, shortest: int) -> None:
         room = span.stop - span.start + SPARE
         keys, rows = np.empty((2, room), points.dtype), np.empty((2, room), np.int32)
-        scratch = SplitScratch(keys[0], keys[1], rows[0], rows[1], np.empty(2 * points.shape[1]))
+        scratch = SplitScratch(keys[0], keys[1], rows[0], rows[1], np.empty(points.shape[1] + 8, points.dtype))
         split(points, order, span.start, span.stop, length, shortest, splits, scratch)
 
-    length = max(_power_of_two_above(size), 2 * LEAF)
+    length = entries * LEAF
     threads = thread_count(n_jobs) if size > 2 * _SMALLEST_SUBTREE else 1
     subtree = min(max(size // (2 * threads), _SMALLEST_SUBTREE) if threads > 1 else length, _LARGEST_SUBTREE)
     while length > subtree:
@@ -79,45 +81,61 @@ class TreeEngine(Engine):
         order, self._splits = _spatial_order(points, n_jobs)
         self._tree = _grow(space, points, order, n_jobs)
         del points
-        shared = Rows(self._tree.leaves, rows.shape[1], LEAF_SHIFT) if space.points_are_rows else None
+        shared = (self._tree.leaves, LEAF_SHIFT) if space.points_are_rows else None
         super().__init__(space, rows, order, shared, n_jobs)
 
-    def batches(self, queries: RowSource, numbers: range, k: int, n_jobs: int | None) -> list[Array]:
+    def batches(
+        self, queries: RowSource, numbers: range, k: int, n_jobs: int | None
+    ) -> list[tuple[Array, Array | None]]:
         """Queries go in spatial order, so that each finds its nodes in the cache and its branches predicted."""
-        order = np.arange(numbers.start, numbers.stop)
-        if len(order) <= 64:
-            return [order]
-        half = _power_of_two_above(len(self._splits.values)) // 2
-        finest, leaves = max(1, _power_of_two_above(half // len(order) + 1) // 2), np.zeros(len(order), np.int32)
+        count = len(numbers)
+        if count <= 64:
+            return [(np.arange(numbers.start, numbers.stop), None)]
+        homes = np.empty(count, np.int32)
 
         def descend(piece: slice) -> None:
-            locate(self.space.points(queries.take(order[piece], 0)), self._splits, half, finest, leaves[piece])
+            rows = queries[numbers.start + piece.start : numbers.start + piece.stop]
+            locate(self.space.points(rows), self._splits, homes[piece])
 
-        run_in_pieces(descend, len(order), self.rows.width + 16, n_jobs)
-        order = order[sorted_by_key(leaves, 2 * half // finest + 1)[0]]
-        size = min(
-            _PAIRS // (max(k, 8) + 2), (1 << 18) // self.rows.width, -(-len(order) // (4 * thread_count(n_jobs)))
-        )
-        return [order[span] for span in spans(len(order), max(size, 32))]
+        run_in_pieces(descend, count, self.rows.width + 16, n_jobs)
+        coarseness = (len(self._splits.values) // count).bit_length()
+        order = sorted_by_key(homes >> coarseness, (len(self._splits.values) >> coarseness) + 1)[0]
+        size = min(_PAIRS // (max(k, 8) + 2), (1 << 18) // self.rows.width, -(-count // (4 * thread_count(n_jobs))))
+        numbered, homes = np.add(order, numbers.start, dtype=np.int64), homes.take(order)
+        return [(numbered[span], homes[span]) for span in spans(count, max(size, 32))]
 
-    def search(self, request: Request) -> Iterator[Neighborhoods]:
+    def search(self, request: Request, visits: Array | None = None) -> Iterator[Neighborhoods]:
+        visits = np.zeros(1, np.int64) if visits is None else visits
         (points, slack), exact = self.space.queries(request.rows), self.space.metric.exact_form(request.rows)
-        goal, ends = self._goal(request, slack), np.empty(len(points) + 1, np.int64)
+        goal, ends, homes = self._goal(request, slack), np.empty(len(points) + 1, np.int64), request.hints
+        if homes is None:
+            locate(points, self._splits, homes := np.empty(len(points), np.int32))
         first, room = 0, min(_PAIRS, 256 * len(points)) + 4 * request.k + 256
         while first < len(points):
             checkpoint()
-            pairs, keys = room_for(room), np.empty((2, room), points.dtype)
-            gaps = np.empty(len(self._tree.levels) * FAN, points.dtype)
-            last = traverse(self._tree, points, first, goal, pairs, ends, WalkScratch(gaps, keys[0], keys[1]))
+            pairs, keys = pairs_for(room), np.empty((2, room), points.dtype)
+            scratch = WalkScratch(np.empty(len(self._tree.levels) * FAN, points.dtype), keys[0], keys[1], visits)
+            last = traverse(self._tree, points, homes, first, goal, pairs, ends, scratch)
             if last == first or (last < len(points) and room < _PAIRS):
                 room *= 4
             if last > first:
-                self._measure(exact, pairs, int(ends[last]))
-                listed, done = Entries(pairs.distances, pairs.slots), slice(first, last)
-                yield ranked(
-                    request.numbers[done], ends[first : last + 1], listed, self.ids, request.radii[done], request.k
-                )
+                listed, done = self.measured(exact, pairs, int(ends[last])), slice(first, last)
+                yield ranked(request.numbers[done], ends[first : last + 1], listed, request.radii[done], request.k)
             first = last
+
+    def leaves_per_query(self, rows: Array, k: int) -> float:
+        visits = np.zeros(1, np.int64)
+        for _ in self.search(Request(np.arange(len(rows)), rows, k, np.full(len(rows), np.inf)), visits):
+            pass
+        return int(visits[0]) / len(rows)
+
+    def is_blurred(self) -> bool:
+        """Whether many leaves are smaller than the rounding of their points, so that searches cannot tell them apart."""
+        leaves = int(self._tree.levels[0, 1])
+        boxes = sample_of(self._tree.boxes[: leaves // FAN], max(4, 4096 // self.space.width))
+        low, high = boxes[:, :, 0], boxes[:, :, 1]
+        blurs = 30 * (self.space.rounding * np.abs(low).max(axis=1) + self.space.floor)
+        return bool(np.count_nonzero((high - low).max(axis=1) < blurs) > blurs.size / math.sqrt(leaves))
 
     def _goal(self, request: Request, slack: Array) -> Goal:
         space, count = self.space, len(slack)

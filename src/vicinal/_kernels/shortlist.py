@@ -1,0 +1,67 @@
+"""A query's shortlist in the scan: the slots that the screen has not ruled out, with their keys and errors."""
+
+from typing import Any, NamedTuple
+
+from vicinal._kernels.distances import Pairs
+from vicinal._kernels.selection import kth_smallest
+from vicinal._kernels.simd import append_lanes, bits, item, load, store
+from vicinal._runtime.arrays import Array
+from vicinal._runtime.compiling import inline
+
+# A list has room for this many entries beyond twice the size at which it is moved to the pairs.
+HEADROOM = 80
+
+
+class Shortlists(NamedTuple):
+    """Each query's list holds every row seen so far that may be within its `reach`, less those moved to the pairs.
+
+    Unless k is 0, the reach shrinks to a guess at the k-th true length:
+    stretch * (the k-th screened length) + slack + doubt * (the error of a code).
+    """
+
+    keys: Array  # `capacity` for each query
+    errors: Array
+    slots: Array
+    sizes: Array
+    crowds: Array  # the size at which to trim
+    reach: Array
+    slack: Array
+    capacity: int
+    k: int
+    stretch: float
+    doubt: float
+
+
+@inline
+def guess_reach(screen: Any, lists: Shortlists, query: int, kth_key: float, errors: float) -> None:
+    guess = lists.stretch * screen.norm.length(max(kth_key, 0.0)) + item(lists.slack, query) + lists.doubt * errors / 2
+    store(lists.reach, query, min(guess, item(lists.reach, query)))
+
+
+@inline
+def trim(screen: Any, lists: Shortlists, query: int, last: bool, pairs: Pairs, end: int, candidates: Array) -> int:
+    """Drop what is out of reach. A list that stays long, or is at its `last`, moves to the pairs from `end` on.
+
+    Return the new end of the pairs.
+    """
+    keys, errors, slots = lists.keys, lists.errors, lists.slots
+    start, size = query * lists.capacity, item(lists.sizes, query)
+    if 0 < lists.k <= size:
+        guess_reach(screen, lists, query, kth_smallest(keys, start, size, lists.k, candidates), item(errors, start))
+    kept, reach = start, item(lists.reach, query)
+    for at in range(start, start + size, 8):
+        lanes, their_errors = load(keys, at, 8), load(errors, at, 8)
+        within = bits(lanes <= screen.key_limits(their_errors, reach)) & (1 << min(start + size - at, 8)) - 1
+        append_lanes(slots, kept, load(slots, at, 8), within)
+        append_lanes(errors, kept, their_errors, within)
+        kept = append_lanes(keys, kept, lanes, within)
+    size = kept - start
+    if last or 2 * size > lists.capacity - HEADROOM:
+        for at in range(size):
+            store(pairs.queries, end + at, query)
+            store(pairs.slots, end + at, item(slots, start + at))
+        end, size = end + size, 0
+    store(lists.sizes, query, size)
+    # Trimming only after growth by a share keeps its cost linear.
+    store(lists.crowds, query, max(size + (size >> 1) + 8, lists.k or lists.capacity - HEADROOM))
+    return end

@@ -1,0 +1,48 @@
+"""A quick look at the data: how far neighbours are, compared with all other rows."""
+
+import math
+
+import numpy as np
+
+from vicinal._runtime.arrays import Array
+from vicinal.search.products import Products
+from vicinal.search.sampling import sample_of
+from vicinal.search.space import Space
+
+_PROBES = 32
+
+
+class Survey:
+    """Lengths from a few probes to a sample of the rows, and each probe's likely `radius` to its k-th neighbour in all."""
+
+    def __init__(self, space: Space, rows: Array, k: int) -> None:
+        self.points, self._slack = space.queries(sample_of(rows, min(max(len(rows) // 16, 256), 4096)))
+        self._probes = np.arange(_PROBES) * len(self.points) // _PROBES
+        self._norm = space.norm
+        self.lengths = self.lengths_between(self.points)
+        ordered = np.sort(self.lengths, axis=1)
+        rank = k * len(self.points) / len(rows)
+        if rank >= 1:
+            self.radius = ordered[:, min(int(rank), len(self.points) - 2)]
+        else:
+            # In D dimensions the j-th neighbour's length grows as j ** (1 / D), which the first two give away.
+            growth = np.sort(ordered[:, 1] / np.maximum(ordered[:, 0], 1e-30))[_PROBES // 2]
+            self.radius = ordered[:, 0] * float(np.clip(growth, 1, 2)) ** math.log2(min(1.0, 1.5 * rank))
+
+    def lengths_between(self, points: Array) -> Array:
+        """[probe, sampled row], in some view of the sample. A probe is infinitely far from itself."""
+        lengths: Array = self._norm.length(
+            np.array(Products(points[self._probes], self._norm).keys(points).T, order="C")
+        )
+        lengths[np.arange(_PROBES), self._probes] = np.inf
+        return lengths
+
+    def share_within(self, radii: float, lengths: Array | None = None) -> float:
+        """The share of rows that lie within so many times a query's radius."""
+        lengths = self.lengths if lengths is None else lengths
+        return np.count_nonzero(lengths <= radii * self.radius[:, None]) / lengths.size
+
+    def is_blurred(self) -> bool:
+        """Whether rounding to the space's type hides the neighbours of many probes among other rows."""
+        hidden = self.lengths < 20 * self._slack[self._probes, None]
+        return bool(np.count_nonzero(hidden) > hidden.size / 200)
