@@ -15,7 +15,7 @@ from vicinal._runtime.compiling import inline, kernel, subroutine
 
 # A key below this may have lost terms to underflow.
 _SMALLEST_SAFE_KEY = 1e-280
-_LOOKAHEAD = 4
+_LOOKAHEAD = 6
 
 
 class Rows(NamedTuple):
@@ -25,6 +25,7 @@ class Rows(NamedTuple):
     width: int
     shift: int
     ids: Array  # the number of the row in each slot
+    by_slot: bool  # if not, rows lie in their first order
 
 
 class Pairs(NamedTuple):
@@ -177,19 +178,23 @@ class HaversineDistance(Distance):
 
 @inline
 def _measure(distance: Any, rows: Rows, width: int, queries: Array, pairs: Pairs, out: Entries, scratch: Array) -> int:
-    values, _, shift, ids = rows
-    count, failures = len(pairs.slots), 0
+    values, _, shift, ids, by_slot = rows
+    count, failures, line = len(pairs.slots), 0, 64 // values.itemsize
     for at in range(count):
-        if width >= 16 and shift == 0 and at + _LOOKAHEAD < count:
-            ahead = item(pairs.slots, at + _LOOKAHEAD) * width
-            for column in range(0, min(width, 128), 16):
+        if width >= 8 and shift == 0 and at + _LOOKAHEAD < count:
+            ahead, column = item(pairs.slots, at + _LOOKAHEAD), 0
+            ahead = (ahead if by_slot else item(ids, ahead)) * width
+            while column < min(width, 128):
                 prefetch(values, ahead + column)
-        slot = item(pairs.slots, at)
+                column += line
+            prefetch(values, ahead + width - 1)
+        row = item(ids, item(pairs.slots, at))
+        slot = item(pairs.slots, at) if by_slot else row
         start = ((slot >> shift) * width << shift) + (slot & (1 << shift) - 1)
         pair = Differences(values, start, 1 << shift, queries, item(pairs.queries, at) * queries.shape[1])
         result = distance.between(pair, width, scratch)
         store(out.distances, at, result)
-        store(out.rows, at, item(ids, slot))
+        store(out.rows, at, row)
         failures += result != result
     return failures
 

@@ -50,7 +50,8 @@ class Euclidean(Norm):
 
 class Manhattan(Norm):
     def add(self, total: Lanes, x: Lanes, q: Any) -> Lanes:
-        return total + magnitude(x - q)
+        # p is 1: a fused product runs on other units than the subtraction does.
+        return total + magnitude(x - q) * self.p
 
 
 class Chebyshev(Norm):

@@ -9,11 +9,11 @@ from vicinal._runtime.arrays import Array
 from vicinal._runtime.compiling import inline, kernel, subroutine
 
 # Lists are sorted in runs of this length by counting, and longer ones by merging the runs.
-RUN = 128
+RUN = 256
 # The lists and the scratch have this many spare elements, which whole vectors may read.
 OVERRUN = 16
 
-_LEVELS = 2.0**23
+_LEVELS = 2.0**22
 
 
 class Neighborhoods(NamedTuple):
@@ -80,7 +80,7 @@ def _merge_runs(source: Entries, start: int, target: Entries, at: int, count: in
 def rank(ends: Array, listed: Entries, limits: Array, k: int, out: Neighborhoods, marks: Array) -> None:
     """Sort each list, listed[ends[i] : ends[i + 1]], into `out`, and spoil `listed`.
 
-    Entries past limits[i] are dropped; so, unless k is 0, are those past the k-th distance.
+    Entries past limits[i] are dropped; so, unless k is 0, are those past the k-th distance, which becomes the limit.
     """
     target, at = Entries(out.distances, out.rows), 0
     store(out.offsets, 0, 0)
@@ -116,6 +116,8 @@ def rank(ends: Array, listed: Entries, limits: Array, k: int, out: Neighborhoods
             run *= 4
         while 0 < k < count and item(target.distances, at + count - 1) > item(target.distances, at + k - 1):
             count -= 1
+        if 0 < k <= count:
+            store(limits, query, item(target.distances, at + k - 1))
         at += count
         store(out.offsets, query + 1, at)
 

@@ -15,8 +15,8 @@ HEADROOM = 80
 class Shortlists(NamedTuple):
     """Each query's list holds every row seen so far that may be within its `reach`, less those moved to the pairs.
 
-    Unless k is 0, the reach shrinks to a guess at the k-th true length:
-    stretch * (the k-th screened length) + slack + doubt * (the error of a code).
+    The reach may shrink to a guess at the k-th true length:
+    stretch * (a screened length + 4 * slack) + doubt * (the error of a code).
     """
 
     keys: Array  # `capacity` for each query
@@ -27,27 +27,28 @@ class Shortlists(NamedTuple):
     reach: Array
     slack: Array
     capacity: int
-    k: int
     stretch: float
     doubt: float
 
 
 @inline
-def guess_reach(screen: Any, lists: Shortlists, query: int, kth_key: float, errors: float) -> None:
-    guess = lists.stretch * screen.norm.length(max(kth_key, 0.0)) + item(lists.slack, query) + lists.doubt * errors / 2
+def guess_reach(screen: Any, lists: Shortlists, query: int, key: float, error: float) -> None:
+    guess = lists.stretch * (screen.norm.length(max(key, 0.0)) + 4 * item(lists.slack, query)) + lists.doubt * error
     store(lists.reach, query, min(guess, item(lists.reach, query)))
 
 
 @inline
-def trim(screen: Any, lists: Shortlists, query: int, last: bool, pairs: Pairs, end: int, candidates: Array) -> int:
-    """Drop what is out of reach. A list that stays long, or is at its `last`, moves to the pairs from `end` on.
+def trim(
+    screen: Any, lists: Shortlists, query: int, rank: int, pairs: Pairs, end: int, candidates: Array, last: bool
+) -> int:
+    """Guess from the key of the given rank, unless that is 0, and drop what is then out of reach.
 
-    Return the new end of the pairs.
+    A list that stays long, or is at its `last`, moves to the pairs from `end` on. Return the new end of the pairs.
     """
     keys, errors, slots = lists.keys, lists.errors, lists.slots
     start, size = query * lists.capacity, item(lists.sizes, query)
-    if 0 < lists.k <= size:
-        guess_reach(screen, lists, query, kth_smallest(keys, start, size, lists.k, candidates), item(errors, start))
+    if 0 < rank <= size:
+        guess_reach(screen, lists, query, kth_smallest(keys, start, size, rank, candidates), item(errors, start) / 2)
     kept, reach = start, item(lists.reach, query)
     for at in range(start, start + size, 8):
         lanes, their_errors = load(keys, at, 8), load(errors, at, 8)
@@ -63,5 +64,5 @@ def trim(screen: Any, lists: Shortlists, query: int, last: bool, pairs: Pairs, e
         end, size = end + size, 0
     store(lists.sizes, query, size)
     # Trimming only after growth by a share keeps its cost linear.
-    store(lists.crowds, query, max(size + (size >> 1) + 8, lists.k or lists.capacity - HEADROOM))
+    store(lists.crowds, query, max(size + (size >> 1) + 8, rank or lists.capacity - HEADROOM))
     return end

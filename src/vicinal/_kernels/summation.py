@@ -70,6 +70,8 @@ def _run_key(norm: Norm, terms: Any, start: int, stop: int) -> float:
 @inline
 def key_of(norm: Norm, terms: Any, width: int, stack: Array) -> float:
     """Halve the columns until runs are short. The stack holds, for each split, its right size or else its left key."""
+    if width < 8:  # apart, so that a constant width folds away
+        return _run_key(norm, terms, 0, width)
     top, start, size = 0, 0, width
     while True:
         while size > _LONGEST_RUN:

@@ -21,6 +21,7 @@ from vicinal._kernels.simd import (
     lowest_bit,
     maximum,
     minimum,
+    prefetch,
     smallest,
     spread,
     store,
@@ -135,6 +136,9 @@ def traverse(
             leaf = -1
             if due:
                 leaf, due = node * FAN + lowest_bit(due), due & due - 1
+                if due:
+                    for line in range(min(2 * points.shape[1], 8)):
+                        prefetch(tree.leaves, (node * FAN + lowest_bit(due)) * points.shape[1] * LEAF + 16 * line)
             while leaf < 0:
                 if entering:
                     gap = where(lane_numbers(FAN) != came_from, _box_keys(tree, level, node, points, query), math.inf)

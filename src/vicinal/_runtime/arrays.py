@@ -59,6 +59,8 @@ def frozen(array: Array) -> Array:
 def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """An empty array that starts on a cache line, so that no vector load straddles two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size < 1 << 12:  # too small to repay the trouble
+        return np.empty(shape, dtype)
     room = np.empty(size + _CACHE_LINE, np.uint8)
     start = -room.__array_interface__["data"][0] % _CACHE_LINE
     return room[start : start + size].view(dtype).reshape(shape)

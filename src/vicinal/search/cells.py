@@ -1,5 +1,7 @@
 """Dividing points into cells around centres, and cells into the panels that the scan visits."""
 
+import itertools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +16,8 @@ from vicinal.search.products import Products
 from vicinal.search.sampling import middle_of, sample_of
 from vicinal.search.space import Space
 
+# With more rows, shuffling them costs more than early guesses save.
+_MOST_SHUFFLED = 1 << 17
 _SEEDING_ROUNDS = 4
 _SAMPLES_PER_CELL = 12
 # Bytes of a panel's screen that stay in a core's second-level cache beside the queries.
@@ -25,6 +29,7 @@ class Layout(NamedTuple):
     order: Array  # the point in each slot; a cell's last point repeats to the end of its block
     spans: Array  # [panel, (first slot, last slot, cell)]
     shells: Array  # [panel, (inner radius, outer radius)]
+    shuffled: bool = False
 
 
 def _centres(space: Space, points: Array, count: int) -> Array:
@@ -51,16 +56,14 @@ def _panel_size(row_bytes: int) -> int:
 
 
 def one_cell(space: Space, points: Array, row_bytes: int) -> Layout:
-    size, sample = len(points), sample_of(points, 64)
-    order = np.minimum(np.arange(round_up(size, BLOCK), dtype=np.int32), size - 1)
-    firsts = np.arange(0, size, _panel_size(row_bytes))
-    spans = np.column_stack([firsts, np.append(firsts[1:], size), np.zeros_like(firsts)])
-    return Layout(
-        sample[:1].copy() if isinstance(space.norm, Mismatches) else middle_of(sample)[None],
-        order,
-        spans,
-        np.tile([0, np.inf], (len(firsts), 1)),
-    )
+    size, sample = len(points), sample_of(points, 32)
+    order, shuffled = np.minimum(np.arange(round_up(size, BLOCK)), size - 1), size <= _MOST_SHUFFLED
+    if shuffled:  # steps of the golden ratio spread any first part evenly over all rows
+        order = order * next(step for step in itertools.count(int(0.618 * size)) if math.gcd(step, size) == 1) % size
+    panel = _panel_size(row_bytes)
+    spans = np.array([(first, min(first + panel, size), 0) for first in range(0, size, panel)])
+    centre = sample[0].copy() if isinstance(space.norm, Mismatches) else middle_of(sample)
+    return Layout(centre[None], order.astype(np.int32), spans, np.full((len(spans), 2), [0, np.inf]), shuffled)
 
 
 def many_cells(space: Space, points: Array, count: int, row_bytes: int, n_jobs: int | None) -> Layout:

@@ -6,9 +6,10 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from vicinal._kernels.blocks import pack
 from vicinal._kernels.distances import Pairs, Rescaled, Rows, measure, scratch_for
 from vicinal._kernels.ranking import OVERRUN, RUN, Entries, Neighborhoods, rank
-from vicinal._runtime.arrays import Array, spans
+from vicinal._runtime.arrays import Array, aligned, frozen, spans
 from vicinal._runtime.threads import checkpoint, run_in_pieces
 from vicinal.search.space import Space
 
@@ -37,16 +38,8 @@ class Request(NamedTuple):
 
 
 class Engine(abc.ABC):
-    def __init__(
-        self, space: Space, rows: Array, ids: Array, blocks: tuple[Array, int] | None, n_jobs: int | None
-    ) -> None:
-        """ids[slot] is a row's number. `blocks`, with their shift, already hold the rows, and spare a second copy."""
-        self.space, self.size = space, len(rows)
-        if blocks is None:
-            stored = np.empty((len(ids), rows.shape[1]), rows.dtype)
-            run_in_pieces(lambda at: rows.take(ids[at], 0, stored[at], "clip"), len(ids), rows.shape[1], n_jobs)
-            blocks = stored.ravel(), 0
-        self.rows = Rows(blocks[0], rows.shape[1], blocks[1], ids)
+    def __init__(self, space: Space, rows: Rows, size: int) -> None:
+        self.space, self.rows, self.size = space, rows, size
 
     @abc.abstractmethod
     def batches(
@@ -58,14 +51,16 @@ class Engine(abc.ABC):
     def search(self, request: Request) -> Iterator[Neighborhoods]:
         """Answer a batch, in as many parts as keep the workspace small."""
 
-    def slots_of_rows(self) -> Array:
-        slots = np.empty(self.size, np.int32)
-        slots[self.rows.ids] = np.arange(len(self.rows.ids))  # a slot that pads a block repeats a row
-        return slots
+    def places_of_rows(self) -> Array:
+        places = np.arange(self.size, dtype=np.int32)
+        if self.rows.by_slot:
+            places[self.rows.ids] = np.arange(len(self.rows.ids))  # a slot that pads a block repeats a row
+        return places
 
-    def rows_at(self, slots: Array) -> Array:
-        values, width, shift, _ = self.rows
-        return np.ascontiguousarray(values.reshape(-1, width, 1 << shift)[slots >> shift, :, slots & (1 << shift) - 1])
+    def rows_at(self, places: Array) -> Array:
+        values, width, shift, *_ = self.rows
+        blocks = values.reshape(-1, width, 1 << shift)
+        return np.ascontiguousarray(blocks[places >> shift, :, places & (1 << shift) - 1])
 
     def measured(self, queries: Array, pairs: Pairs, count: int) -> Entries:
         """The exact distances and the rows of the first `count` pairs. `queries` are in the metric's exact form."""
@@ -81,6 +76,19 @@ class Engine(abc.ABC):
                 )
                 distances[failed] = again.distances[: len(failed)]
         return out
+
+
+def packed(points: Array, order: Array, shift: int, n_jobs: int | None) -> Array:
+    """The points in the given order, in transposed blocks of 2**shift."""
+    blocks, points = aligned((len(order) * points.shape[1],), points.dtype), frozen(points)
+    run_in_pieces(
+        lambda at: pack(points, order, at.start, at.stop, shift, blocks),
+        len(order),
+        2 * points.shape[1],
+        n_jobs,
+        1 << shift,
+    )
+    return blocks
 
 
 def entries_for(count: int) -> Entries:

@@ -29,17 +29,17 @@ class _OwnRows:
     """An index's rows in their first order, read from its copy as they are needed."""
 
     def __init__(self, engine: Engine, copies: Copies | None) -> None:
-        self._engine, slots = engine, engine.slots_of_rows()
-        self._slots = slots if copies is None else slots[copies.group_of]
+        self._engine, places = engine, engine.places_of_rows()
+        self._places = places if copies is None else places[copies.group_of]
 
     def __len__(self) -> int:
-        return len(self._slots)
+        return len(self._places)
 
     def __getitem__(self, span: slice, /) -> Array:
-        return self._engine.rows_at(self._slots[span])
+        return self._engine.rows_at(self._places[span])
 
     def take(self, numbers: Array, /, axis: int) -> Array:
-        return self._engine.rows_at(self._slots[numbers])
+        return self._engine.rows_at(self._places[numbers])
 
 
 class Index:

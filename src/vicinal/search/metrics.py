@@ -46,7 +46,7 @@ class Metric:
 
     def exact_form(self, rows: Array) -> Array:
         """Queries as the exact distance takes them."""
-        return frozen(rows)
+        return frozen(rows.astype(np.float64, copy=False))
 
     def straighten(self, rows: Array) -> Array:
         return rows

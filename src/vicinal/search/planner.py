@@ -50,6 +50,11 @@ def build(algorithm: str, metric: Metric, rows: Array, peak: float, k: int, n_jo
             return TreeEngine(precise(), rows, n_jobs)
         return tree
 
+    def scan(space: Space, cells: int, partial: bool) -> ScanEngine:
+        # Bytes can be made straight from float64 rows, if no centres have to be searched.
+        direct = cells == 1 and rows.itemsize == 8 and uses_bytes(space) and space.could_use_rows
+        return ScanEngine(precise() if direct else space, rows, cells, partial, n_jobs)
+
     if isinstance(metric, Hamming):
         values = two_values(rows) if algorithm != "tree" else None
         space: Space = BitSpace(metric, values) if values else SymbolSpace(metric, rows)
@@ -70,7 +75,7 @@ def build(algorithm: str, metric: Metric, rows: Array, peak: float, k: int, n_jo
         space = precise()
         survey, may_be_tree = Survey(space, rows, k), may_be_tree and space.width < _WIDE
     if algorithm == "brute":
-        return "brute", ScanEngine(space, rows, 1, False, n_jobs)
+        return "brute", scan(space, 1, False)
     plan = _plan_scan(space, survey, rows, k)
     if may_be_tree:
         leaves = survey.share_within(2.5) * len(rows) / LEAF / 2 + space.width / 2
@@ -84,7 +89,7 @@ def build(algorithm: str, metric: Metric, rows: Array, peak: float, k: int, n_jo
                 return "tree", tree
             del tree
     plain = algorithm == "auto" and plan.cells == 1 and uses_bytes(space) and not plan.space.is_projected
-    return "brute" if plain else "partial", ScanEngine(plan.space, rows, plan.cells, True, n_jobs)
+    return "brute" if plain else "partial", scan(plan.space, plan.cells, True)
 
 
 def _is_rounded(space: Space) -> bool:

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from vicinal._kernels import byte_dot, codes
-from vicinal._kernels.blocks import FloatScreen, pack
+from vicinal._kernels.blocks import FloatScreen
 from vicinal._kernels.codes import ByteScreen, Codes, code_scratch, encode, words_for
 from vicinal._kernels.counting_sort import sorted_by_key
+from vicinal._kernels.distances import Rows
 from vicinal._kernels.norms import BitMismatches, Euclidean
 from vicinal._kernels.ranking import Neighborhoods
 from vicinal._kernels.scan import Panels
@@ -15,11 +16,12 @@ from vicinal._kernels.target import BLOCK
 from vicinal._runtime.arrays import Array, aligned, frozen, round_up, spans
 from vicinal._runtime.threads import run_in_pieces, thread_count
 from vicinal.search.cells import Layout, many_cells, one_cell
-from vicinal.search.engine import Engine, Request, RowSource
+from vicinal.search.engine import Engine, Request, RowSource, packed
 from vicinal.search.products import BLOCK_SHIFT, Products
 from vicinal.search.sampling import sample_of
+from vicinal.search.scanner import list_capacity
 from vicinal.search.space import Space
-from vicinal.search.sweep import Sweep, TooManyPairsError, list_capacity
+from vicinal.search.sweep import Guess, Sweep, TooManyPairsError
 
 # Entries in all the shortlists of a batch.
 _ENTRIES = 1 << 19
@@ -45,23 +47,25 @@ def _byte_screen(space: Space, points: Array, layout: Layout, n_jobs: int | None
 
 
 def _float_screen(space: Space, points: Array, layout: Layout, partial: bool, n_jobs: int | None) -> FloatScreen:
-    width, blocks = points.shape[1], aligned((len(layout.order) * points.shape[1],), points.dtype)
-    run_in_pieces(
-        lambda at: pack(points, layout.order, at.start, at.stop, BLOCK_SHIFT, blocks),
-        len(layout.order),
-        width,
-        n_jobs,
-        BLOCK,
-    )
+    width, blocks = points.shape[1], packed(points, layout.order, BLOCK_SHIFT, n_jobs)
     if not partial or width <= _STRETCH or isinstance(space.norm, BitMismatches):
         return FloatScreen(space.norm, blocks, np.arange(width), width)
     with np.errstate(over="ignore", invalid="ignore"):
         return FloatScreen(space.norm, blocks, np.argsort(-sample_of(points, 256).var(axis=0)), _STRETCH)
 
 
+def _copy(rows: Array, n_jobs: int | None) -> Array:
+    copy = np.empty_like(rows)
+    run_in_pieces(lambda piece: np.copyto(copy[piece], rows[piece]), *rows.shape, n_jobs)
+    return copy
+
+
 class ScanEngine(Engine):
     def __init__(self, space: Space, rows: Array, cells: int, partial: bool, n_jobs: int | None) -> None:
-        points, as_bytes = space.all_points(rows, n_jobs), uses_bytes(space)
+        as_bytes, (size, width) = uses_bytes(space), rows.shape
+        # Our own copy is quicker to gather from, being on large pages. But other points should be gone before it comes.
+        copy = _copy(rows, n_jobs) if as_bytes and space.points_are_rows else None
+        points = space.all_points(rows if copy is None else copy, n_jobs)
         row_bytes = space.width * (1 if as_bytes else points.itemsize)
         layout = (
             many_cells(space, points, cells, row_bytes, n_jobs) if cells > 1 else one_cell(space, points, row_bytes)
@@ -69,15 +73,17 @@ class ScanEngine(Engine):
         self.screen: ByteScreen | FloatScreen
         if as_bytes:
             self.screen = _byte_screen(space, points, layout, n_jobs)
-            errors, shared = self.screen.codes.errors, None
+            errors = np.maximum.reduceat(self.screen.codes.errors, layout.spans[:, 0])
         else:
-            self.screen = _float_screen(space, points, layout, partial, n_jobs)
-            errors = np.zeros(len(layout.order), np.float32)
-            shared = (self.screen.blocks, BLOCK_SHIFT) if space.points_are_rows else None
-        shells = np.column_stack([layout.shells, np.maximum.reduceat(errors, layout.spans[:, 0])])
-        self.panels, self.centres = Panels(layout.spans, shells), frozen(layout.centres)
+            self.screen, errors = _float_screen(space, points, layout, partial, n_jobs), np.zeros(len(layout.spans))
+        self.panels = Panels(layout.spans, np.column_stack([layout.shells, errors]))
+        self.centres, self.shuffled = frozen(layout.centres), layout.shuffled
         del points
-        super().__init__(space, rows, layout.order, shared, n_jobs)
+        if isinstance(self.screen, FloatScreen) and space.points_are_rows:
+            stored = Rows(self.screen.blocks, width, BLOCK_SHIFT, layout.order, True)
+        else:
+            stored = Rows((_copy(rows, n_jobs) if copy is None else copy).ravel(), width, 0, layout.order, False)
+        super().__init__(space, stored, size)
 
     def batches(
         self, queries: RowSource, numbers: range, k: int, n_jobs: int | None
@@ -101,19 +107,22 @@ class ScanEngine(Engine):
             order = order[sorted_by_key(homes, len(self.centres))[0]]
         return [(order[span], None) for span in spans(count, round_up(-(-count // parts), 4))]
 
-    def search(self, request: Request, guessing: bool = True) -> Iterator[Neighborhoods]:
-        """A first sweep guesses how far the k-th neighbour is. Where the distances prove it wrong, a second one knows."""
+    def search(self, request: Request, guess: Guess = Guess.BOLD) -> Iterator[Neighborhoods]:
+        """A sweep guesses how far the k-th neighbour is. Where the distances prove it wrong, another one follows."""
         try:
-            found, unproven, radii = Sweep(self, request, guessing and request.k > 0).run()
+            found, proven, radii = Sweep(self, request, guess if request.k else Guess.NONE).run()
         except TooManyPairsError:
             for half in spans(len(request.numbers), -(-len(request.numbers) // 2)):
-                yield from self.search(request.part(half), guessing)
+                yield from self.search(request.part(half), guess)
             return
-        if not unproven.any():
+        if proven is None:
             yield found
             return
-        if not unproven.all():
+        if proven.any():
             sizes = np.diff(found.offsets)
-            kept, offsets = np.repeat(~unproven, sizes), np.append(0, sizes[~unproven].cumsum())
-            yield Neighborhoods(found.queries[~unproven], offsets, found.distances[kept], found.rows[kept])
-        yield from self.search(request._replace(radii=radii).part(unproven), guessing=False)
+            kept, offsets = np.repeat(proven, sizes), np.append(0, sizes[proven].cumsum())
+            yield Neighborhoods(found.queries[proven], offsets, found.distances[kept], found.rows[kept])
+        lost = (radii == np.inf) & (guess is Guess.BOLD)
+        for again, next_guess in ((~proven & lost, Guess.CAREFUL), (~proven & ~lost, Guess.NONE)):
+            if again.any():
+                yield from self.search(request._replace(radii=radii).part(again), next_guess)

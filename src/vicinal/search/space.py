@@ -31,10 +31,11 @@ class Space:
         self._axes: Products | None = None
         self._factors = np.ones(self.width) if metric.factors is None else metric.factors
         self._median, spread = _middle(straight, self._factors)
-        plain = not metric.straightens and metric.factors is None and sample.dtype == dtype
+        plain = not metric.straightens and metric.factors is None
         moderate = 1e-2 < spread < 1e3 if isinstance(self.norm, norms.Minkowski) else spread > 1e-6
         # Then the index needs no points besides its rows.
-        self.points_are_rows = plain and moderate and peak < _LIMIT / 100
+        self.could_use_rows = plain and moderate and peak < _LIMIT / 100
+        self.points_are_rows = self.could_use_rows and sample.dtype == dtype
         self._centre = np.zeros(self.width) if self.points_are_rows else self._median
         self.scale = 1.0 if self.points_are_rows else 2.0 ** min(max(-math.frexp(spread)[1], -1000), 1000)
 
@@ -65,7 +66,8 @@ class Space:
         space._axes, space.width = Products(axes, norms.INNER_PRODUCT), len(axes)
         space.tolerance += stretch - 1 + product_error
         space.rounding += product_error
-        space.points_are_rows, space._centre = False, self._median
+        space.could_use_rows = space.points_are_rows = False
+        space._centre = self._median
         return space
 
     @property

@@ -8,12 +8,13 @@ import numpy as np
 from vicinal._kernels.blocks import pack
 from vicinal._kernels.build_tree import FAN, LEAF, LEAF_SHIFT, Splits, SplitScratch, bound_leaves, locate, split
 from vicinal._kernels.counting_sort import sorted_by_key
+from vicinal._kernels.distances import Rows
 from vicinal._kernels.ranking import Neighborhoods
 from vicinal._kernels.selection import SPARE
 from vicinal._kernels.traverse import Goal, Tree, WalkScratch, traverse
 from vicinal._runtime.arrays import Array, aligned, spans
 from vicinal._runtime.threads import checkpoint, run, run_in_pieces, thread_count
-from vicinal.search.engine import Engine, Request, RowSource, pairs_for, ranked
+from vicinal.search.engine import Engine, Request, RowSource, packed, pairs_for, ranked
 from vicinal.search.sampling import sample_of
 from vicinal.search.space import Space
 
@@ -81,8 +82,11 @@ class TreeEngine(Engine):
         order, self._splits = _spatial_order(points, n_jobs)
         self._tree = _grow(space, points, order, n_jobs)
         del points
-        shared = (self._tree.leaves, LEAF_SHIFT) if space.points_are_rows else None
-        super().__init__(space, rows, order, shared, n_jobs)
+        if space.points_are_rows:
+            stored = Rows(self._tree.leaves, rows.shape[1], LEAF_SHIFT, order, True)
+        else:
+            stored = Rows(packed(rows, order, 0, n_jobs), rows.shape[1], 0, order, True)
+        super().__init__(space, stored, len(rows))
 
     def batches(
         self, queries: RowSource, numbers: range, k: int, n_jobs: int | None
