@@ -15,7 +15,18 @@ from vicinal._kernels.byte_dot import LIMIT, NARROW_SUMS, OFFSET, add_products, 
 from vicinal._kernels.methods import with_methods
 from vicinal._kernels.norms import Norm
 from vicinal._kernels.simd import (
-    convert, item, lane_sum, largest, load, load_first, magnitude, maximum, nearest_integer, prefetch, spread, store,
+    convert,
+    item,
+    lane_sum,
+    largest,
+    load,
+    load_first,
+    magnitude,
+    maximum,
+    nearest_integer,
+    prefetch,
+    spread,
+    store,
 )  # fmt: skip
 from vicinal._kernels.target import BLOCK
 from vicinal._runtime.arrays import Array
@@ -97,7 +108,7 @@ def encode(points: Array, order: Array, span: Array, centres: Array, codes: Code
     words = codes.words.shape[1]
     for panel in range(len(span)):
         for slot in range(span[panel, 0], span[panel, 1]):
-            point, ahead = np.int64(item(order, slot)), item(order, min(slot + 6, len(order) - 1)) * points.shape[1]
+            point, ahead = item(order, slot), item(order, min(slot + 6, len(order) - 1)) * points.shape[1]
             for column in range(0, min(points.shape[1], 128), 16):
                 prefetch(points, ahead + column)
             step, square, error = _round(points, point, centres, span[panel, 2], OFFSET, scratch)
@@ -150,9 +161,9 @@ class ByteScreen(NamedTuple):
 
     def aim(self, batch: Any, query: int, cell: int) -> None:
         """Round a query about a cell's centre. Behind its words go those that cancel the rows' offset."""
-        if item(batch.cells, query) == cell:
+        if item(batch.cells, query) == cell + 1:
             return
-        store(batch.cells, query, cell)
+        store(batch.cells, query, cell + 1)
         step, square, error = _round(batch.points, query, self.centres, cell, 0, batch.scratch)
         codes, words = batch.codes, self.codes.words.shape[1]
         store(codes.steps, query, -2 * step)

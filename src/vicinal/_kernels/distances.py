@@ -15,7 +15,8 @@ from vicinal._runtime.compiling import inline, kernel, subroutine
 
 # A key below this may have lost terms to underflow.
 _SMALLEST_SAFE_KEY = 1e-280
-_LOOKAHEAD = 6
+# Rows are fetched about this many cache lines early.
+_LOOKAHEAD = 48
 
 
 class Rows(NamedTuple):
@@ -41,7 +42,7 @@ def scratch_for(width: int) -> Array:
 
 @inline
 def _term(terms: Any, column: int) -> float:
-    return lane_sum(terms.lanes(column, spread(np.float64, 0, 1)))  # type: ignore[no-any-return]
+    return lane_sum(terms.lanes(column, spread(np.float64, 0, 1)))
 
 
 @inline
@@ -49,7 +50,7 @@ def _quick_length(norm: Norm, terms: Any, width: int, scratch: Array) -> float:
     """The length, or NaN if its key is out of float64's range."""
     key = key_of(norm, terms, width, scratch)
     if _SMALLEST_SAFE_KEY < key < math.inf:
-        return norm.length(key)  # type: ignore[no-any-return]
+        return norm.length(key)
     column = 0
     while column < width and _term(terms, column) == 0:
         column += 1
@@ -144,14 +145,14 @@ class Rescaled(NamedTuple):
         unit = math.ldexp(0.5, math.frexp(peak)[1]) if norm.p <= 512 else peak
         for column in range(width):
             store(scratch, STACK + column, _term(terms, column) / unit)
-        return unit * norm.length(key_of(norm, Stored(scratch), width, scratch))  # type: ignore[no-any-return]
+        return unit * norm.length(key_of(norm, Stored(scratch), width, scratch))
 
 
 class KeyDistance(Distance):
     """The key over numbers[0]: the squared Euclidean and Hamming distances."""
 
     def between(self, pair: Differences, width: int, scratch: Array) -> float:
-        return key_of(self.norm, pair, width, scratch) / item(self.numbers, 0)  # type: ignore[no-any-return]
+        return key_of(self.norm, pair, width, scratch) / item(self.numbers, 0)
 
 
 class CosineDistance(Distance):
@@ -177,14 +178,17 @@ class HaversineDistance(Distance):
 
 
 @inline
-def _measure(distance: Any, rows: Rows, width: int, queries: Array, pairs: Pairs, out: Entries, scratch: Array) -> int:
+def _measure(
+    distance: Any, rows: Rows, width: int, queries: Array, pairs: Pairs, count: int, out: Entries, scratch: Array
+) -> int:
     values, _, shift, ids, by_slot = rows
-    count, failures, line = len(pairs.slots), 0, 64 // values.itemsize
+    failures, line = 0, 64 // values.itemsize
+    lead = 1 + min(_LOOKAHEAD * line // width, 8)
     for at in range(count):
-        if width >= 8 and shift == 0 and at + _LOOKAHEAD < count:
-            ahead, column = item(pairs.slots, at + _LOOKAHEAD), 0
+        if width >= 8 and shift == 0 and at + lead < count:
+            ahead, column = item(pairs.slots, at + lead), 0
             ahead = (ahead if by_slot else item(ids, ahead)) * width
-            while column < min(width, 128):
+            while column < width:
                 prefetch(values, ahead + column)
                 column += line
             prefetch(values, ahead + width - 1)
@@ -200,11 +204,11 @@ def _measure(distance: Any, rows: Rows, width: int, queries: Array, pairs: Pairs
 
 
 @kernel
-def measure(distance: Any, rows: Rows, queries: Array, pairs: Pairs, out: Entries, scratch: Array) -> int:
-    """Write each pair's distance and row, and return how many distances are NaN."""
+def measure(distance: Any, rows: Rows, queries: Array, pairs: Pairs, count: int, out: Entries, scratch: Array) -> int:
+    """Write the distance and row of the first `count` pairs, and return how many distances are NaN."""
     # With a constant width the loops over columns vanish, which triples the speed.
     if rows.width == 2:
-        return _measure(distance, rows, 2, queries, pairs, out, scratch)
+        return _measure(distance, rows, 2, queries, pairs, count, out, scratch)
     if rows.width == 3:
-        return _measure(distance, rows, 3, queries, pairs, out, scratch)
-    return _measure(distance, rows, rows.width, queries, pairs, out, scratch)
+        return _measure(distance, rows, 3, queries, pairs, count, out, scratch)
+    return _measure(distance, rows, rows.width, queries, pairs, count, out, scratch)

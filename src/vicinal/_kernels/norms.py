@@ -10,7 +10,7 @@ import numpy as np
 
 from vicinal._kernels.methods import with_methods
 from vicinal._kernels.rough_power import rough_power
-from vicinal._kernels.simd import Lanes, convert, differing_bits, ordered_sum, largest, magnitude, maximum, raised
+from vicinal._kernels.simd import Lanes, convert, differing_bits, largest, magnitude, maximum, ordered_sum, raised
 
 
 @with_methods

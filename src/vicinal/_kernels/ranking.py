@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from vicinal._kernels.simd import convert, item, lane_numbers, load, minimum, prefetch, spread, store
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.compiling import inline, kernel, subroutine
@@ -61,6 +59,13 @@ def _sort_run(source: Entries, start: int, count: int, largest: float, target: E
             store(target.rows, place, row)
 
 
+@inline
+def _copy(source: Entries, start: int, target: Entries, to: int, count: int) -> None:
+    for at in range(0, count, 8):
+        store(target.distances, to + at, load(source.distances, start + at, 8))
+        store(target.rows, to + at, load(source.rows, start + at, 8))
+
+
 @subroutine
 def _merge_runs(source: Entries, start: int, target: Entries, at: int, count: int, run: int) -> None:
     for first in range(start, start + count, 2 * run):
@@ -85,34 +90,31 @@ def rank(ends: Array, listed: Entries, limits: Array, k: int, out: Neighborhoods
     target, at = Entries(out.distances, out.rows), 0
     store(out.offsets, 0, 0)
     for query in range(len(limits)):
-        first, count, largest, limit = item(ends, query), 0, 0.0, item(limits, query)
-        for entry in range(first, item(ends, query + 1)):
-            distance = item(listed.distances, entry)
-            largest = distance if distance > largest else largest
+        first, stop, largest, limit = item(ends, query), item(ends, query + 1), -1.0, item(limits, query)
+        count, in_order, last_row = stop - first, True, 0
+        for entry in range(first, stop):
+            distance, row = item(listed.distances, entry), item(listed.rows, entry)
+            in_order &= (distance > largest) | (distance == largest) & (row > last_row)
+            largest, last_row = distance if distance > largest else largest, row
         if largest > limit:
-            for entry in range(first, item(ends, query + 1)):
+            count, largest = 0, limit
+            for entry in range(first, stop):
                 distance = item(listed.distances, entry)
                 store(listed.distances, first + count, distance)
                 store(listed.rows, first + count, item(listed.rows, entry))
                 count += distance <= limit
-            largest = limit
-        else:
-            count = item(ends, query + 1) - first
-        if count == 1:
-            store(target.distances, at, item(listed.distances, first))
-            store(target.rows, at, item(listed.rows, first))
+        if in_order:
+            _copy(listed, first, target, at, count)
         else:
             for start in range(0, count, RUN):
                 _sort_run(listed, first + start, min(RUN, count - start), largest, target, at + start, marks)
         run = RUN
-        while run < count:
+        while run < count and not in_order:
             _merge_runs(target, at, listed, first, count, run)
             if 2 * run < count:
                 _merge_runs(listed, first, target, at, count, 2 * run)
             else:
-                for entry in range(count):
-                    store(target.distances, at + entry, item(listed.distances, first + entry))
-                    store(target.rows, at + entry, item(listed.rows, first + entry))
+                _copy(listed, first, target, at, count)
             run *= 4
         while 0 < k < count and item(target.distances, at + count - 1) > item(target.distances, at + k - 1):
             count -= 1

@@ -42,7 +42,7 @@ class Batch(NamedTuple):
 
     points: Array
     codes: Codes
-    cells: Array  # about whose centre each code was made
+    cells: Array  # one more than the cell about whose centre each code was made; at first 0
     tile: Array
     scratch: CodeScratch
 
@@ -126,7 +126,7 @@ def scan(
     progress: Array,
     scratch: ScanScratch,
 ) -> bool:
-    """Go on from `progress`, until the pairs fill up or it is time to let Python see signals. Return whether it is done.
+    """Go on from `progress`, until the pairs fill up or it is time to let Python see signals; return whether done.
 
     At the end all lists move to the pairs, query i's from scratch.ends[i] to ends[i + 1].
     """
@@ -149,13 +149,13 @@ def scan(
             work_left -= 4 * count
             members = min(4, due - at)
             for member in range(members):
-                screen.aim(batch, np.int64(item(visitors, at + member)), cell)
-            a, b = np.int64(item(visitors, at)), np.int64(item(visitors, min(at + 1, due - 1)))
-            c, d = np.int64(item(visitors, min(at + 2, due - 1))), np.int64(item(visitors, min(at + 3, due - 1)))
+                screen.aim(batch, item(visitors, at + member), cell)
+            a, b = item(visitors, at), item(visitors, min(at + 1, due - 1))
+            c, d = item(visitors, min(at + 2, due - 1)), item(visitors, min(at + 3, due - 1))
             screen.fill(batch, (a, b, c, d), lists.reach, first, count, keys)
             hits = 0
             for member in range(members):
-                query, start = np.int64(item(visitors, at + member)), member * PITCH
+                query, start = item(visitors, at + member), member * PITCH
                 square, error = item(squares, query), item(errors, query)
                 store(keys, start + count, spread(keys, math.inf, 32))
                 if item(lists.reach, query) == math.inf and 0 < rank <= count:
@@ -167,7 +167,7 @@ def scan(
             while hits:
                 member, run = lowest_bit(hits) >> 4, (lowest_bit(hits) & 15) * 32
                 hits &= hits - 1
-                query = np.int64(item(visitors, at + member))
+                query = item(visitors, at + member)
                 lanes = load(keys, member * PITCH + run, 32) + item(squares, query)
                 _list_run(
                     screen,

@@ -5,7 +5,16 @@ import math
 import numpy as np
 
 from vicinal._kernels.simd import (
-    append_lanes, bit_count, bits, convert, item, lane_numbers, load, smallest, spread, where,
+    append_lanes,
+    bit_count,
+    bits,
+    convert,
+    item,
+    lane_numbers,
+    load,
+    smallest,
+    spread,
+    where,
 )  # fmt: skip
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.compiling import inline, subroutine
@@ -23,7 +32,7 @@ def _kth_of_few(keys: Array, start: int, count: int, k: int) -> float:
         for at in range(start, start + count):
             above += convert(lanes < item(keys, at), above)
         lanes = where(above <= count - k, lanes, math.inf)
-    return smallest(lanes)  # type: ignore[no-any-return]
+    return smallest(lanes)
 
 
 @subroutine
@@ -43,7 +52,7 @@ def _kth_of_many(keys: Array, start: int, count: int, k: int, scratch: Array) ->
             less += bit_count(bits(lanes < pivot) & present)
             at_most += bit_count(bits(lanes <= pivot) & present)
         if less < k <= at_most:
-            return pivot  # type: ignore[no-any-return]
+            return pivot
         side, kept = 1 if k <= less else -1, 0
         for at in range(0, count, 16):
             lanes, present = load(source, start + at, 16), (1 << min(count - at, 16)) - 1

@@ -96,8 +96,14 @@ def load_like(array: Any, offset: Any, stride: Any, like: Any) -> Any:
 
 @operation
 def item(array: Any, offset: Any) -> Any:
-    """One element, without Python's treatment of negative offsets."""
-    return array.dtype(array, types.intp), lambda e, values, at: e.ir.load(e.address(values, at, e.result))
+    """One element, without Python's treatment of negative offsets. Signed integers come as int64."""
+    kind = types.int64 if array.dtype in types.signed_domain else array.dtype
+
+    def emit(e: Emitter, values: Any, at: Any) -> Any:
+        value = e.ir.load(e.address(values, at, e.context.get_value_type(array.dtype)))
+        return e.context.cast(e.ir, value, array.dtype, kind)
+
+    return kind(array, types.intp), emit
 
 
 @operation

@@ -64,7 +64,7 @@ def _run_key(norm: Norm, terms: Any, start: int, stop: int) -> float:
     while start < stop:
         total = norm.add(total, terms.lanes(start, total), 0)
         start += 1
-    return norm.fold(total)  # type: ignore[no-any-return]
+    return norm.fold(total)
 
 
 @inline

@@ -4,7 +4,7 @@ import llvmlite.binding as llvm
 from numba.core import codegen, config
 
 # Numba's own choice, not the host's, so that NUMBA_CPU_NAME and NUMBA_CPU_FEATURES are obeyed.
-_listed = config.CPU_FEATURES if config.CPU_FEATURES is not None else codegen.get_host_cpu_features()  # type: ignore[attr-defined]
+_listed = config.CPU_FEATURES if config.CPU_FEATURES is not None else codegen.get_host_cpu_features()
 FEATURES = frozenset(feature[1:] for feature in _listed.split(",") if feature.startswith("+"))
 
 IS_ARM = llvm.get_process_triple().startswith(("aarch64", "arm64"))

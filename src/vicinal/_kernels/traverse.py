@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from vicinal._kernels.build_tree import FAN, FAN_SHIFT, LEAF
+from vicinal._kernels.distances import Pairs
 from vicinal._kernels.norms import Norm
 from vicinal._kernels.selection import SPARE, kth_smallest
-from vicinal._kernels.distances import Pairs
 from vicinal._kernels.simd import (
     Lanes,
     append_lanes,
@@ -46,7 +46,7 @@ class Goal(NamedTuple):
     outer: Array
     inner: Array
     counts: Array
-    # The true k nearest are within stretch * (the k-th smallest length) + slack, if that key is below `ceiling`.
+    # The true k nearest are within stretch * (the k-th smallest length + 2 * slack), if that key is below `ceiling`.
     stretch: float
     slack: Array
     ceiling: float
@@ -108,7 +108,7 @@ def traverse(
         limit, inner, counted = item(goal.outer, query), item(goal.inner, query), 0
         visits = 0
         start, trimmed, crowd = stop, stop, goal.k if goal.k else room
-        leaf, due = np.int64(item(homes, query)), 0
+        leaf, due = item(homes, query), 0
         level, climbed, node, came_from, entering = 0, 0, leaf >> FAN_SHIFT, leaf & FAN - 1, True
         while True:
             if leaf >= 0:
@@ -125,7 +125,7 @@ def traverse(
                         return query
             if stop - start >= crowd or (leaf < 0 and stop > trimmed and goal.k):
                 kth = kth_smallest(keys, start, stop - start, goal.k, scratch.candidates)
-                reach = norm.key(goal.stretch * norm.length(kth) + item(goal.slack, query))
+                reach = norm.key(goal.stretch * (norm.length(kth) + 2 * item(goal.slack, query)))
                 if reach < goal.ceiling:
                     limit = keys.dtype.type(reach)
                 trimmed = stop = _keep_within(limit, keys, slots, start, stop)

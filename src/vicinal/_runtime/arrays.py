@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 Array = NDArray[Any]
 
 _CACHE_LINE = 64
+_FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
 # glibc hands every large block back to the system until it has seen a larger one freed, up to 32 MB. Without this,
 # each batch's workspace would be paged in anew, which takes a fifth of a small search's time.
@@ -18,7 +19,16 @@ np.empty(30 << 20, np.uint8)
 
 def as_rows(values: ArrayLike, name: str) -> Array:
     """A C-contiguous 2-D array of float32, where that loses nothing, or else of float64. It may be `values` itself."""
-    if type(values) is not np.ndarray:
+    if type(values) is np.ndarray:
+        if (
+            values.ndim == 2
+            and values.size
+            and values.dtype in _FLOATS
+            and values.flags.c_contiguous
+            and values.flags.aligned
+        ):
+            return values
+    else:
         if hasattr(values, "tocsr"):
             raise ValueError(f"{name} is sparse, which is not supported; pass {name}.toarray()")
         if np.ma.is_masked(values):
@@ -41,7 +51,9 @@ def as_rows(values: ArrayLike, name: str) -> Array:
 
 def largest_magnitude(rows: Array, name: str, first_row: int = 0) -> float:
     """The largest absolute value. NaN and infinity are refused, with their place."""
-    peak = max(float(rows.max()), -float(rows.min()))
+    peak = (
+        float(np.maximum.reduce(np.abs(rows), None)) if rows.size < 4096 else max(float(rows.max()), -float(rows.min()))
+    )
     if not peak < np.inf:
         row, column = np.argwhere(~np.isfinite(rows))[0]
         what = "NaN" if np.isnan(rows[row, column]) else "infinity"
@@ -51,8 +63,10 @@ def largest_magnitude(rows: Array, name: str, first_row: int = 0) -> float:
 
 def frozen(array: Array) -> Array:
     """A read-only view. Kernels compile anew for a read-only array, so users' arrays always reach them as one."""
+    if not array.flags.writeable:
+        return array
     view = array.view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 

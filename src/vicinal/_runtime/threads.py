@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from vicinal._runtime.arrays import spans
+from vicinal._runtime.arrays import round_up, spans
 
 Item = TypeVar("Item")
 
@@ -104,4 +104,5 @@ def run_in_pieces(
     task: Callable[[slice], object], count: int, cost: int, n_jobs: int | None, multiple: int = 1
 ) -> None:
     """Call `task` on slices that cover range(count), where each element costs about `cost` numbers moved."""
-    run(task, spans(count, max(1, _PIECE // (cost * multiple)) * multiple), n_jobs)
+    pieces = 1 if count * cost < _PIECE // 2 else round_up(count * cost // _PIECE + 1, 2)
+    run(task, spans(count, round_up(-(-count // pieces), multiple)), n_jobs)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vicinal._kernels.norms import Mismatches
-from vicinal._kernels.counting_sort import sorted_by_key
 from vicinal._kernels.blocks import PANEL
+from vicinal._kernels.counting_sort import sorted_by_key
+from vicinal._kernels.norms import Mismatches
 from vicinal._kernels.target import BLOCK
 from vicinal._runtime.arrays import Array, round_up
 from vicinal._runtime.threads import run_in_pieces
@@ -33,7 +33,7 @@ class Layout(NamedTuple):
 
 
 def _centres(space: Space, points: Array, count: int) -> Array:
-    """A rough k-means of a sample. Seeds are drawn by their distance from earlier ones, so that no cluster is missed."""
+    """A rough k-means of a sample. Seeds are drawn far from earlier ones, so that no cluster is missed."""
     sample, random = sample_of(points, count * _SAMPLES_PER_CELL), np.random.default_rng(0)
     fixed, seeds = Products(sample, space.norm), []
     gaps, keys = np.ones(len(sample)), []

@@ -1,8 +1,8 @@
 """What the tree and the scan share: the copy of the rows, and the exact last steps of a search."""
 
 import abc
-from collections.abc import Iterator
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
@@ -13,6 +13,10 @@ from vicinal._runtime.arrays import Array, aligned, frozen, spans
 from vicinal._runtime.threads import checkpoint, run_in_pieces
 from vicinal.search.space import Space
 
+if TYPE_CHECKING:
+    from vicinal.search.single import SingleSearch
+
+_LARGEST_SINGLE_K = 256
 # Additions in one call that measures distances.
 _MEASURING_BUDGET = 1 << 27
 
@@ -40,6 +44,7 @@ class Request(NamedTuple):
 class Engine(abc.ABC):
     def __init__(self, space: Space, rows: Rows, size: int) -> None:
         self.space, self.rows, self.size = space, rows, size
+        self._idle: dict[int, SingleSearch] = {}
 
     @abc.abstractmethod
     def batches(
@@ -50,6 +55,21 @@ class Engine(abc.ABC):
     @abc.abstractmethod
     def search(self, request: Request) -> Iterator[Neighborhoods]:
         """Answer a batch, in as many parts as keep the workspace small."""
+
+    @abc.abstractmethod
+    def single_search(self, k: int) -> "SingleSearch | None":
+        """The quick way for one query, if there is one."""
+
+    def visit_single(self, row: Array, k: int, visit: Callable[[Neighborhoods], object]) -> bool:
+        """Try to answer one query the quick way."""
+        # Taking it out of the dict keeps other threads from using the same arrays.
+        search = self._idle.pop(k, None) or (self.single_search(k) if k <= _LARGEST_SINGLE_K else None)
+        if search is None:
+            return False
+        if found := search.answer(row):
+            visit(found)
+        self._idle = {k: search}
+        return found is not None
 
     def places_of_rows(self) -> Array:
         places = np.arange(self.size, dtype=np.int32)
@@ -67,14 +87,12 @@ class Engine(abc.ABC):
         exact, out, scratch = self.space.metric.exact, entries_for(count), scratch_for(self.rows.width)
         for part in spans(count, max(1, _MEASURING_BUDGET // self.space.metric.cost)):
             checkpoint()
-            some, distances = Pairs(pairs.queries[part], pairs.slots[part]), out.distances[part]
-            if measure(exact, self.rows, queries, some, Entries(distances, out.rows[part]), scratch):
-                failed = np.flatnonzero(np.isnan(distances))
-                again = entries_for(len(failed))
-                measure(
-                    Rescaled(exact), self.rows, queries, Pairs(some.queries[failed], some.slots[failed]), again, scratch
-                )
-                distances[failed] = again.distances[: len(failed)]
+            some, into = Pairs(pairs.queries[part], pairs.slots[part]), Entries(out.distances[part], out.rows[part])
+            if measure(exact, self.rows, queries, some, len(some.slots), into, scratch):
+                failed = np.flatnonzero(np.isnan(into.distances))
+                some, again = Pairs(some.queries[failed], some.slots[failed]), entries_for(len(failed))
+                measure(Rescaled(exact), self.rows, queries, some, len(failed), again, scratch)
+                into.distances[failed] = again.distances[: len(failed)]
         return out
 
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from vicinal._kernels.copies import Copies
 from vicinal._kernels.ranking import Neighborhoods, scatter, tabulate
-from vicinal._runtime.arrays import Array, as_rows, spans
+from vicinal._runtime.arrays import Array, as_rows, frozen, spans
 from vicinal._runtime.threads import check_n_jobs, run, run_in_pieces
 from vicinal.search import planner
 from vicinal.search.copies import find_copies, with_members
@@ -197,7 +197,12 @@ class Index:
         if rows.size < 1 << 18:
             return self._metric.check(rows, name)
         peaks: list[float] = []
-        run_in_pieces(lambda at: peaks.append(self._metric.check(rows[at], name, at.start)), *rows.shape, self.n_jobs)
+        run_in_pieces(
+            lambda at: peaks.append(self._metric.check(rows[at], name, at.start)),
+            len(rows),
+            self.n_columns,
+            self.n_jobs,
+        )
         return max(peaks)
 
     def _queries(self, Q: ArrayLike | None) -> RowSource:
@@ -207,7 +212,7 @@ class Index:
         if rows.shape[1] != self.n_columns:
             raise ValueError(f"Q has {rows.shape[1]} columns, but the index has {self.n_columns}")
         self._check(rows, "Q")
-        return rows
+        return frozen(rows)
 
     def _wanted(self, k: int, with_self: bool) -> int:
         if _whole_number(k, "k") + with_self > self.n_rows:
@@ -223,6 +228,8 @@ class Index:
     ) -> None:
         engine, k = self._engine, min(k, self._engine.size)
         check_n_jobs(self.n_jobs)
+        if k and len(queries) == 1 and engine.visit_single(queries[:1], k, visit):
+            return
 
         def search(task: tuple[Array, Array | None]) -> None:
             batch, hints = task
@@ -238,7 +245,7 @@ class Index:
 
 
 def _whole_number(value: Any, name: str) -> int:
-    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or value < 1:
+    if not isinstance(value, (int, numbers.Integral)) or isinstance(value, bool) or value < 1:
         raise ValueError(f"{name} must be an integer of at least 1, not {value!r}")
     return int(value)
 

@@ -95,7 +95,7 @@ def _whitening(given: Mapping[str, Any], rows: Array) -> Array:
         matrix = _numbers(given[name], name, (width, width))
     else:
         name, (unit, pieces) = "The covariance of X", _standardised(rows)
-        matrix = sum(piece.T @ piece for piece in pieces) / max(len(rows) - 1, 1)
+        matrix = np.divide(sum(piece.T @ piece for piece in pieces), max(len(rows) - 1, 1))
     # With a unit diagonal, columns of very different scale cost no digits.
     diagonal = np.sqrt(np.where(np.diag(matrix) > 0, np.diag(matrix), 1.0))
     matrix = matrix / diagonal / diagonal[:, None]

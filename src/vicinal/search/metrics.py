@@ -87,8 +87,7 @@ class Cosine(Metric):
     def __init__(self, rows: Array) -> None:
         super().__init__("cosine", rows.shape[1])
         self.exact, self.cost = exact.CosineDistance(norms.EUCLIDEAN, NO_NUMBERS), 4 * self.width
-        suspects = np.flatnonzero(rows[:, 0] == 0)
-        self._axes = self.width + (not rows.any(axis=1)[suspects].all() if len(suspects) else 0)
+        self._axes = self.width + (not rows[:, 0].all() and not rows.any(axis=1).all())
 
     def exact_form(self, rows: Array) -> Array:
         return frozen(self._unit_rows(rows, self.width + 1))

@@ -22,11 +22,13 @@ from vicinal.search.symbols import BitSpace, SymbolSpace, two_values
 from vicinal.search.tree import TreeEngine
 
 # Up to this width a tree always wins, and up to this many rows nothing is worth planning.
-_NARROW, _FEW_ROWS = 7, 256
+_NARROW, _FEW_ROWS = 10, 256
 # From this many rows on, a tree that might win is built and tried.
 _WORTH_A_TRIAL = 10_000
 # From this width on, an index stays within twice the size of its rows.
 _WIDE = 16
+# A projected search sweeps twice.
+_PROJECTION_OVERHEAD = 3000
 _AXIS_COUNTS = (8, 16, 24, 32, 48, 64, 96, 128, 160)
 
 
@@ -76,18 +78,21 @@ def build(algorithm: str, metric: Metric, rows: Array, peak: float, k: int, n_jo
         survey, may_be_tree = Survey(space, rows, k), may_be_tree and space.width < _WIDE
     if algorithm == "brute":
         return "brute", scan(space, 1, False)
-    plan = _plan_scan(space, survey, rows, k)
-    if may_be_tree:
-        leaves = survey.share_within(2.5) * len(rows) / LEAF / 2 + space.width / 2
-        if len(rows) < _WORTH_A_TRIAL:
-            if _tree_cost(space, len(rows), leaves, k) < plan.cost:
-                return "tree", grow_tree(space)
-        elif _tree_cost(space, len(rows), leaves, k) < 2 * plan.cost:
-            tree = grow_tree(space)
-            leaves = tree.leaves_per_query(sample_of(rows, 24), min(k + 1, len(rows)))
-            if _tree_cost(space, len(rows), leaves, k) < plan.cost:
-                return "tree", tree
-            del tree
+    plan = _plan_scan(space, survey, len(rows), k)
+    leaves = survey.share_within(2.5) * len(rows) / LEAF / 2 + space.width / 2
+    tree_cost = _tree_cost(space, len(rows), leaves, k) if may_be_tree else math.inf
+    if tree_cost > _PROJECTION_OVERHEAD:
+        plan = _project(plan, survey, rows, k)
+    if len(rows) < _WORTH_A_TRIAL and tree_cost < plan.cost:
+        return "tree", grow_tree(space)
+    if len(rows) >= _WORTH_A_TRIAL and tree_cost < 1.5 * plan.cost:
+        tree = grow_tree(space)
+        if (
+            _tree_cost(space, len(rows), tree.leaves_per_query(sample_of(rows, 24), min(k + 1, len(rows))), k)
+            < plan.cost
+        ):
+            return "tree", tree
+        del tree
     plain = algorithm == "auto" and plan.cells == 1 and uses_bytes(space) and not plan.space.is_projected
     return "brute" if plain else "partial", scan(plan.space, plan.cells, True)
 
@@ -118,40 +123,50 @@ def _row_cost(space: Space, width: int) -> float:
     return 0.13 + width * (0.0075 if uses_bytes(space) else 0.7 * _term_cost(space))
 
 
-def _plan_scan(space: Space, survey: Survey, rows: Array, k: int) -> _ScanPlan:
-    size, listing = len(rows), 600 + 130 * k
+def _expected_queries(size: int) -> float:
+    return max(1000, size / 10)
+
+
+def _cell_plan(space: Space, survey: Survey, size: int, k: int, width: int) -> _ScanPlan:
     near, around = survey.share_within(2), survey.share_within(2.5)
     if 0 < around < min(1.5 * near, 0.34):  # separate clusters, each of which needs a centre
         cells = min(math.ceil(2.5 / around), size // 128, 512)
-        visited = 1.3 * max(around, (1 - cells * around / 2))
+        visited = 1.3 * max(around, 1 - cells * around / 2)
     else:
         cells = math.ceil(0.15 * math.sqrt(size))
         visited = min(1.0, around + 1.5 * near + 3 / cells)
-    expected_queries = max(1000, size / 10)
-    assigning = (size / expected_queries + 2) * (cells * space.width * _term_cost(space) + 60)
-    plans = [
-        _ScanPlan(listing + size * _row_cost(space, space.width), space, 1),
-        _ScanPlan(listing + 1500 + assigning + 1.15 * visited * size * _row_cost(space, space.width), space, cells),
-    ]
-    best = min(plans, key=lambda plan: plan.cost)
+    assigning = (size / _expected_queries(size) + 2) * (cells * width * _term_cost(space) + 60)
+    return _ScanPlan(2100 + 130 * k + assigning + 1.15 * visited * size * _row_cost(space, width), space, cells)
+
+
+def _plan_scan(space: Space, survey: Survey, size: int, k: int) -> _ScanPlan:
+    plain = _ScanPlan(600 + 130 * k + size * _row_cost(space, space.width), space, 1)
+    return min(plain, _cell_plan(space, survey, size, k, space.width), key=lambda plan: plan.cost)
+
+
+def _project(best: _ScanPlan, survey: Survey, rows: Array, k: int) -> _ScanPlan:
+    """The plan, or a better one on the leading principal axes."""
+    space, size, queries = best.space, len(rows), _expected_queries(len(rows))
     if not isinstance(space.norm, norms.Euclidean) or space.dtype != np.float32 or survey.share_within(1.25) > 0.2:
         return best
     # Axes are found only where that is cheap beside the search, and the many only if the few leave much to gain.
     for most in sorted({min(32, space.width // 3), min(_AXIS_COUNTS[-1], space.width // 3)}):
-        finding = 1e6 + 2 * most**2 * space.width
-        if most < _AXIS_COUNTS[0] or finding > best.cost * expected_queries / 8:
+        if most < _AXIS_COUNTS[0] or 2e6 + 2 * most**2 * space.width > (best.cost - _PROJECTION_OVERHEAD) * queries / 8:
             break
         axes, coordinates = principal_axes(survey.points, most)
         for count in (count for count in _AXIS_COUNTS if count <= len(axes)):
-            survivors = size * survey.share_within(
-                1.03, survey.lengths_between(np.ascontiguousarray(coordinates[:, :count]))
+            lengths = survey.lengths_between(np.ascontiguousarray(coordinates[:, :count]))
+            measured = 2 * size * survey.share_within(1.03, lengths) + 3 * k
+            projecting = (size / queries + 3) * space.width * (count * _term_cost(space) + 0.5)
+            plan = _cell_plan(space, survey, size, k, count)
+            cost = (
+                _PROJECTION_OVERHEAD
+                + 1.2 * plan.cost
+                + projecting
+                + measured * (40 + 0.09 * space.width * rows.itemsize)
             )
-            projecting = (size / expected_queries + 3) * space.width * (count * _term_cost(space) + 0.5)
-            measuring = (1.5 * survivors + 2 * k) * (40 + 0.07 * space.width * rows.itemsize)
-            scanning = 1.4 * visited * size * _row_cost(space, count) + assigning * count / space.width
-            cost = listing + 4000 + projecting + measuring + scanning
             if cost < best.cost:
-                best = _ScanPlan(cost, space.projected(axes[:count]), cells)
+                best = _ScanPlan(cost, space.projected(axes[:count]), plan.cells)
         if best.space.width < most:
             break
     return best

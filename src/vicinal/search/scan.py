@@ -21,7 +21,7 @@ from vicinal.search.products import BLOCK_SHIFT, Products
 from vicinal.search.sampling import sample_of
 from vicinal.search.scanner import list_capacity
 from vicinal.search.space import Space
-from vicinal.search.sweep import Guess, Sweep, TooManyPairsError
+from vicinal.search.sweep import Guess, SingleSweep, Sweep, TooManyPairsError
 
 # Entries in all the shortlists of a batch.
 _ENTRIES = 1 << 19
@@ -56,7 +56,7 @@ def _float_screen(space: Space, points: Array, layout: Layout, partial: bool, n_
 
 def _copy(rows: Array, n_jobs: int | None) -> Array:
     copy = np.empty_like(rows)
-    run_in_pieces(lambda piece: np.copyto(copy[piece], rows[piece]), *rows.shape, n_jobs)
+    run_in_pieces(lambda piece: np.copyto(copy[piece], rows[piece]), len(rows), rows.shape[1], n_jobs)
     return copy
 
 
@@ -106,6 +106,9 @@ class ScanEngine(Engine):
             run_in_pieces(locate, count, self.rows.width + len(self.centres), n_jobs)
             order = order[sorted_by_key(homes, len(self.centres))[0]]
         return [(order[span], None) for span in spans(count, round_up(-(-count // parts), 4))]
+
+    def single_search(self, k: int) -> SingleSweep | None:
+        return None if self.space.is_projected else SingleSweep(self, k)
 
     def search(self, request: Request, guess: Guess = Guess.BOLD) -> Iterator[Neighborhoods]:
         """A sweep guesses how far the k-th neighbour is. Where the distances prove it wrong, another one follows."""

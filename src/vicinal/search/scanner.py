@@ -31,14 +31,14 @@ class Scanner:
         count, as_bytes = len(points), isinstance(screen, ByteScreen)
         self._screen, self._panels = screen, panels
         key_type, pitch = np.float32 if as_bytes else space.dtype, words_for(space.width) + segments_for(space.width)
-        numbers, counters = np.zeros((3, count), np.float32), np.zeros(4 * count + 4, np.int64)
+        numbers, counters = np.zeros((3, count), np.float32), np.empty(4 * count + 4, np.int64)
         codes = Codes(np.empty((count, pitch), np.int32), numbers[0], numbers[1], numbers[2])
         sizes, crowds, cells = counters[:count], counters[count : 2 * count], counters[2 * count : 3 * count]
-        self.ends, self._progress, cells[:] = counters[3 * count : -3], counters[-3:], -1
+        self._counters, self.ends, self._progress = counters, counters[3 * count : -3], counters[-3:]
         self._batch = Batch(points, codes, cells, np.empty(4 * pitch, np.int32), code_scratch(space.width))
 
         self.reach = np.empty(round_up(count, 16), space.dtype)
-        self.reach.fill(np.inf)
+        self.restart()
         capacity = list_capacity(k, space.width)
         keys, slots = np.empty((2, count * capacity), key_type), np.empty(count * capacity, np.int32)
         # With exact keys a guess is a bound. Codes err in all directions, so little of their error lies along a pair.
@@ -51,6 +51,11 @@ class Scanner:
         visitors, candidates = np.empty(count + SPARE, np.int32), np.empty(max(capacity, PANEL) + SPARE, key_type)
         self._scratch = ScanScratch(visitors, aligned((5 * PITCH,), key_type), candidates, self.ends)
         self.pairs = pairs_for(count * capacity + 4 * PANEL + min(_PILE, 1024 * count))
+
+    def restart(self) -> None:
+        """Forget the queries, whose points and slack may since have been overwritten."""
+        self._counters.fill(0)
+        self.reach.fill(np.inf)
 
     def advance(self, route: Route) -> tuple[int, bool]:
         """Scan on. Return how many `pairs` there are, which the next call overwrites, and whether the scan is done."""

@@ -7,7 +7,7 @@ Without projection it also finds them no less than L / looseness / (1 + toleranc
 
 import copy
 import math
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -107,12 +107,11 @@ class Space:
             slack += self.metric.straightening_error(rows) * self.scale
         return self._project(points), slack
 
-    def reach(self, distances: Array, slack: Array) -> Array:
-        """The screened length beyond which rows are certainly further than these distances."""
+    def reach(self, distances: Any, slack: Any) -> Any:
+        """The screened length beyond which rows are certainly further than these distances: numbers, or arrays."""
         length = np.minimum(self.metric.length(distances), self.ceiling / self.scale)
-        reach: Array = length * (self.scale * (1 + 4 * self.tolerance)) + 2 * slack
-        reach[reach >= self.ceiling] = np.inf
-        return reach
+        reach = length * (self.scale * (1 + 4 * self.tolerance)) + 2 * slack
+        return np.where(reach < self.ceiling, reach, np.inf)
 
     def certainty(self, distances: Array, slack: Array) -> Array:
         """The screened length below which rows are certainly within these distances."""

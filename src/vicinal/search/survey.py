@@ -13,18 +13,19 @@ _PROBES = 32
 
 
 class Survey:
-    """Lengths from a few probes to a sample of the rows, and each probe's likely `radius` to its k-th neighbour in all."""
+    """Lengths from a few probes to a sample of the rows, and each probe's likely k-th length in all: its `radius`."""
 
     def __init__(self, space: Space, rows: Array, k: int) -> None:
-        self.points, self._slack = space.queries(sample_of(rows, min(max(len(rows) // 16, 256), 4096)))
+        self.points, self._slack = space.queries(sample_of(rows, min(max(len(rows) // 24, 256), 4096)))
         self._probes = np.arange(_PROBES) * len(self.points) // _PROBES
         self._norm = space.norm
         self.lengths = self.lengths_between(self.points)
-        ordered = np.sort(self.lengths, axis=1)
         rank = k * len(self.points) / len(rows)
         if rank >= 1:
-            self.radius = ordered[:, min(int(rank), len(self.points) - 2)]
+            place = min(int(rank), len(self.points) - 2)
+            self.radius = np.partition(self.lengths, place, axis=1)[:, place]
         else:
+            ordered = np.partition(self.lengths, 1, axis=1)
             # In D dimensions the j-th neighbour's length grows as j ** (1 / D), which the first two give away.
             growth = np.sort(ordered[:, 1] / np.maximum(ordered[:, 0], 1e-30))[_PROBES // 2]
             self.radius = ordered[:, 0] * float(np.clip(growth, 1, 2)) ** math.log2(min(1.0, 1.5 * rank))

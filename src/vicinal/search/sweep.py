@@ -13,11 +13,13 @@ import numpy as np
 from vicinal._kernels.counting_sort import sorted_by_key
 from vicinal._kernels.ranking import Entries, Neighborhoods
 from vicinal._kernels.scan import Route
-from vicinal._runtime.arrays import Array
+from vicinal._kernels.target import BLOCK
+from vicinal._runtime.arrays import Array, round_up
 from vicinal._runtime.threads import checkpoint
 from vicinal.search.engine import Request, entries_for, ranked
 from vicinal.search.products import Products
-from vicinal.search.scanner import Scanner
+from vicinal.search.scanner import Scanner, list_capacity
+from vicinal.search.single import SingleSearch
 
 if TYPE_CHECKING:
     from vicinal.search.scan import ScanEngine
@@ -45,6 +47,44 @@ def _ranks(k: int, panels: int, early: bool) -> Array:
     return np.minimum(k * share + 3.3 * np.sqrt(k * share * (1 - share)) + 3, k).astype(np.int64)
 
 
+def route_for(engine: "ScanEngine", count: int, k: int, guess: Guess) -> Route:
+    """A route that is ready if there is one cell, and otherwise waits for `plot`."""
+    guessing, cells = guess is not Guess.NONE, len(engine.centres)
+    gaps = np.zeros((cells, round_up(count, max(BLOCK, 16))), engine.space.dtype)
+    bounds = np.empty((4 if guessing and cells > 1 else 2, gaps.shape[1]), gaps.dtype)
+    bounds[0], bounds[-1] = -1, np.inf
+    return Route(gaps, bounds, _ranks(k * guessing, len(engine.panels.spans), engine.shuffled and guess is Guess.BOLD))
+
+
+def plot(route: Route, gaps: Array) -> None:
+    """Given the queries' gaps, put their nearest cells first, so that the others meet a short reach."""
+    route.gaps[:] = gaps
+    if len(route.bounds) > 2:
+        route.bounds[1] = least = np.minimum.reduce(gaps)
+        route.bounds[2] = np.maximum(least, (1 - _NEAR) * least + _NEAR / len(gaps) * np.add.reduce(gaps))
+
+
+class SingleSweep(SingleSearch):
+    def __init__(self, engine: "ScanEngine", k: int) -> None:
+        super().__init__(engine, k, list_capacity(k, engine.space.width))
+        self._scanner = Scanner(engine.screen, engine.panels, engine.space, self.point, self.slack, k)
+        self.pairs, self.ends, self._route = (
+            self._scanner.pairs,
+            self._scanner.ends,
+            route_for(engine, 1, k, Guess.BOLD),
+        )
+        self._centres = Products(engine.centres, engine.space.norm)
+
+    def screen(self) -> bool:
+        self._scanner.restart()
+        if len(self._route.gaps) > 1:
+            plot(self._route, self._space.norm.length(self._centres.keys(self.point).T))
+        return self._scanner.advance(self._route)[1] and self.ends[0] == 0
+
+    def is_proven(self, distance: float) -> bool:
+        return bool(self._space.reach(distance, float(self.slack[0])) <= self._scanner.reach[0])
+
+
 class Sweep:
     def __init__(self, engine: "ScanEngine", request: Request, guess: Guess) -> None:
         space = engine.space
@@ -52,13 +92,18 @@ class Sweep:
         (self._points, self._slack), self._exact = space.queries(request.rows), space.metric.exact_form(request.rows)
         # Projected lengths fall short, so no guess from them holds. A first sweep then only looks for a good radius.
         self._scouting = guess is Guess.BOLD and space.is_projected and len(engine.centres) > 1
-        self._k = 2 * request.k + 4 if space.is_projected and request.k else request.k
+        self._k = request.k * 3 // 2 + 1 if space.is_projected and request.k else request.k
         self._scanner = Scanner(engine.screen, engine.panels, space, self._points, self._slack, self._k)
         self._kept: list[tuple[Array, Array, Array]] = []
 
     def run(self) -> tuple[Neighborhoods, Array | None, Array]:
         """The lists; which of them are proven, or None if all are; and radii that hold each query's k nearest."""
-        scanner, route, space = self._scanner, self._route(), self._engine.space
+        scanner, space = self._scanner, self._engine.space
+        route = route_for(self._engine, len(self._points), self._k, self._guess)
+        if len(route.gaps) > 1:
+            plot(route, space.norm.length(Products(self._points, space.norm).padded_keys(self._engine.centres)))
+        if self._scouting:
+            route = route._replace(bounds=route.bounds[:-1])
         reach = scanner.reach[: len(self._limits)]
         if self._guess is Guess.NONE:
             reach[:] = space.reach(self._limits, self._slack)
@@ -79,20 +124,6 @@ class Sweep:
             return found, None, self._limits
         proven = np.zeros(len(reach), bool) if self._scouting else space.reach(self._limits, self._slack) <= reach
         return found, None if np.count_nonzero(proven) == len(proven) else proven, self._limits
-
-    def _route(self) -> Route:
-        engine, norm, guessing = self._engine, self._engine.space.norm, self._guess is not Guess.NONE
-        ranks = _ranks(self._k * guessing, len(engine.panels.spans), engine.shuffled and self._guess is Guess.BOLD)
-        if len(engine.centres) > 1:
-            gaps = norm.length(Products(self._points, norm).padded_keys(engine.centres))
-        else:
-            gaps = np.zeros((1, len(self._scanner.reach)), engine.space.dtype)
-        bounds = np.empty((4 if guessing and len(gaps) > 1 else 2, gaps.shape[1]), gaps.dtype)
-        bounds[0], bounds[-1] = -1, np.inf
-        if len(bounds) > 2:  # the nearest cells come first, so that the others meet a short reach
-            np.minimum.reduce(gaps, out=bounds[1])
-            bounds[2] = np.maximum(bounds[1], (1 - _NEAR) * bounds[1] + _NEAR / len(gaps) * np.add.reduce(gaps))
-        return Route(gaps, bounds[:-1] if self._scouting else bounds, ranks)
 
     def _keep(self, queries: Array, listed: Entries) -> bool:
         """Set measured pairs aside. When they have doubled, only the nearest stay; return whether that happened."""

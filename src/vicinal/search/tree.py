@@ -16,6 +16,7 @@ from vicinal._runtime.arrays import Array, aligned, spans
 from vicinal._runtime.threads import checkpoint, run, run_in_pieces, thread_count
 from vicinal.search.engine import Engine, Request, RowSource, packed, pairs_for, ranked
 from vicinal.search.sampling import sample_of
+from vicinal.search.single import SingleSearch
 from vicinal.search.space import Space
 
 # Pairs listed at a time: few enough to stay in the cache from the walk to the ranking.
@@ -79,11 +80,11 @@ def _grow(space: Space, points: Array, order: Array, n_jobs: int | None) -> Tree
 class TreeEngine(Engine):
     def __init__(self, space: Space, rows: Array, n_jobs: int | None) -> None:
         points = space.all_points(rows, n_jobs)
-        order, self._splits = _spatial_order(points, n_jobs)
-        self._tree = _grow(space, points, order, n_jobs)
+        order, self.splits = _spatial_order(points, n_jobs)
+        self.tree = _grow(space, points, order, n_jobs)
         del points
         if space.points_are_rows:
-            stored = Rows(self._tree.leaves, rows.shape[1], LEAF_SHIFT, order, True)
+            stored = Rows(self.tree.leaves, rows.shape[1], LEAF_SHIFT, order, True)
         else:
             stored = Rows(packed(rows, order, 0, n_jobs), rows.shape[1], 0, order, True)
         super().__init__(space, stored, len(rows))
@@ -99,33 +100,34 @@ class TreeEngine(Engine):
 
         def descend(piece: slice) -> None:
             rows = queries[numbers.start + piece.start : numbers.start + piece.stop]
-            locate(self.space.points(rows), self._splits, homes[piece])
+            locate(self.space.points(rows), self.splits, homes[piece])
 
         run_in_pieces(descend, count, self.rows.width + 16, n_jobs)
-        coarseness = (len(self._splits.values) // count).bit_length()
-        order = sorted_by_key(homes >> coarseness, (len(self._splits.values) >> coarseness) + 1)[0]
+        coarseness = (len(self.splits.values) // count).bit_length()
+        order = sorted_by_key(homes >> coarseness, (len(self.splits.values) >> coarseness) + 1)[0]
         size = min(_PAIRS // (max(k, 8) + 2), (1 << 18) // self.rows.width, -(-count // (4 * thread_count(n_jobs))))
         numbered, homes = np.add(order, numbers.start, dtype=np.int64), homes.take(order)
         return [(numbered[span], homes[span]) for span in spans(count, max(size, 32))]
 
     def search(self, request: Request, visits: Array | None = None) -> Iterator[Neighborhoods]:
-        visits = np.zeros(1, np.int64) if visits is None else visits
         (points, slack), exact = self.space.queries(request.rows), self.space.metric.exact_form(request.rows)
-        goal, ends, homes = self._goal(request, slack), np.empty(len(points) + 1, np.int64), request.hints
+        goal, ends, homes = _goal(self.space, request, slack), np.empty(len(points) + 1, np.int64), request.hints
         if homes is None:
-            locate(points, self._splits, homes := np.empty(len(points), np.int32))
+            locate(points, self.splits, homes := np.empty(len(points), np.int32))
         first, room = 0, min(_PAIRS, 256 * len(points)) + 4 * request.k + 256
         while first < len(points):
             checkpoint()
-            pairs, keys = pairs_for(room), np.empty((2, room), points.dtype)
-            scratch = WalkScratch(np.empty(len(self._tree.levels) * FAN, points.dtype), keys[0], keys[1], visits)
-            last = traverse(self._tree, points, homes, first, goal, pairs, ends, scratch)
+            pairs = pairs_for(room)
+            last = traverse(self.tree, points, homes, first, goal, pairs, ends, _scratch(self.tree, room, visits))
             if last == first or (last < len(points) and room < _PAIRS):
                 room *= 4
             if last > first:
                 listed, done = self.measured(exact, pairs, int(ends[last])), slice(first, last)
                 yield ranked(request.numbers[done], ends[first : last + 1], listed, request.radii[done], request.k)
             first = last
+
+    def single_search(self, k: int) -> SingleSearch:
+        return _SingleWalk(self, k)
 
     def leaves_per_query(self, rows: Array, k: int) -> float:
         visits = np.zeros(1, np.int64)
@@ -134,20 +136,45 @@ class TreeEngine(Engine):
         return int(visits[0]) / len(rows)
 
     def is_blurred(self) -> bool:
-        """Whether many leaves are smaller than the rounding of their points, so that searches cannot tell them apart."""
-        leaves = int(self._tree.levels[0, 1])
-        boxes = sample_of(self._tree.boxes[: leaves // FAN], max(4, 4096 // self.space.width))
+        """Whether many leaves are smaller than the rounding of their points, so that searches cannot part them."""
+        leaves = int(self.tree.levels[0, 1])
+        boxes = sample_of(self.tree.boxes[: leaves // FAN], max(4, 4096 // self.space.width))
         low, high = boxes[:, :, 0], boxes[:, :, 1]
         blurs = 30 * (self.space.rounding * np.abs(low).max(axis=1) + self.space.floor)
         return bool(np.count_nonzero((high - low).max(axis=1) < blurs) > blurs.size / math.sqrt(leaves))
 
-    def _goal(self, request: Request, slack: Array) -> Goal:
-        space, count = self.space, len(slack)
-        outer, inner = np.full(count, space.largest_key, space.dtype), np.zeros(count, space.dtype)
-        if not request.k:
-            outer[:] = np.minimum(space.norm.key(space.reach(request.radii, slack)), space.largest_key)
-        if request.counts is not None:
-            inner[:] = space.norm.key(space.certainty(request.radii, slack))
-        counts = np.empty(count, np.int64) if request.counts is None else request.counts
-        stretch = space.metric.looseness * (1 + 4 * space.tolerance)
-        return Goal(request.k, outer, inner, counts, stretch, slack * (2 * stretch), space.norm.key(space.ceiling))
+
+class _SingleWalk(SingleSearch):
+    def __init__(self, engine: TreeEngine, k: int) -> None:
+        room = 4 * k + 512
+        super().__init__(engine, k, room)
+        self._tree, self._splits, self._home, self.pairs = (
+            engine.tree,
+            engine.splits,
+            np.empty(1, np.int32),
+            pairs_for(room),
+        )
+        self._goal = _goal(engine.space, Request(self.ends, self.point, k, self.slack), self.slack)
+        self._walk_scratch = _scratch(engine.tree, room, None)
+
+    def screen(self) -> bool:
+        locate(self.point, self._splits, self._home)
+        return (
+            traverse(self._tree, self.point, self._home, 0, self._goal, self.pairs, self.ends, self._walk_scratch) == 1
+        )
+
+
+def _scratch(tree: Tree, room: int, visits: Array | None) -> WalkScratch:
+    gaps, keys = np.empty(len(tree.levels) * FAN, tree.leaves.dtype), np.empty((2, room), tree.leaves.dtype)
+    return WalkScratch(gaps, keys[0], keys[1], np.zeros(1, np.int64) if visits is None else visits)
+
+
+def _goal(space: Space, request: Request, slack: Array) -> Goal:
+    outer, inner = np.full(len(slack), space.largest_key, space.dtype), np.zeros(len(slack), space.dtype)
+    if not request.k:
+        outer[:] = np.minimum(space.norm.key(space.reach(request.radii, slack)), space.largest_key)
+    if request.counts is not None:
+        inner[:] = space.norm.key(space.certainty(request.radii, slack))
+    counts = np.empty(len(slack), np.int64) if request.counts is None else request.counts
+    stretch = space.metric.looseness * (1 + 4 * space.tolerance)
+    return Goal(request.k, outer, inner, counts, stretch, slack, space.norm.key(space.ceiling))
