@@ -177,11 +177,10 @@ class HaversineDistance(Distance):
         return 2 * math.asin(math.sqrt(min(max(haversine, 0.0), 1.0)))
 
 
-@inline
-def _measure(
-    distance: Any, rows: Rows, width: int, queries: Array, pairs: Pairs, count: int, out: Entries, scratch: Array
-) -> int:
-    values, _, shift, ids, by_slot = rows
+@kernel
+def measure(distance: Any, rows: Rows, queries: Array, pairs: Pairs, count: int, out: Entries, scratch: Array) -> int:
+    """Write the distance and row of the first `count` pairs, and return how many distances are NaN."""
+    values, width, shift, ids, by_slot = rows
     failures, line = 0, 64 // values.itemsize
     lead = 1 + min(_LOOKAHEAD * line // width, 8)
     for at in range(count):
@@ -201,14 +200,3 @@ def _measure(
         store(out.rows, at, row)
         failures += result != result
     return failures
-
-
-@kernel
-def measure(distance: Any, rows: Rows, queries: Array, pairs: Pairs, count: int, out: Entries, scratch: Array) -> int:
-    """Write the distance and row of the first `count` pairs, and return how many distances are NaN."""
-    # With a constant width the loops over columns vanish, which triples the speed.
-    if rows.width == 2:
-        return _measure(distance, rows, 2, queries, pairs, count, out, scratch)
-    if rows.width == 3:
-        return _measure(distance, rows, 3, queries, pairs, count, out, scratch)
-    return _measure(distance, rows, rows.width, queries, pairs, count, out, scratch)

@@ -11,6 +11,7 @@ from vicinal._kernels.simd import (
     convert,
     item,
     lane_numbers,
+    lane_sum,
     load,
     smallest,
     spread,
@@ -45,19 +46,23 @@ def _kth_of_many(keys: Array, start: int, count: int, k: int, scratch: Array) ->
         third = count // 3
         first = start + (turn * 2654435761 & 0xFFFF) * third // 0x10000
         a, b, c = item(source, first), item(source, first + third), item(source, first + 2 * third)
-        pivot = max(min(a, b), min(max(a, b), c))
-        less = at_most = 0
-        for at in range(0, count, 16):
-            lanes, present = load(source, start + at, 16), (1 << min(count - at, 16)) - 1
-            less += bit_count(bits(lanes < pivot) & present)
-            at_most += bit_count(bits(lanes <= pivot) & present)
-        if less < k <= at_most:
+        # Near either end, the outer probe leaves the shorter side to keep.
+        pivot = min(a, b, c) if 6 * k < count else max(a, b, c) if 6 * k > 5 * count else max(min(a, b), min(max(a, b), c))
+        less, at_most, whole = spread(np.int32, 0, 16), spread(np.int32, 0, 16), count & -16
+        for at in range(start, start + whole, 16):
+            lanes = load(source, at, 16)
+            less, at_most = less + convert(lanes < pivot, less), at_most + convert(lanes <= pivot, less)
+        rest, present = load(source, start + whole, 16), (1 << count - whole) - 1
+        below = lane_sum(less) + bit_count(bits(rest < pivot) & present)
+        up_to = lane_sum(at_most) + bit_count(bits(rest <= pivot) & present)
+        if below < k <= up_to:
             return pivot
-        side, kept = 1 if k <= less else -1, 0
-        for at in range(0, count, 16):
-            lanes, present = load(source, start + at, 16), (1 << min(count - at, 16)) - 1
-            kept = append_lanes(scratch, kept, lanes, bits(lanes * side < pivot * side) & present)
-        source, start, count, k = scratch, 0, kept, k if k <= less else k - at_most
+        side, kept = spread(keys, 1 if k <= below else -1, 16), 0
+        for at in range(start, start + whole, 16):
+            lanes = load(source, at, 16)
+            kept = append_lanes(scratch, kept, lanes, bits(lanes * side < side * pivot))
+        kept = append_lanes(scratch, kept, rest, bits(rest * side < side * pivot) & present)
+        source, start, count, k = scratch, 0, kept, k if k <= below else k - up_to
     return _kth_of_few(source, start, count, k)
 
 

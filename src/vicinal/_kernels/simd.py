@@ -79,7 +79,7 @@ def load_first(array: Any, offset: Any, count: Any, lanes: Any) -> Any:
 
 @operation
 def load_like(array: Any, offset: Any, stride: Any, like: Any) -> Any:
-    """Elements `stride` apart, as a vector of the same floating type as `like`. A constant 1 makes it one load."""
+    """Elements `stride` apart, floats or bytes, as a vector of the type of `like`. A constant 1 makes it one load."""
 
     def emit(e: Emitter, values: Any, at: Any, step: Any, _: Any) -> Any:
         result = e.context.get_value_type(Vector(array.dtype, like.lanes))(None)
@@ -89,7 +89,7 @@ def load_like(array: Any, offset: Any, stride: Any, like: Any) -> Any:
             for lane in range(like.lanes):
                 address = e.address(values, e.ir.add(at, e.ir.mul(step, I64(lane))), result.type.element)
                 result = e.ir.insert_element(result, e.ir.load(address), I32(lane))
-        return e.ir.fpext(result, e.result)
+        return (e.ir.uitofp if array.dtype == types.uint8 else e.ir.fpext)(result, e.result)
 
     return like(array, types.intp, stride, like), emit
 

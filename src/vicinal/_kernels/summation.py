@@ -61,16 +61,17 @@ def _run_key(norm: Norm, terms: Any, start: int, stop: int) -> float:
             totals = norm.add(totals, terms.lanes(start, totals), 0)
             start += 8
         total = spread(np.float64, norm.fold(totals), 1)
-    while start < stop:
-        total = norm.add(total, terms.lanes(start, total), 0)
-        start += 1
+    for step in range(7):  # a constant count unrolls
+        if start + step >= stop:
+            break
+        total = norm.add(total, terms.lanes(start + step, total), 0)
     return norm.fold(total)
 
 
 @inline
 def key_of(norm: Norm, terms: Any, width: int, stack: Array) -> float:
     """Halve the columns until runs are short. The stack holds, for each split, its right size or else its left key."""
-    if width < 8:  # apart, so that a constant width folds away
+    if width <= _LONGEST_RUN:
         return _run_key(norm, terms, 0, width)
     top, start, size = 0, 0, width
     while True:

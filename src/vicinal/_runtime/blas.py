@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 # The limit is the whole process's, so two threads must not set and restore it in turn.
-_locks: dict[int, threading.Lock] = {}
+_locks: dict[int, threading.RLock] = {}
 
 
 @functools.cache
@@ -21,5 +21,5 @@ def _libraries() -> Any:
 @contextlib.contextmanager
 def single_threaded() -> Iterator[None]:
     # A lock for each process, since a forked child could inherit one that is held.
-    with _locks.setdefault(os.getpid(), threading.Lock()), _libraries().limit(limits=1):
+    with _locks.setdefault(os.getpid(), threading.RLock()), _libraries().limit(limits=1):
         yield

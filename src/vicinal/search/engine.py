@@ -9,7 +9,7 @@ import numpy as np
 from vicinal._kernels.blocks import pack
 from vicinal._kernels.distances import Pairs, Rescaled, Rows, measure, scratch_for
 from vicinal._kernels.ranking import OVERRUN, RUN, Entries, Neighborhoods, rank
-from vicinal._runtime.arrays import Array, aligned, frozen, spans
+from vicinal._runtime.arrays import Array, aligned, as_rows, frozen, spans
 from vicinal._runtime.threads import checkpoint, run_in_pieces
 from vicinal.search.space import Space
 
@@ -80,7 +80,7 @@ class Engine(abc.ABC):
     def rows_at(self, places: Array) -> Array:
         values, width, shift, *_ = self.rows
         blocks = values.reshape(-1, width, 1 << shift)
-        return np.ascontiguousarray(blocks[places >> shift, :, places & (1 << shift) - 1])
+        return as_rows(blocks[places >> shift, :, places & (1 << shift) - 1], "X")
 
     def measured(self, queries: Array, pairs: Pairs, count: int) -> Entries:
         """The exact distances and the rows of the first `count` pairs. `queries` are in the metric's exact form."""

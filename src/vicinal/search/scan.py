@@ -56,8 +56,23 @@ def _float_screen(space: Space, points: Array, layout: Layout, partial: bool, n_
 
 def _copy(rows: Array, n_jobs: int | None) -> Array:
     copy = np.empty_like(rows)
-    run_in_pieces(lambda piece: np.copyto(copy[piece], rows[piece]), len(rows), rows.shape[1], n_jobs)
+    run_in_pieces(lambda piece: np.copyto(copy[piece], rows[piece]), len(rows), rows.shape[1] // 2 + 1, n_jobs)
     return copy
+
+
+def _copy_as_bytes(rows: Array, n_jobs: int | None) -> Array | None:
+    """Pixels and the like as bytes, if that loses nothing: measuring wide rows waits on memory."""
+
+    def convert(source: Array, target: Array) -> bool:
+        with np.errstate(invalid="ignore"):
+            np.copyto(target, source, "unsafe")
+        return np.array_equal(source, target)
+
+    sample, copy, lossless = sample_of(rows, 8), np.empty(rows.shape, np.uint8), list[bool]()
+    if not convert(sample, copy[: len(sample)]):
+        return None
+    run_in_pieces(lambda at: lossless.append(convert(rows[at], copy[at])), len(rows), 2 * rows.shape[1], n_jobs)
+    return copy if all(lossless) else None
 
 
 class ScanEngine(Engine):
@@ -82,6 +97,7 @@ class ScanEngine(Engine):
         if isinstance(self.screen, FloatScreen) and space.points_are_rows:
             stored = Rows(self.screen.blocks, width, BLOCK_SHIFT, layout.order, True)
         else:
+            copy = _copy_as_bytes(rows, n_jobs) if space.is_projected else copy
             stored = Rows((_copy(rows, n_jobs) if copy is None else copy).ravel(), width, 0, layout.order, False)
         super().__init__(space, stored, size)
 
