@@ -8,7 +8,7 @@ import numpy as np
 from vicinal._kernels.methods import with_methods
 from vicinal._kernels.norms import CHEBYSHEV, EUCLIDEAN, Norm
 from vicinal._kernels.ranking import Entries
-from vicinal._kernels.simd import item, lane_sum, prefetch, spread, store
+from vicinal._kernels.simd import convert, gather, item, lane_numbers, lane_sum, load, prefetch, spread, store, where
 from vicinal._kernels.summation import STACK, Differences, Stored, Weighted, key_of
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.compiling import inline, kernel, subroutine
@@ -199,4 +199,32 @@ def measure(distance: Any, rows: Rows, queries: Array, pairs: Pairs, count: int,
         store(out.distances, at, result)
         store(out.rows, at, row)
         failures += result != result
+    return failures
+
+
+@kernel
+def measure_narrow(
+    distance: Distance, rows: Rows, queries: Array, pairs: Pairs, count: int, out: Entries, _: Array
+) -> int:
+    """`measure` for a plain Distance and under eight columns, where a vector is better filled with four pairs."""
+    values, width, shift, ids, by_slot = rows
+    for at in range(0, count, 4):
+        present = lane_numbers(4) < count - at
+        slots = convert(where(present, load(pairs.slots, at, 4), 0), np.int64)
+        numbers = convert(gather(ids, slots), np.int64)
+        places = slots if by_slot else numbers
+        starts = ((places >> shift) * width << shift) + (places & (1 << shift) - 1)
+        query_starts = convert(where(present, load(pairs.queries, at, 4), 0), np.int64) * width
+        keys = peaks = spread(np.float64, 0, 4)
+        for column in range(width):
+            x, q = convert(gather(values, starts + (column << shift)), keys), gather(queries, query_starts + column)
+            keys, peaks = distance.norm.add(keys, x, q), CHEBYSHEV.add(peaks, x, q)
+        safe = (keys > _SMALLEST_SAFE_KEY) & (keys < math.inf)
+        store(out.distances, at, where(safe, keys, where(peaks == 0, peaks, math.nan)))
+        store(out.rows, at, numbers)
+    failures = 0
+    for at in range(count):
+        key = item(out.distances, at)
+        store(out.distances, at, distance.norm.length(key))
+        failures += key != key
     return failures

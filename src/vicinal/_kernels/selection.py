@@ -47,7 +47,9 @@ def _kth_of_many(keys: Array, start: int, count: int, k: int, scratch: Array) ->
         first = start + (turn * 2654435761 & 0xFFFF) * third // 0x10000
         a, b, c = item(source, first), item(source, first + third), item(source, first + 2 * third)
         # Near either end, the outer probe leaves the shorter side to keep.
-        pivot = min(a, b, c) if 6 * k < count else max(a, b, c) if 6 * k > 5 * count else max(min(a, b), min(max(a, b), c))
+        pivot = (
+            min(a, b, c) if 6 * k < count else max(a, b, c) if 6 * k > 5 * count else max(min(a, b), min(max(a, b), c))
+        )
         less, at_most, whole = spread(np.int32, 0, 16), spread(np.int32, 0, 16), count & -16
         for at in range(start, start + whole, 16):
             lanes = load(source, at, 16)

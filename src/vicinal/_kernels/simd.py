@@ -19,8 +19,9 @@ from vicinal._kernels.target import HAS_AVX2
 # A vector inside a kernel, which only Numba can check.
 Lanes = Any
 
-_ARITHMETIC = {operator.add: "add", operator.sub: "sub", operator.mul: "mul", operator.truediv: "div"}
+_ARITHMETIC = {operator.add: "add", operator.sub: "sub", operator.mul: "mul"}
 _IN_PLACE = {operator.iadd: "add", operator.isub: "sub"}
+_BITWISE = {operator.and_: "and_", operator.lshift: "shl", operator.rshift: "lshr"}
 _COMPARISONS = {operator.lt: "<", operator.le: "<=", operator.eq: "==", operator.ne: "!=", operator.gt: ">"}
 
 
@@ -50,7 +51,7 @@ def _define_operator(function: Any, name: str, compares: bool) -> None:
     lower_builtin(function, Vector, Vector)(lower_builtin(function, Vector, types.Number)(emit))
 
 
-for _function, _name in (_ARITHMETIC | _IN_PLACE | _COMPARISONS).items():
+for _function, _name in (_ARITHMETIC | _IN_PLACE | _BITWISE | _COMPARISONS).items():
     _define_operator(_function, _name, _function in _COMPARISONS)
 
 
@@ -60,6 +61,18 @@ def load(array: Any, offset: Any, lanes: Any) -> Any:
         return e.ir.load(e.address(values, at, e.result), align=1)
 
     return Vector(array.dtype, lanes.literal_value)(array, types.intp, lanes), emit
+
+
+@operation
+def gather(array: Any, offsets: Any) -> Any:
+    def emit(e: Emitter, values: Any, at: Any) -> Any:
+        result = e.result(None)
+        for lane in map(I32, range(offsets.lanes)):
+            element = e.ir.load(e.address(values, e.ir.extract_element(at, lane), e.result.element))
+            result = e.ir.insert_element(result, element, lane)
+        return result
+
+    return Vector(array.dtype, offsets.lanes)(array, Vector(types.int64, offsets.lanes)), emit
 
 
 @operation

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 import numpy as np
 
 from vicinal._kernels.blocks import pack
-from vicinal._kernels.distances import Pairs, Rescaled, Rows, measure, scratch_for
+from vicinal._kernels.distances import Distance, Pairs, Rescaled, Rows, measure, measure_narrow, scratch_for
 from vicinal._kernels.ranking import OVERRUN, RUN, Entries, Neighborhoods, rank
 from vicinal._runtime.arrays import Array, aligned, as_rows, frozen, spans
 from vicinal._runtime.threads import checkpoint, run_in_pieces
@@ -44,6 +44,7 @@ class Request(NamedTuple):
 class Engine(abc.ABC):
     def __init__(self, space: Space, rows: Rows, size: int) -> None:
         self.space, self.rows, self.size = space, rows, size
+        self.measure = measure_narrow if type(space.metric.exact) is Distance and rows.width < 8 else measure
         self._idle: dict[int, SingleSearch] = {}
 
     @abc.abstractmethod
@@ -87,9 +88,10 @@ class Engine(abc.ABC):
         exact, out, scratch = self.space.metric.exact, entries_for(count), scratch_for(self.rows.width)
         for part in spans(count, max(1, _MEASURING_BUDGET // self.space.metric.cost)):
             checkpoint()
-            some, into = Pairs(pairs.queries[part], pairs.slots[part]), Entries(out.distances[part], out.rows[part])
-            if measure(exact, self.rows, queries, some, len(some.slots), into, scratch):
-                failed = np.flatnonzero(np.isnan(into.distances))
+            some, size = Pairs(pairs.queries[part.start :], pairs.slots[part.start :]), part.stop - part.start
+            into = Entries(out.distances[part.start :], out.rows[part.start :])
+            if self.measure(exact, self.rows, queries, some, size, into, scratch):
+                failed = np.flatnonzero(np.isnan(into.distances[:size]))
                 some, again = Pairs(some.queries[failed], some.slots[failed]), entries_for(len(failed))
                 measure(Rescaled(exact), self.rows, queries, some, len(failed), again, scratch)
                 into.distances[failed] = again.distances[: len(failed)]

@@ -27,6 +27,8 @@ _NARROW, _FEW_ROWS = 10, 256
 _WORTH_A_TRIAL = 10_000
 # From this width on, an index stays within twice the size of its rows.
 _WIDE = 16
+# What each neighbour adds to a scan.
+_LISTING = 90
 # A projected search sweeps twice.
 _PROJECTION_OVERHEAD = 3000
 _AXIS_COUNTS = (8, 16, 24, 32, 48, 64, 96, 128, 160)
@@ -36,6 +38,7 @@ class _ScanPlan(NamedTuple):
     cost: float
     space: Space
     cells: int
+    trust: float = 1.0  # above 1 where the cost is surer than a tree's estimate
 
 
 def build(algorithm: str, metric: Metric, rows: Array, peak: float, k: int, n_jobs: int | None) -> tuple[str, Engine]:
@@ -85,7 +88,7 @@ def build(algorithm: str, metric: Metric, rows: Array, peak: float, k: int, n_jo
         plan = _project(plan, survey, rows, k)
     if len(rows) < _WORTH_A_TRIAL and tree_cost < plan.cost:
         return "tree", grow_tree(space)
-    if len(rows) >= _WORTH_A_TRIAL and tree_cost < 1.5 * plan.cost:
+    if len(rows) >= _WORTH_A_TRIAL and tree_cost * plan.trust < 1.5 * plan.cost:
         tree = grow_tree(space)
         if (
             _tree_cost(space, len(rows), tree.leaves_per_query(sample_of(rows, 24), min(k + 1, len(rows))), k)
@@ -129,18 +132,24 @@ def _expected_queries(size: int) -> float:
 
 def _cell_plan(space: Space, survey: Survey, size: int, k: int, width: int) -> _ScanPlan:
     near, around = survey.share_within(2), survey.share_within(2.5)
-    if 0 < around < min(1.5 * near, 0.34):  # separate clusters, each of which needs a centre
+    separate = 0 < around < min(1.5 * near, 0.34)
+    if separate:  # each cluster needs a centre
         cells = min(math.ceil(2.5 / around), size // 128, 512)
         visited = 1.3 * max(around, 1 - cells * around / 2)
     else:
         cells = math.ceil(0.15 * math.sqrt(size))
         visited = min(1.0, around + 1.5 * near + 3 / cells)
     assigning = (size / _expected_queries(size) + 2) * (cells * width * _term_cost(space) + 60)
-    return _ScanPlan(2100 + 130 * k + assigning + 1.15 * visited * size * _row_cost(space, width), space, cells)
+    return _ScanPlan(
+        2100 + _LISTING * k + assigning + 1.15 * visited * size * _row_cost(space, width),
+        space,
+        cells,
+        2.0 if separate else 1.0,
+    )
 
 
 def _plan_scan(space: Space, survey: Survey, size: int, k: int) -> _ScanPlan:
-    plain = _ScanPlan(600 + 130 * k + size * _row_cost(space, space.width), space, 1)
+    plain = _ScanPlan(600 + _LISTING * k + size * _row_cost(space, space.width), space, 1)
     return min(plain, _cell_plan(space, survey, size, k, space.width), key=lambda plan: plan.cost)
 
 
@@ -151,7 +160,10 @@ def _project(best: _ScanPlan, survey: Survey, rows: Array, k: int) -> _ScanPlan:
         return best
     # Axes are found only where that is cheap beside the search, and the many only if the few leave much to gain.
     for most in sorted({min(32, space.width // 3), min(_AXIS_COUNTS[-1], space.width // 3)}):
-        if most < _AXIS_COUNTS[0] or 2e6 + 2 * most**2 * space.width > (best.cost - _PROJECTION_OVERHEAD) * queries / 8:
+        if (
+            most < _AXIS_COUNTS[0]
+            or 2e6 + 2 * most**2 * space.width > (best.cost - _LISTING * k - _PROJECTION_OVERHEAD) * queries / 8
+        ):
             break
         axes, coordinates = principal_axes(survey.points, most)
         for count in (count for count in _AXIS_COUNTS if count <= len(axes)):

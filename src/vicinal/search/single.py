@@ -4,7 +4,7 @@ import abc
 
 import numpy as np
 
-from vicinal._kernels.distances import Pairs, measure, scratch_for
+from vicinal._kernels.distances import Pairs, scratch_for
 from vicinal._kernels.ranking import RUN, Neighborhoods, rank
 from vicinal._runtime.arrays import Array, frozen
 from vicinal.search.engine import Engine, entries_for
@@ -17,6 +17,7 @@ class SingleSearch(abc.ABC):
 
     def __init__(self, engine: Engine, k: int, room: int) -> None:
         self.k, self._space, self._rows = k, engine.space, engine.rows
+        self._measure = engine.measure
         self._point, self.slack = np.empty((1, engine.space.width), engine.space.dtype), np.empty(1)
         self.point, self.ends = frozen(self._point), np.zeros(2, np.int64)
         self._listed, self._scratch, self._marks = (
@@ -42,7 +43,7 @@ class SingleSearch(abc.ABC):
         if not self.screen():
             return None
         count, self._limit[0] = int(self.ends[1]), np.inf
-        if count * metric.cost > 1 << 27 or measure(
+        if count * metric.cost > 1 << 27 or self._measure(
             metric.exact, self._rows, metric.exact_form(row), self.pairs, count, self._listed, self._scratch
         ):
             return None
