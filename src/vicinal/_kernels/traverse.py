@@ -107,7 +107,7 @@ def traverse(
     for query in range(first, len(points)):
         limit, inner, counted = item(goal.outer, query), item(goal.inner, query), 0
         visits = 0
-        start, trimmed, crowd = stop, stop, goal.k if goal.k else room
+        start, trimmed, crowd = stop, stop, goal.k if goal.k else len(slots)
         leaf, due = item(homes, query), 0
         level, climbed, node, came_from, entering = 0, 0, leaf >> FAN_SHIFT, leaf & FAN - 1, True
         while True:

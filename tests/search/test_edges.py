@@ -1,0 +1,12 @@
+"""Inputs that sit exactly on a limit inside the engine."""
+
+import numpy as np
+
+from vicinal import Index
+
+
+def test_a_radius_list_may_fill_the_trees_buffer_exactly():
+    index = Index(np.arange(2100.0)[:, None] * np.ones(2), algorithm="tree")
+    for count in range(1, 2101):
+        _, rows, _ = index.query_radius([[0.0, 0.0]], (count - 0.5) * np.sqrt(2))
+        np.testing.assert_array_equal(rows, np.arange(count))
