@@ -1,6 +1,8 @@
 """Inputs that sit exactly on a limit inside the engine."""
 
 import numpy as np
+from oracle import assert_exact
+from search.layouts import draw, forced, noise
 
 from vicinal import Index
 
@@ -10,3 +12,8 @@ def test_a_radius_list_may_fill_the_trees_buffer_exactly():
     for count in range(1, 2101):
         _, rows, _ = index.query_radius([[0.0, 0.0]], (count - 0.5) * np.sqrt(2))
         np.testing.assert_array_equal(rows, np.arange(count))
+
+
+def test_a_query_equally_far_from_all_cells_visits_each_once():
+    X, Q = draw(noise, 600, 9, queries=200)
+    assert_exact(forced(X, "cells"), X, Q * 1e12, ks=[5])
