@@ -3,6 +3,7 @@
 import numpy as np
 from oracle import assert_exact
 from search.layouts import draw, forced, noise
+from search.processes import output_of
 
 from vicinal import Index
 
@@ -17,3 +18,15 @@ def test_a_radius_list_may_fill_the_trees_buffer_exactly():
 def test_a_query_equally_far_from_all_cells_visits_each_once():
     X, Q = draw(noise, 600, 9, queries=200)
     assert_exact(forced(X, "cells"), X, Q * 1e12, ks=[5])
+
+
+def test_threads_are_counted_while_another_thread_imports_joblib():
+    code = """
+        import sys, threading, time
+        from vicinal._runtime.threads import thread_count
+        threading.Thread(target=__import__, args=["joblib"]).start()
+        while "joblib" not in sys.modules:
+            time.sleep(0)
+        print(thread_count(None))
+    """
+    assert output_of(code, OMP_NUM_THREADS="1") == "1"

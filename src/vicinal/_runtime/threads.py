@@ -41,7 +41,9 @@ def _cores() -> int:
 def thread_count(n_jobs: int | None) -> int:
     """Negative numbers count back from all cores. None is all cores, less what joblib or OMP_NUM_THREADS withholds."""
     if n_jobs is None and "joblib" in sys.modules:
-        backend, n_jobs = sys.modules["joblib"].parallel.get_active_backend()
+        import joblib  # waits, if another thread is still importing it
+
+        backend, n_jobs = joblib.parallel.get_active_backend()
         if n_jobs is None and backend.nesting_level and backend.uses_threads and not _in_worker_process():
             return 1
     if n_jobs is None:
