@@ -1,6 +1,7 @@
 """Inputs that sit exactly on a limit inside the engine."""
 
 import numpy as np
+import pytest
 from oracle import assert_exact
 from search.layouts import draw, forced, noise
 from search.processes import output_of
@@ -30,3 +31,9 @@ def test_threads_are_counted_while_another_thread_imports_joblib():
         print(thread_count(None))
     """
     assert output_of(code, OMP_NUM_THREADS="1") == "1"
+
+
+@pytest.mark.parametrize(("p", "scale"), [(0.003, 1), (0.03, 1e290), (0.03, 1e-290)])
+def test_margins_cover_the_root_of_a_small_power(p, scale):
+    X, Q = (rows * scale for rows in draw(noise, 300, 1, queries=200))
+    assert_exact(forced(X, "tree", np.float64, metric="minkowski", p=p), X, Q, metric="minkowski", p=p)
