@@ -37,3 +37,19 @@ def test_threads_are_counted_while_another_thread_imports_joblib():
 def test_margins_cover_the_root_of_a_small_power(p, scale):
     X, Q = (rows * scale for rows in draw(noise, 300, 1, queries=200))
     assert_exact(forced(X, "tree", np.float64, metric="minkowski", p=p), X, Q, metric="minkowski", p=p)
+
+
+@pytest.mark.parametrize("width", [1, 2])
+@pytest.mark.parametrize("metric", ["seuclidean", "mahalanobis"])
+def test_rows_that_overflow_once_weighted_are_refused(metric, width):
+    X = np.random.default_rng(0).uniform(-1, 1, (50, width))
+    variances = np.full(width, 1e-12) if metric == "seuclidean" else np.eye(width) * 1e-12
+    for scale, parameters in ((6e302, {"V": variances}), (1.7e308, None)):
+        with pytest.raises(ValueError, match="too large for weighted differences"):
+            Index(X * scale, metric, metric_params=parameters)
+
+
+def test_a_large_column_is_not_refused_for_a_small_columns_weight():
+    X, _ = draw(noise, 50, 2)
+    found = Index(X * [1e200, 1e-200], "seuclidean").query(k=3)
+    np.testing.assert_allclose(found, Index(X, "seuclidean").query(k=3))

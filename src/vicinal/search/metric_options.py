@@ -68,7 +68,8 @@ def _minkowski(p: Any, weights: Any, width: int) -> Metric:
 
 def _standardised(rows: Array) -> tuple[Array, Any]:
     """Each column's range, and pieces of the rows, centred and in that unit, so that no square overflows."""
-    largest_magnitude(rows, "X")
+    if (peak := largest_magnitude(rows, "X")) > Metric.longest:
+        raise ValueError(f"X has a value of magnitude {peak:g}, too large for weighted differences")
     low, high = rows.min(axis=0).astype(np.float64), rows.max(axis=0).astype(np.float64)
     unit, pieces = np.where(high > low, high / 2 - low / 2, 1.0), list(spans(len(rows), 8192))
     mean = sum(((rows[piece] - low) / unit).sum(axis=0) for piece in pieces) / len(rows)

@@ -36,11 +36,13 @@ class Metric:
         self.screen: norms.Norm = named.get(screen_p) or norms.RoughMinkowski(p)
         self.looseness = 2.0 ** min(math.log2(width) * (1 / p - 1 / screen_p), 500)
         self.cost = width if p in named else 100 * width  # of one exact distance, in additions
+        # For each column, the magnitude up to which weighted differences cannot overflow.
+        self._largest = None if factors is None else self.longest / 2 / np.maximum(factors, 1)
 
     def check(self, rows: Array, name: str, first_row: int = 0) -> float:
         """Refuse rows that have no distances, and return the largest magnitude."""
         peak = largest_magnitude(rows, name, first_row)
-        if len(self.exact.numbers) > 1 and peak > self.longest / 2:
+        if self._largest is not None and peak > self._largest.min() and (np.abs(rows) > self._largest).any():
             raise ValueError(f"{name} has a value of magnitude {peak:g}, too large for weighted differences")
         return peak
 
@@ -158,6 +160,7 @@ class Mahalanobis(Metric):
         self._centre, self._extent = low / 2 + high / 2, high / 2 - low / 2
         # Rounding follows the sizes of the products, however much of them cancels.
         self._gains = np.abs(whitening).sum(axis=1) * (self.width + 4) * 2.0**-51
+        self._largest = self.longest / 2 / self.width / np.maximum(np.abs(whitening).max(axis=1), 1)
 
     def straighten(self, rows: Array) -> Array:
         return np.ascontiguousarray(self._axes.keys(rows - self._centre))
