@@ -53,3 +53,15 @@ def test_a_large_column_is_not_refused_for_a_small_columns_weight():
     X, _ = draw(noise, 50, 2)
     found = Index(X * [1e200, 1e-200], "seuclidean").query(k=3)
     np.testing.assert_allclose(found, Index(X, "seuclidean").query(k=3))
+
+
+@pytest.mark.parametrize("metric", ["seuclidean", "mahalanobis"])
+def test_a_spread_without_an_inverse_is_refused(metric):
+    with pytest.raises(ValueError, match="varies too little"):
+        Index(draw(noise, 50, 3)[0] * 1e-310, metric)
+
+
+@pytest.mark.parametrize("weight", [1e4, 1e-4])
+def test_weights_without_a_root_are_refused(weight):
+    with pytest.raises(ValueError, match="out of float64's range"):
+        Index(np.eye(2), "minkowski", p=0.01, metric_params={"w": [1, weight]})

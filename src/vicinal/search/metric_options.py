@@ -29,11 +29,12 @@ def make_metric(name: str, p: float, parameters: Mapping[str, Any], rows: Array)
         case "minkowski":
             return _minkowski(given.get("p", p), given.get("w"), width)
         case "seuclidean":
-            return Metric(name, width, factors=1 / _deviations(given.get("V"), rows))
+            with np.errstate(all="ignore"):
+                return Metric(name, width, factors=_in_range(1 / _deviations(given.get("V"), rows)))
         case "mahalanobis":
             largest_magnitude(rows, "X")
-            with single_threaded():
-                return Mahalanobis(rows, _whitening(given, rows))
+            with single_threaded(), np.errstate(all="ignore"):
+                return Mahalanobis(rows, _in_range(_whitening(given, rows)))
         case "cosine":
             return Cosine(rows)
         case "haversine":
@@ -54,6 +55,12 @@ def _numbers(values: Any, name: str, shape: tuple[int, ...]) -> Array:
     return array
 
 
+def _in_range(factors: Array) -> Array:
+    if not np.isfinite(factors).all():
+        raise ValueError("A column of X varies too little for float64 to hold the inverse of its spread; rescale it")
+    return factors
+
+
 def _minkowski(p: Any, weights: Any, width: int) -> Metric:
     if not isinstance(p, numbers.Real) or not float(p) > 0:
         raise ValueError(f"p must be a number above 0, not {p!r}")
@@ -63,7 +70,11 @@ def _minkowski(p: Any, weights: Any, width: int) -> Metric:
     weights = _numbers(weights, "w", (width,))
     if (weights < 0).any():
         raise ValueError("w must not hold negative weights")
-    return Metric("minkowski", width, power, np.where(weights > 0, weights ** (1 / power), 0.0))
+    with np.errstate(over="ignore"):
+        factors = np.where(weights > 0, weights ** (1 / power), 0.0)
+    if ((factors == np.inf) | (factors == 0) & (weights > 0)).any():
+        raise ValueError(f"w ** (1 / p) is out of float64's range for p = {power:g}; bring the weights nearer to 1")
+    return Metric("minkowski", width, power, factors)
 
 
 def _standardised(rows: Array) -> tuple[Array, Any]:
