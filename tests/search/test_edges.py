@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from oracle import assert_exact
-from search.layouts import draw, forced, noise
+from search.layouts import draw, every_scale, forced, noise
 from search.processes import output_of
 
 from vicinal import Index
@@ -65,3 +65,16 @@ def test_a_spread_without_an_inverse_is_refused(metric):
 def test_weights_without_a_root_are_refused(weight):
     with pytest.raises(ValueError, match="out of float64's range"):
         Index(np.eye(2), "minkowski", p=0.01, metric_params={"w": [1, weight]})
+
+
+def test_planning_warns_of_no_overflow():
+    for seed in range(8):
+        X, Q = draw(every_scale, 3000, 7, queries=3, seed=seed)
+        assert_exact(Index(X, algorithm="brute"), X, Q)
+    X, Q = (rows * 1e-300 for rows in draw(noise, 700, 4))
+    assert_exact(Index(X, "sqeuclidean", "tree"), X, Q, metric="sqeuclidean")
+
+
+def test_float32_queries_meet_bits_that_stand_for_huge_values():
+    X = np.eye(3) * 1e300
+    assert_exact(Index(X, "hamming"), X, np.zeros((1, 3), np.float32), metric="hamming")

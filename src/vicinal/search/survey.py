@@ -27,7 +27,7 @@ class Survey:
         else:
             ordered = np.partition(self.lengths, 1, axis=1)
             # In D dimensions the j-th neighbour's length grows as j ** (1 / D), which the first two give away.
-            growth = np.sort(ordered[:, 1] / np.maximum(ordered[:, 0], 1e-30))[_PROBES // 2]
+            growth = np.sort(ordered[:, 1] / np.maximum(ordered[:, 0], 1e-30, dtype=np.float64))[_PROBES // 2]
             self.radius = ordered[:, 0] * float(np.clip(growth, 1, 2)) ** math.log2(min(1.0, 1.5 * rank))
 
     def lengths_between(self, points: Array) -> Array:

@@ -37,7 +37,7 @@ class BitSpace(Space):
 
     def _placed(self, rows: Array, out: Array | None = None) -> Array:
         points = np.empty((len(rows), self.width), np.float32) if out is None else out
-        packed = np.packbits(rows == self._values[1], axis=1)
+        packed = np.packbits(rows == np.float64(self._values[1]), axis=1)
         points[:, -1] = 0
         points.view(np.uint8)[:, : packed.shape[1]] = packed
         return frozen(points)

@@ -140,7 +140,7 @@ class TreeEngine(Engine):
         leaves = int(self.tree.levels[0, 1])
         boxes = sample_of(self.tree.boxes[: leaves // FAN], max(4, 4096 // self.space.width))
         low, high = boxes[:, :, 0], boxes[:, :, 1]
-        blurs = 30 * (self.space.rounding * np.abs(low).max(axis=1) + self.space.floor)
+        blurs = 30 * (self.space.rounding * np.abs(low).max(axis=1).astype(np.float64) + self.space.floor)
         return bool(np.count_nonzero((high - low).max(axis=1) < blurs) > blurs.size / math.sqrt(leaves))
 
 
