@@ -83,6 +83,8 @@ def assert_same(found, expected):
 
 def _unscreened_table(index, Q, naive):
     """The index's own distances, asked for all rows so that none can be ruled out, if they are the naive ones nearly."""
+    if Q is None and index.n_rows == 1:
+        return naive
     distances, order = index.query(Q, index.n_rows - (Q is None))
     table = np.full(naive.shape, np.nan)
     np.put_along_axis(table, order, distances, axis=1)

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+
 from oracle import assert_exact
 from search.layouts import draw, every_scale, forced, noise
 from search.processes import output_of
-
 from vicinal import Index
 
 
