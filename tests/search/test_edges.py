@@ -78,3 +78,14 @@ def test_planning_warns_of_no_overflow():
 def test_float32_queries_meet_bits_that_stand_for_huge_values():
     X = np.eye(3) * 1e300
     assert_exact(Index(X, "hamming"), X, np.zeros((1, 3), np.float32), metric="hamming")
+
+
+def test_an_index_can_be_built_while_blas_is_held_to_one_thread():
+    code = """
+        import faulthandler
+        from vicinal._runtime.blas import single_threaded
+        with single_threaded():
+            faulthandler.dump_traceback_later(120, exit=True)
+            print(Index(np.eye(3), "mahalanobis", metric_params={"V": np.eye(3)}).metric)
+    """
+    assert output_of(code) == "mahalanobis"
