@@ -89,3 +89,10 @@ def test_an_index_can_be_built_while_blas_is_held_to_one_thread():
             print(Index(np.eye(3), "mahalanobis", metric_params={"V": np.eye(3)}).metric)
     """
     assert output_of(code) == "mahalanobis"
+
+
+def test_a_visitor_may_keep_a_single_querys_lists():
+    index, kept = Index(np.arange(9.0)[:, None] * np.ones(2)), []
+    for row in (2, 7):
+        index.visit_nearest([[row, row]], 1, kept.append)
+    assert [found.rows.tolist() for found in kept] == [[2], [7]]

@@ -50,5 +50,6 @@ class SingleSearch(abc.ABC):
         rank(self.ends, self._listed, self._limit, self.k, found, self._marks)
         if not self.is_proven(float(self._limit[0])):
             return None
-        count = found.offsets[1]
-        return Neighborhoods(found.queries, found.offsets, found.distances[:count], found.rows[:count])
+        # Copies, since a visitor may keep them.
+        distances, rows = found.distances[: found.offsets[1]].copy(), found.rows[: found.offsets[1]].copy()
+        return Neighborhoods(found.queries, found.offsets.copy(), distances, rows)
