@@ -69,20 +69,13 @@ def nearest(table, k):
     return np.take_along_axis(table, order, axis=1), order
 
 
-def within(table, radius):
-    """Distances, rows and offsets, as from `Index.query_radius`."""
-    distances, order = nearest(table, table.shape[1])
-    kept = distances <= np.reshape(radius, (-1, 1))
-    return distances[kept], order[kept], np.append(0, kept.sum(axis=1).cumsum())
-
-
 def assert_same(found, expected):
     for ours, theirs in zip(found, expected, strict=True):
         np.testing.assert_array_equal(ours, theirs, strict=True)
 
 
 def _unscreened_table(index, Q, naive):
-    """The index's own distances, asked for all rows so that none can be ruled out, if they are the naive ones nearly."""
+    """The index's own distances, which must be near the naive ones. Asking for all rows lets no screen rule one out."""
     if Q is None and index.n_rows == 1:
         return naive
     distances, order = index.query(Q, index.n_rows - (Q is None))
@@ -104,6 +97,8 @@ def assert_exact(index, X, Q=None, ks=(1, 10), **options):
     distances, order = nearest(table, len(X))
     for k in sorted({min(k, len(X) - (Q is None)) for k in ks} - {0}):
         assert_same(index.query(Q, k), (distances[:, :k], order[:, :k]))
+        for one in [] if Q is None else [slice(0, 1), slice(-1, None)]:  # single queries take a way of their own
+            assert_same(index.query(Q[one], k), (distances[one, :k], order[one, :k]))
         for radius in (distances[:, k - 1], np.nextafter(distances[:, k - 1], 0)):
             kept = distances <= radius[:, None]
             counts = kept.sum(axis=1)

@@ -5,6 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import joblib
+import numpy as np
 import pytest
 
 from oracle import all_distances, assert_same, nearest
@@ -65,6 +66,8 @@ def test_several_threads_share_an_index(algorithm):
     with ThreadPoolExecutor(4) as pool:
         for k, found in enumerate(pool.map(lambda k: index.query(Q, k), range(1, 17)), 1):
             assert_same(found, [part[:, :k] for part in expected])
+        singles = pool.map(lambda query: index.query([query], 16), Q)
+        assert_same(map(np.concatenate, zip(*singles, strict=True)), expected)
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -99,8 +102,8 @@ def test_ctrl_c_ends_a_long_search_and_leaves_the_index_usable():
         import signal, threading, time
         X, Q = draw(noise, 100_000, 32, queries=100_000)
         signal.signal(signal.SIGPROF, signal.default_int_handler)
-        for options in ({"algorithm": "tree"}, {"algorithm": "brute"}, {"algorithm": "brute", "metric": "minkowski", "p": 3}):
-            index = Index(X, n_jobs=2, **options)
+        for algorithm, p in (("tree", 2), ("brute", 2), ("brute", 3)):
+            index = Index(X, "minkowski", algorithm, n_jobs=2, p=p)
             expected, start = index.query(Q[:70], 5), time.process_time()
             signal.setitimer(signal.ITIMER_PROF, 0.3)
             try:
