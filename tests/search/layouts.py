@@ -53,8 +53,8 @@ def repeated(rng, n, d):
     return rng.integers(0, 3, (20, d)).astype(float)[rng.integers(20, size=n)]
 
 
-def flat(rng, n, d, axes=4):
-    return noise(rng, n, axes) @ noise(rng, axes, d) + 1e-3 * noise(rng, n, d)
+def flat(rng, n, d):
+    return noise(rng, n, 4) @ noise(rng, 4, d) + 1e-3 * noise(rng, n, d)
 
 
 def line(rng, n, d):

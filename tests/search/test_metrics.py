@@ -113,7 +113,7 @@ def test_haversine_at_poles_across_the_date_line_and_from_the_far_side(path, cen
     Q[1::3] = Q[1::3] * [-1, 1] - [0, np.pi]
     index = forced(X, path, metric="haversine")
     assert_exact(index, X, Q, metric="haversine")
-    np.testing.assert_allclose(table_of(index, Q), np.nan_to_num(haversine_distances(Q, X), nan=0), atol=1e-7)
+    np.testing.assert_allclose(table_of(index, Q), np.nan_to_num(haversine_distances(Q, X), nan=np.pi), atol=1e-7)
 
 
 @pytest.mark.parametrize("algorithm", ["auto", "brute", "partial", "tree"])
