@@ -1,5 +1,6 @@
 """The engine's rarer paths: that they are taken where they should be, and give the oracle's answer."""
 
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -9,7 +10,7 @@ from oracle import all_distances, assert_exact, assert_same, nearest
 from search.layouts import clusters, draw, flat, forced, islands, noise, one_hot, repeated
 from vicinal import Index
 from vicinal.search import index as index_module
-from vicinal.search import planner, scanner, sweep
+from vicinal.search import scanner, sweep
 from vicinal.search.scan import ScanEngine, uses_bytes
 from vicinal.search.sweep import Guess
 
@@ -45,11 +46,16 @@ def test_clusters_get_cells():
     assert_exact(index, X, Q)
 
 
-def test_rows_near_a_few_axes_are_projected_where_width_is_dear(monkeypatch):
-    monkeypatch.setattr(planner, "_row_cost", lambda _, width: float(width))
-    X, Q = draw(flat, 5000, 100, dtype=np.float32)
+@pytest.mark.parametrize("as_pixels", [False, True])
+def test_rows_near_a_few_axes_are_projected(as_pixels):
+    rng = np.random.default_rng(0)
+    rows = (rng.normal(size=(12_010, 12)) @ rng.normal(size=(12, 400))).astype(np.float32)
+    rows = (8 * rows + 128).round().clip(0, 255) if as_pixels else rows
+    X, Q = rows[10:], rows[:10]
     index = Index(X, algorithm="partial")
     assert index._engine.space.is_projected
+    assert index._engine.rows.values.itemsize == (1 if as_pixels else 4)
+    assert pickle.loads(pickle.dumps(index)).query(X[:5])[0].max() == 0
     assert_exact(index, X, Q)
 
 

@@ -11,7 +11,7 @@ IS_ARM = llvm.get_process_triple().startswith(("aarch64", "arm64"))
 
 
 def has_arm_dot_products(name: str, features: str) -> bool:
-    """LLVM's list of a host's features leaves these out, and the processor's name implies them. So see what it emits."""
+    """LLVM's list of a host's features leaves these out, and the processor's name implies them. See what it emits."""
     module = llvm.parse_assembly("""
         define i32 @total(<16 x i8> %bytes) {
           %words = sext <16 x i8> %bytes to <16 x i32>
@@ -25,7 +25,7 @@ def has_arm_dot_products(name: str, features: str) -> bool:
 
 if IS_ARM:
     codegen.initialize_llvm()
-    if has_arm_dot_products(config.CPU_NAME or llvm.get_host_cpu_name(), _listed):  # type: ignore[attr-defined]
+    if has_arm_dot_products(config.CPU_NAME or llvm.get_host_cpu_name(), _listed):
         FEATURES |= {"dotprod"}
 
 HAS_AVX512 = "avx512bw" in FEATURES

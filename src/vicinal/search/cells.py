@@ -35,15 +35,16 @@ class Layout(NamedTuple):
 def _centres(space: Space, points: Array, count: int) -> Array:
     """A rough k-means of a sample. Seeds are drawn far from earlier ones, so that no cluster is missed."""
     sample, random = sample_of(points, count * _SAMPLES_PER_CELL), np.random.default_rng(0)
-    fixed, seeds = Products(sample, space.norm), []
-    gaps, keys = np.ones(len(sample)), []
+    batch, seeds = -(-count // _SEEDING_ROUNDS), list[Array]()
+    keys, cell_of = np.full(len(sample), np.inf), np.zeros(len(sample), np.int32)
     for _ in range(_SEEDING_ROUNDS):
         # The largest of weight / exponential noise are a weighted draw without replacement.
-        seeds.append(np.argsort(-(gaps**2) / random.standard_exponential(len(sample)))[: -(-count // _SEEDING_ROUNDS)])
-        keys.append(fixed.keys(sample[seeds[-1]]))
-        nearest = space.norm.length(keys[-1].min(axis=0).astype(np.float64)) ** 2
-        gaps = nearest if len(seeds) == 1 else np.minimum(gaps, nearest)
-    order, ends = sorted_by_key(np.concatenate(keys).argmin(axis=0).astype(np.int32), count + _SEEDING_ROUNDS)
+        weights = space.norm.length(keys) ** 4 if seeds else 1
+        drawn = np.argsort(-weights / random.standard_exponential(len(sample)))[:batch]
+        places, new_keys = Products(sample[drawn], space.norm).nearest(sample)
+        cell_of, keys = np.where(new_keys < keys, places + batch * len(seeds), cell_of), np.minimum(keys, new_keys)
+        seeds.append(drawn)
+    order, ends = sorted_by_key(cell_of, batch * _SEEDING_ROUNDS)
     sizes = np.diff(ends)
     if isinstance(space.norm, Mismatches):  # a mean would match nothing
         return sample[np.concatenate(seeds)[np.flatnonzero(sizes)]]

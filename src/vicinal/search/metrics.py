@@ -9,6 +9,7 @@ from vicinal._kernels import distances as exact
 from vicinal._kernels import norms
 from vicinal._runtime.arrays import Array, frozen, largest_magnitude
 from vicinal.search.products import Products
+from vicinal.search.sampling import sample_of
 
 NO_NUMBERS = np.empty(0)
 
@@ -34,6 +35,7 @@ class Metric:
         self.exact = exact.Distance(norm, NO_NUMBERS) if factors is None else exact.WeightedDistance(norm, factors)
         screen_p = 1 if p < 1 else math.inf if p > _LARGEST_SCREENED_P else p
         self.screen: norms.Norm = named.get(screen_p) or norms.RoughMinkowski(p)
+        # Past the cap, the screen's floor alone puts every row in reach.
         self.looseness = 2.0 ** min(math.log2(width) * (1 / p - 1 / screen_p), 500)
         self.cost = width if p in named else 100 * width  # of one exact distance, in additions
         # For each column, the magnitude up to which weighted differences cannot overflow.
@@ -156,8 +158,8 @@ class Mahalanobis(Metric):
         super().__init__("mahalanobis", rows.shape[1])
         self.exact, self.cost = exact.WhitenedDistance(norms.EUCLIDEAN, whitening.ravel()), self.width**2
         self._axes = Products(np.ascontiguousarray(whitening.T), norms.INNER_PRODUCT)
-        low, high = rows.min(axis=0).astype(np.float64), rows.max(axis=0).astype(np.float64)
-        self._centre, self._extent = low / 2 + high / 2, high / 2 - low / 2
+        self._centre = np.sort(sample_of(rows, 15), axis=0)[min(len(rows), 15) // 2].astype(np.float64)
+        self._extent = np.maximum(rows.max(axis=0) - self._centre, self._centre - rows.min(axis=0))
         # Rounding follows the sizes of the products, however much of them cancels.
         self._gains = np.abs(whitening).sum(axis=1) * (self.width + 4) * 2.0**-51
         self._largest = self.longest / 2 / self.width / np.maximum(np.abs(whitening).max(axis=1), 1)

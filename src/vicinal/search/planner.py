@@ -22,7 +22,7 @@ from vicinal.search.symbols import BitSpace, SymbolSpace, two_values
 from vicinal.search.tree import TreeEngine
 
 # Up to this width a tree always wins, and up to this many rows nothing is worth planning.
-_NARROW, _FEW_ROWS = 10, 256
+_NARROW, _FEW_ROWS = 9, 256
 # From this many rows on, a tree that might win is built and tried.
 _WORTH_A_TRIAL = 10_000
 # From this width on, an index stays within twice the size of its rows.
@@ -82,18 +82,16 @@ def build(algorithm: str, metric: Metric, rows: Array, peak: float, k: int, n_jo
     if algorithm == "brute":
         return "brute", scan(space, 1, False)
     plan = _plan_scan(space, survey, len(rows), k)
-    leaves = survey.share_within(2.5) * len(rows) / LEAF / 2 + space.width / 2
+    leaves = survey.share_within(2.5) * len(rows) / LEAF * 0.75 + survey.busy_columns() * 0.75
     tree_cost = _tree_cost(space, len(rows), leaves, k) if may_be_tree else math.inf
     if tree_cost > _PROJECTION_OVERHEAD:
         plan = _project(plan, survey, rows, k)
     if len(rows) < _WORTH_A_TRIAL and tree_cost < plan.cost:
         return "tree", grow_tree(space)
-    if len(rows) >= _WORTH_A_TRIAL and tree_cost * plan.trust < 1.5 * plan.cost:
+    if len(rows) >= _WORTH_A_TRIAL and tree_cost * plan.trust < 1.6 * plan.cost:
         tree = grow_tree(space)
-        if (
-            _tree_cost(space, len(rows), tree.leaves_per_query(sample_of(rows, 24), min(k + 1, len(rows))), k)
-            < plan.cost
-        ):
+        leaves = tree.leaves_per_query(sample_of(rows, 24), min(k + 1, len(rows)))
+        if _tree_cost(space, len(rows), leaves, k) < 1.15 * plan.cost:  # it is built by now, and the scan is not
             return "tree", tree
         del tree
     plain = algorithm == "auto" and plan.cells == 1 and uses_bytes(space) and not plan.space.is_projected
@@ -118,8 +116,8 @@ def _term_cost(space: Space) -> float:
 
 def _tree_cost(space: Space, size: int, leaves: float, k: int) -> float:
     """Boxes add half again to the leaves' arithmetic, and large trees wait for memory."""
-    fetching = 0.03 if size * space.width < 1 << 21 else 0.07
-    return 300 + 50 * k + leaves * (35 + LEAF * space.width * (1.5 * _term_cost(space) + fetching))
+    fetching = 0.02 if size * space.width < 1 << 21 else 0.05
+    return 300 + 50 * k + leaves * (20 + LEAF * space.width * (1.5 * _term_cost(space) + fetching))
 
 
 def _row_cost(space: Space, width: int) -> float:
@@ -135,21 +133,24 @@ def _cell_plan(space: Space, survey: Survey, size: int, k: int, width: int) -> _
     separate = 0 < around < min(1.5 * near, 0.34)
     if separate:  # each cluster needs a centre
         cells = min(math.ceil(2.5 / around), size // 128, 512)
-        visited = 1.3 * max(around, 1 - cells * around / 2)
+        visited = max(1.3 * around, 0.4 * (1 - cells * around / 2))
     else:
         cells = math.ceil(0.15 * math.sqrt(size))
-        visited = min(1.0, around + 1.5 * near + 3 / cells)
+        visited = min(1.0, around + 0.8 * survey.share_within(3) + 3 / cells)
     assigning = (size / _expected_queries(size) + 2) * (cells * width * _term_cost(space) + 60)
+    assigning += visited * cells * (100 + 2 * width)  # a query is coded anew for each cell
     return _ScanPlan(
         2100 + _LISTING * k + assigning + 1.15 * visited * size * _row_cost(space, width),
         space,
         cells,
-        2.0 if separate else 1.0,
+        1.5 if separate else 1.0,
     )
 
 
 def _plan_scan(space: Space, survey: Survey, size: int, k: int) -> _ScanPlan:
-    plain = _ScanPlan(600 + _LISTING * k + size * _row_cost(space, space.width), space, 1)
+    # Codes about one centre are coarse where neighbours are much nearer than most rows, and more rows pass them.
+    coarseness = 1 + 0.6 * uses_bytes(space) * (1 - survey.share_within(2.5))
+    plain = _ScanPlan(1000 + _LISTING * k + coarseness * size * _row_cost(space, space.width), space, 1)
     return min(plain, _cell_plan(space, survey, size, k, space.width), key=lambda plan: plan.cost)
 
 
@@ -166,7 +167,7 @@ def _project(best: _ScanPlan, survey: Survey, rows: Array, k: int) -> _ScanPlan:
         ):
             break
         axes, coordinates = principal_axes(survey.points, most)
-        for count in (count for count in _AXIS_COUNTS if count <= len(axes)):
+        for count in sorted({min(count, len(axes)) for count in _AXIS_COUNTS} - {0}):
             lengths = survey.lengths_between(np.ascontiguousarray(coordinates[:, :count]))
             measured = 2 * size * survey.share_within(1.03, lengths) + 3 * k
             projecting = (size / queries + 3) * space.width * (count * _term_cost(space) + 0.5)

@@ -42,7 +42,7 @@ class Space:
         number = np.finfo(dtype)
         self.largest_key, self.tolerance = float(number.max), (self.width + 16) * float(number.eps)
         if isinstance(metric.exact.norm, norms.Minkowski):
-            # The exact distance's root multiplies its key's error by 1 / p, and that of 1 / p by the length's logarithm.
+            # The exact root multiplies its key's error by 1 / p, and that of 1 / p by the length's logarithm.
             self.tolerance += ((self.width + 16) / metric.exact.norm.p + 750) * 2.0**-52
         # Twice the relative error of a coordinate: one rounding to the type, and a few in float64 before it.
         self.rounding = (

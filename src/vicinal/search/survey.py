@@ -43,6 +43,11 @@ class Survey:
         lengths = self.lengths if lengths is None else lengths
         return np.count_nonzero(lengths <= radii * self.radius[:, None]) / lengths.size
 
+    def busy_columns(self) -> float:
+        """How many columns, if all varied alike, would share the variance as evenly as these do."""
+        steps = np.abs(np.diff(self.points[self._probes].astype(np.float64), axis=0)).mean(axis=0) ** 2
+        return float(steps.sum() ** 2 / max((steps**2).sum(), 1e-300))
+
     def is_blurred(self) -> bool:
         """Whether rounding to the space's type hides the neighbours of many probes among other rows."""
         hidden = self.lengths < 20 * self._slack[self._probes, None]
