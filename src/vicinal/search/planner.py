@@ -82,8 +82,7 @@ def build(algorithm: str, metric: Metric, rows: Array, peak: float, k: int, n_jo
     if algorithm == "brute":
         return "brute", scan(space, 1, False)
     plan = _plan_scan(space, survey, len(rows), k)
-    leaves = survey.share_within(2.5) * len(rows) / LEAF * 0.75 + survey.busy_columns() * 0.75
-    tree_cost = _tree_cost(space, len(rows), leaves, k) if may_be_tree else math.inf
+    tree_cost = _tree_cost(space, len(rows), _likely_leaves(survey, len(rows)), k) if may_be_tree else math.inf
     if tree_cost > _PROJECTION_OVERHEAD:
         plan = _project(plan, survey, rows, k)
     if len(rows) < _WORTH_A_TRIAL and tree_cost < plan.cost:
@@ -112,6 +111,10 @@ def _term_cost(space: Space) -> float:
     """Of one coordinate of one row, in floating-point vectors."""
     slow = {norms.RoughMinkowski: 0.25, norms.BitMismatches: 0.1, norms.Euclidean: 0.025}
     return slow.get(type(space.norm), 0.035) * np.dtype(space.dtype).itemsize / 4
+
+
+def _likely_leaves(survey: Survey, size: int) -> float:
+    return 0.75 * (survey.share_within(2.5) * size / LEAF + survey.busy_columns())
 
 
 def _tree_cost(space: Space, size: int, leaves: float, k: int) -> float:

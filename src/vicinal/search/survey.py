@@ -45,7 +45,9 @@ class Survey:
 
     def busy_columns(self) -> float:
         """How many columns, if all varied alike, would share the variance as evenly as these do."""
-        steps = np.abs(np.diff(self.points[self._probes].astype(np.float64), axis=0)).mean(axis=0) ** 2
+        steps = (
+            np.abs(np.diff(self.points[self._probes].astype(np.float64).clip(-1e60, 1e60), axis=0)).mean(axis=0) ** 2
+        )
         return float(steps.sum() ** 2 / max((steps**2).sum(), 1e-300))
 
     def is_blurred(self) -> bool:
