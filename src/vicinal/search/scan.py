@@ -78,13 +78,14 @@ def _copy_as_bytes(rows: Array, n_jobs: int | None) -> Array | None:
 class ScanEngine(Engine):
     def __init__(self, space: Space, rows: Array, cells: int, partial: bool, n_jobs: int | None) -> None:
         as_bytes, (size, width) = uses_bytes(space), rows.shape
-        # Our own copy is quicker to gather from, being on large pages. But other points should be gone before it comes.
-        copy = _copy(rows, n_jobs) if as_bytes and space.points_are_rows else None
-        points = space.all_points(rows if copy is None else copy, n_jobs)
+        points = space.all_points(rows, n_jobs)
         row_bytes = space.width * (1 if as_bytes else points.itemsize)
         layout = (
             many_cells(space, points, cells, row_bytes, n_jobs) if cells > 1 else one_cell(space, points, row_bytes)
         )
+        # Our own copy is quicker to gather from, being on large pages. But other points should be gone before it comes.
+        copy = _copy(rows, n_jobs) if as_bytes and space.points_are_rows else None
+        points = points if copy is None else frozen(copy)
         self.screen: ByteScreen | FloatScreen
         if as_bytes:
             self.screen = _byte_screen(space, points, layout, n_jobs)

@@ -32,7 +32,9 @@ class Space:
         self._factors = np.ones(self.width) if metric.factors is None else metric.factors
         self._median, spread = _middle(straight, self._factors)
         plain = not metric.straightens and metric.factors is None
-        moderate = 1e-2 < spread < 1e3 if isinstance(self.norm, norms.Minkowski) else spread > 1e-6
+        moderate = spread > 1e-6
+        if isinstance(self.norm, norms.Minkowski):  # half of the powers' range is left for near and far rows
+            moderate = abs(math.log2(spread)) * self.norm.p < rough_power.exponent_limit(np.finfo(dtype).bits) / 2
         # Then the index needs no points besides its rows.
         self.could_use_rows = plain and moderate and peak < _LIMIT / 100
         self.points_are_rows = self.could_use_rows and sample.dtype == dtype
