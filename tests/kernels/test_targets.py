@@ -20,6 +20,10 @@ for path in {paths}:
         for n, d in ((65, 2), (1100, 5), (300, 70), (130, 300)):
             X, Q = draw(kind, n, d, queries=9, dtype=np.float32)
             assert_exact(forced(X, path), X, Q, ks=[1, 20])
+X, Q = draw(KINDS[0], 3000, 70, queries=9, dtype=np.float32)
+index = Index(X, "manhattan", "brute")
+assert index._engine.space.byte_range
+assert_exact(index, X, 2 * Q, metric="manhattan")
 print(target.BLOCK, byte_dot.LIMIT, byte_dot.OFFSET)
 """
 

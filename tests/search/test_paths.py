@@ -164,3 +164,14 @@ def test_counting_needs_no_memory_for_the_lists(algorithm, monkeypatch):
         tracemalloc.stop()
     assert (counts == len(X)).all()
     assert peak < 12 * counts.sum()
+
+
+@pytest.mark.parametrize("algorithm", ["brute", "partial"])
+@pytest.mark.parametrize("width", [17, 70])
+def test_manhattan_lengths_are_screened_by_bytes(algorithm, width):
+    X, Q = draw(noise, 6000, width, dtype=np.float32)
+    X[::1500] *= 8  # rows and queries beyond the bytes' range
+    Q[::4] *= 3
+    index = Index(X, "manhattan", algorithm)
+    assert index._engine.space.byte_range
+    assert_exact(index, X, Q, metric="manhattan")

@@ -60,6 +60,17 @@ def add_products(sums: Any, rows: Any, query: Any) -> Any:
 
 
 @operation
+def larger_bytes(rows: Any, query: Any) -> Any:
+    """The larger of each byte and the byte in the same place of the word `query`, both with the offset."""
+
+    def emit(e: Emitter, x: Any, word: Any) -> Any:
+        a, b = e.recast(x, I8), e.recast(e.spread(word, rows.lanes), I8)
+        return e.recast(e.ir.select((e.ir.icmp_unsigned if OFFSET else e.ir.icmp_signed)(">", a, b), a, b), I32)
+
+    return rows(rows, types.int32), emit
+
+
+@operation
 def finished(sums: Any) -> Any:
     """The 32-bit dot products that running sums stand for."""
 

@@ -1,61 +1,30 @@
-"""The 8-bit screen for Euclidean lengths.
+"""The 8-bit screen.
 
 A point, less its cell's centre, is rounded to whole steps. With x̂ and q̂ the rounded points,
-‖q - x‖ ≥ ‖q̂ - x̂‖ - ‖q - q̂‖ - ‖x - x̂‖. The first term needs only an integer dot product, and the others, the *errors*,
-are measured when rounding. Each point has its own step, so an outlier spoils no other row.
+‖q - x‖ ≥ ‖q̂ - x̂‖ - ‖q - q̂‖ - ‖x - x̂‖. The first term needs only sums over bytes, and the others, the *errors*, are
+measured when rounding.
 """
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from vicinal._kernels.blocks import PITCH, Tile
-from vicinal._kernels.byte_dot import LIMIT, NARROW_SUMS, OFFSET, add_products, cancelling, finished
+from vicinal._kernels.byte_dot import cancelling, finished
+from vicinal._kernels.coders import OFFSET_WORD, SEGMENT, CodeScratch, EuclideanCoder, Residual
 from vicinal._kernels.methods import with_methods
 from vicinal._kernels.norms import Norm
-from vicinal._kernels.simd import (
-    convert,
-    item,
-    lane_sum,
-    largest,
-    load,
-    load_first,
-    magnitude,
-    maximum,
-    nearest_integer,
-    prefetch,
-    spread,
-    store,
-)  # fmt: skip
+from vicinal._kernels.simd import convert, item, load, prefetch, spread, store
 from vicinal._kernels.target import BLOCK
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.compiling import inline, kernel, subroutine
-
-# Past this, a dot product could overflow 32 bits.
-WIDEST = 60_000
-
-# Words, of four coordinates each, that go into the running sums before these are finished.
-SEGMENT = 16 if NARROW_SUMS else WIDEST
-# A 16-bit sum takes 32 coordinates. It fits if their norms are at most 181 after rounding, which adds up to √32 / 2.
-_PER_NORM, _PER_LIMIT = np.float32(1 / 178), np.float32(1 / max(LIMIT, 1))
-_HALVES = np.array([1, 1, 0, 0, 1, 1, 0, 0, 1, 1], np.float32)
-# Keeps the product of two steps clear of underflow.
-_SMALLEST_STEP = np.float32(1e-15)
-_OFFSET_WORD = int(np.full(4, OFFSET, np.uint8).view(np.int32)[0])
 
 
 class Codes(NamedTuple):
     words: Array
     steps: Array
-    squares: Array  # of the norms, lowered by more than float32 rounding can add to a key
+    squares: Array  # the part of a key that depends on this point alone
     errors: Array
-
-
-class CodeScratch(NamedTuple):
-    residual: Array
-    code: Array
-    code_words: Array  # the same bytes
 
 
 def words_for(width: int) -> int:
@@ -66,52 +35,18 @@ def segments_for(width: int) -> int:
     return -(-words_for(width) // SEGMENT)
 
 
-def code_scratch(width: int) -> CodeScratch:
-    code = np.empty(-(-width // 8) * 8, np.int8)
-    return CodeScratch(np.zeros(len(code), np.float32), code, code.view(np.int32))
-
-
-@inline
-def _round(points: Array, point: int, centres: Array, cell: int, offset: int, scratch: CodeScratch) -> Any:
-    """Leave a point's bytes in the scratch, and return its step, square and error."""
-    width, residual = points.shape[1], scratch.residual
-    peaks, fullest = spread(residual, 0, 8), np.float32(0)
-    for start in range(0, width, 4 * SEGMENT):
-        squares = spread(residual, 0, 8)
-        for at in range(start, min(start + 4 * SEGMENT, width), 8):
-            x, centre = (
-                load_first(points, point * width + at, width - at, 8),
-                load_first(centres, cell * width + at, width - at, 8),
-            )
-            lanes = convert(x - centre, residual)
-            store(residual, at, lanes)
-            peaks, squares = maximum(peaks, magnitude(lanes)), squares + lanes * lanes
-        if NARROW_SUMS:
-            fullest = max(fullest, lane_sum(squares * load(_HALVES, 0, 8)), lane_sum(squares * load(_HALVES, 2, 8)))
-    step = max(largest(peaks) * _PER_LIMIT, math.sqrt(fullest) * _PER_NORM, _SMALLEST_STEP)
-    inverse = np.float32(1) / step
-    squares = misses = spread(residual, 0, 8)
-    for at in range(0, width, 8):
-        lanes = load(residual, at, 8) * inverse
-        rounded = nearest_integer(lanes)
-        squares, misses = squares + rounded * rounded, misses + (lanes - rounded) * (lanes - rounded)
-        store(scratch.code, at, convert(convert(rounded, np.int32) + offset, np.int8))
-    rounding = np.float32((width / 8 + 24) * 2.0**-23)
-    # The residual and its division by the step were rounded too, each coordinate by under 4e-7 of the limit.
-    error = math.sqrt(lane_sum(misses)) * (np.float32(1) + rounding) + np.float32(4e-7 * LIMIT * math.sqrt(width))
-    return step, lane_sum(squares) * step * step * (np.float32(1) - rounding), error * step
-
-
 @kernel
-def encode(points: Array, order: Array, span: Array, centres: Array, codes: Codes, scratch: CodeScratch) -> None:
+def encode(screen: Any, points: Array, order: Array, span: Array, scratch: CodeScratch) -> None:
     """For each (first slot, last slot, cell) in `span`, put the code of point order[slot] in each slot."""
-    words = codes.words.shape[1]
+    codes, words = screen.codes, screen.codes.words.shape[1]
     for panel in range(len(span)):
         for slot in range(span[panel, 0], span[panel, 1]):
             point, ahead = item(order, slot), item(order, min(slot + 6, len(order) - 1)) * points.shape[1]
             for column in range(0, min(points.shape[1], 128), 16):
                 prefetch(points, ahead + column)
-            step, square, error = _round(points, point, centres, span[panel, 2], OFFSET, scratch)
+            step, square, error = screen.coder.encoded(
+                Residual(points, point, screen.centres, span[panel, 2]), False, scratch
+            )
             store(codes.steps, slot, step)
             store(codes.squares, slot, square)
             store(codes.errors, slot, error)
@@ -121,28 +56,30 @@ def encode(points: Array, order: Array, span: Array, centres: Array, codes: Code
 
 
 @inline
-def _segment_products(rows: Array, at: int, tile: Array, words: int, segment: int) -> Any:
+def _segment_sums(coder: EuclideanCoder, rows: Array, at: int, tile: Array, words: int, segment: int) -> Any:
     first, opening = segment * SEGMENT, 4 * (words + segment)
     a, b = spread(rows, item(tile, opening), BLOCK), spread(rows, item(tile, opening + 1), BLOCK)
     c, d = spread(rows, item(tile, opening + 2), BLOCK), spread(rows, item(tile, opening + 3), BLOCK)
     word, stop = first, min(first + SEGMENT, words)
     while True:
         x = load(rows, at + word * BLOCK, BLOCK)
-        a, b = add_products(a, x, item(tile, 4 * word)), add_products(b, x, item(tile, 4 * word + 1))
-        c, d = add_products(c, x, item(tile, 4 * word + 2)), add_products(d, x, item(tile, 4 * word + 3))
+        a, b = coder.add_words(a, x, item(tile, 4 * word)), coder.add_words(b, x, item(tile, 4 * word + 1))
+        c, d = coder.add_words(c, x, item(tile, 4 * word + 2)), coder.add_words(d, x, item(tile, 4 * word + 3))
         word += 1
         if word >= stop:
             return finished(a), finished(b), finished(c), finished(d)
 
 
 @subroutine
-def _tile_keys(rows: Codes, first: int, count: int, tile: Array, steps: Any, keys: Array) -> None:
+def _tile_keys(
+    coder: EuclideanCoder, rows: Codes, first: int, count: int, tile: Array, steps: Any, keys: Array
+) -> None:
     words, segments = rows.words.shape[1], len(tile) // 4 - rows.words.shape[1]
     for slot in range(0, count, BLOCK):
         at = (first + slot) * words
-        a, b, c, d = _segment_products(rows.words, at, tile, words, 0)
+        a, b, c, d = _segment_sums(coder, rows.words, at, tile, words, 0)
         for segment in range(1, segments):
-            more = _segment_products(rows.words, at, tile, words, segment)
+            more = _segment_sums(coder, rows.words, at, tile, words, segment)
             a, b, c, d = a + more[0], b + more[1], c + more[2], d + more[3]
         row_steps, squares = load(rows.steps, first + slot, BLOCK), load(rows.squares, first + slot, BLOCK)
         store(keys, slot, convert(a, keys) * row_steps * steps[0] + squares)
@@ -153,28 +90,29 @@ def _tile_keys(rows: Codes, first: int, count: int, tile: Array, steps: Any, key
 
 @with_methods
 class ByteScreen(NamedTuple):
-    """Keys ‖q̂ - x̂‖², less ‖q̂‖²."""
+    """Keys between codes, less the query's square."""
 
     norm: Norm
+    coder: EuclideanCoder
     codes: Codes
     centres: Array
 
     def aim(self, batch: Any, query: int, cell: int) -> None:
-        """Round a query about a cell's centre. Behind its words go those that cancel the rows' offset."""
+        """Round a query about a cell's centre. Behind its words go those that cancel the bytes' offset."""
         if item(batch.cells, query) == cell + 1:
             return
         store(batch.cells, query, cell + 1)
-        step, square, error = _round(batch.points, query, self.centres, cell, 0, batch.scratch)
+        step, square, error = self.coder.encoded(Residual(batch.points, query, self.centres, cell), True, batch.scratch)
         codes, words = batch.codes, self.codes.words.shape[1]
-        store(codes.steps, query, -2 * step)
+        store(codes.steps, query, step)
         store(codes.squares, query, square)
         store(codes.errors, query, error)
-        at, offsets = query * codes.words.shape[1], spread(np.int32, _OFFSET_WORD, BLOCK)
+        at, offsets = query * codes.words.shape[1], spread(np.int32, OFFSET_WORD, BLOCK)
         for segment in range(codes.words.shape[1] - words):
             sums = spread(np.int32, 0, BLOCK)
             for word in range(segment * SEGMENT, min(segment * SEGMENT + SEGMENT, words)):
                 store(codes.words, at + word, item(batch.scratch.code_words, word))
-                sums = add_products(sums, offsets, item(batch.scratch.code_words, word))
+                sums = self.coder.add_offset(sums, offsets, item(batch.scratch.code_words, word))
             store(codes.words, at + words + segment, cancelling(sums))
 
     def fill(self, batch: Any, tile: Tile, reach: Array, first: int, count: int, keys: Array) -> None:
@@ -186,10 +124,10 @@ class ByteScreen(NamedTuple):
                 store(batch.tile, 4 * word + member, item(queries.words, tile[member] * pitch + word))
         steps = queries.steps
         four_steps = item(steps, tile[0]), item(steps, tile[1]), item(steps, tile[2]), item(steps, tile[3])
-        _tile_keys(self.codes, first, count, batch.tile, four_steps, keys)
+        _tile_keys(self.coder, self.codes, first, count, batch.tile, four_steps, keys)
 
     def errors_from(self, slot: int) -> Any:
         return load(self.codes.errors, slot, 32)
 
     def key_limits(self, errors: Any, reach: float) -> Any:
-        return (errors + reach) * (errors + reach)
+        return self.norm.key(errors + reach)

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vicinal._kernels.blocks import PANEL, PITCH
-from vicinal._kernels.codes import Codes, CodeScratch
+from vicinal._kernels.coders import CodeScratch
+from vicinal._kernels.codes import Codes
 from vicinal._kernels.distances import Pairs
 from vicinal._kernels.selection import kth_smallest
 from vicinal._kernels.shortlist import Shortlists, guess_reach, trim

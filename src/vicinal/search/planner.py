@@ -57,7 +57,9 @@ def build(algorithm: str, metric: Metric, rows: Array, peak: float, k: int, n_jo
 
     def scan(space: Space, cells: int, partial: bool) -> ScanEngine:
         # Bytes can be made straight from float64 rows, if no centres have to be searched.
-        direct = cells == 1 and rows.itemsize == 8 and uses_bytes(space) and space.could_use_rows
+        direct = (
+            cells == 1 and rows.itemsize == 8 and uses_bytes(space) and space.could_use_rows and not space.byte_range
+        )
         return ScanEngine(precise() if direct else space, rows, cells, partial, n_jobs)
 
     if isinstance(metric, Hamming):
@@ -79,6 +81,14 @@ def build(algorithm: str, metric: Metric, rows: Array, peak: float, k: int, n_jo
     if _is_rounded(space) and survey.is_blurred():
         space = precise()
         survey, may_be_tree = Survey(space, rows, k), may_be_tree and space.width < _WIDE
+    if (
+        isinstance(space.norm, norms.Manhattan)
+        and metric.looseness == 1
+        and _is_rounded(space)
+        and space.width >= _WIDE
+    ):
+        space.byte_range = survey.byte_range()
+        may_be_tree = may_be_tree and _suits_a_tree(space, rows)
     if algorithm == "brute":
         return "brute", scan(space, 1, False)
     plan = _plan_scan(space, survey, len(rows), k)
@@ -124,7 +134,7 @@ def _tree_cost(space: Space, size: int, leaves: float, k: int) -> float:
 
 
 def _row_cost(space: Space, width: int) -> float:
-    return 0.13 + width * (0.0075 if uses_bytes(space) else 0.7 * _term_cost(space))
+    return 0.13 + width * ((0.011 if space.byte_range else 0.0075) if uses_bytes(space) else 0.7 * _term_cost(space))
 
 
 def _expected_queries(size: int) -> float:

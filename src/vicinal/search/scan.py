@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from vicinal._kernels import byte_dot, codes
+from vicinal._kernels import byte_dot
 from vicinal._kernels.blocks import FloatScreen
-from vicinal._kernels.codes import ByteScreen, Codes, code_scratch, encode, words_for
+from vicinal._kernels.coders import SMALLEST_STEP, WIDEST, EuclideanCoder, ManhattanCoder, code_scratch
+from vicinal._kernels.codes import ByteScreen, Codes, encode, words_for
 from vicinal._kernels.counting_sort import sorted_by_key
 from vicinal._kernels.distances import Rows
 from vicinal._kernels.norms import BitMismatches, Euclidean
@@ -30,20 +31,24 @@ _STRETCH = 16
 
 
 def uses_bytes(space: Space) -> bool:
-    return isinstance(space.norm, Euclidean) and byte_dot.INSTRUCTION is not None and space.width <= codes.WIDEST
+    codable = isinstance(space.norm, Euclidean) or space.byte_range is not None
+    return codable and byte_dot.INSTRUCTION is not None and space.width <= WIDEST
 
 
 def _byte_screen(space: Space, points: Array, layout: Layout, n_jobs: int | None) -> ByteScreen:
     slots, width = len(layout.order), points.shape[1]
     words = aligned((slots // BLOCK, words_for(width), BLOCK), np.int32)
     numbers = np.zeros((3, slots + 32), np.float32)
-    rounded = Codes(words.reshape(slots, -1), *numbers)
+    coder = (
+        EuclideanCoder(SMALLEST_STEP) if space.byte_range is None else ManhattanCoder(space.byte_range / byte_dot.LIMIT)
+    )
+    screen = ByteScreen(space.norm, coder, Codes(words.reshape(slots, -1), *numbers), layout.centres)
 
     def fill(piece: slice) -> None:
-        encode(points, layout.order, layout.spans[piece], layout.centres, rounded, code_scratch(width))
+        encode(screen, points, layout.order, layout.spans[piece], code_scratch(width))
 
     run_in_pieces(fill, len(layout.spans), (width + 32) * slots // len(layout.spans), n_jobs)
-    return ByteScreen(space.norm, rounded, layout.centres)
+    return screen
 
 
 def _float_screen(space: Space, points: Array, layout: Layout, partial: bool, n_jobs: int | None) -> FloatScreen:

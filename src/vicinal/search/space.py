@@ -23,6 +23,9 @@ _LIMIT = 1e15
 
 
 class Space:
+    # Under the Manhattan norm, how far from a centre bytes are to reach, if they are used.
+    byte_range: float | None = None
+
     def __init__(self, metric: Metric, sample: Array, peak: float, dtype: type[np.floating]) -> None:
         """`sample` holds a few rows, and `peak` is the largest magnitude in all."""
         self.metric, self.norm, self.dtype = metric, metric.screen, dtype

@@ -6,7 +6,7 @@ import numpy as np
 
 from vicinal._runtime.arrays import Array
 from vicinal.search.products import Products
-from vicinal.search.sampling import sample_of
+from vicinal.search.sampling import middle_of, sample_of
 from vicinal.search.space import Space
 
 _PROBES = 32
@@ -49,6 +49,18 @@ class Survey:
             np.abs(np.diff(self.points[self._probes].astype(np.float64).clip(-1e60, 1e60), axis=0)).mean(axis=0) ** 2
         )
         return float(steps.sum() ** 2 / max((steps**2).sum(), 1e-300))
+
+    def byte_range(self) -> float | None:
+        """For Manhattan lengths: a range that holds nearly all coordinates, if its steps are fine enough to screen."""
+        points = sample_of(self.points, 128)
+        sizes = np.abs(points - middle_of(sample_of(points, 32)))
+        limit = float(np.partition(sizes.ravel(), sizes.size * 999 // 1000)[sizes.size * 999 // 1000])
+        # Both codes of a pair miss by a quarter of a step in each column, on average.
+        errors = points.shape[1] * limit / 180 + np.maximum(sizes - limit, 0).sum(axis=1).mean()
+        extra = np.count_nonzero(self.lengths <= self.radius[:, None] + errors) / self.lengths.size - self.share_within(
+            1
+        )
+        return limit if extra < 0.03 and limit > 1e-9 else None
 
     def is_blurred(self) -> bool:
         """Whether rounding to the space's type hides the neighbours of many probes among other rows."""
