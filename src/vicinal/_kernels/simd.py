@@ -14,7 +14,7 @@ from numba.core import cgutils
 from numba.extending import lower_builtin, type_callable
 
 from vicinal._kernels.lowering import I1, I8, I32, I64, Emitter, Vector, operation
-from vicinal._kernels.target import HAS_AVX2
+from vicinal._kernels.target import FEATURES, HAS_AVX2
 
 # A vector inside a kernel, which only Numba can check.
 Lanes = Any
@@ -213,14 +213,13 @@ def differing_bits(a: Any, b: Any) -> Any:
 
     def emit(e: Emitter, x: Any, y: Any) -> Any:
         words = ir.VectorType(I32, a.lanes)
-        return e.ir.sitofp(
-            e.call(
-                f"llvm.ctpop.v{a.lanes}i32",
-                words,
-                e.ir.xor(e.ir.bitcast(x, words), e.ir.bitcast(e.spread(y, a.lanes), words)),
-            ),
-            e.result,
-        )
+        different = e.ir.xor(e.ir.bitcast(x, words), e.ir.bitcast(e.spread(y, a.lanes), words))
+        if "avx512vpopcntdq" in FEATURES or not HAS_AVX2:
+            return e.ir.sitofp(e.call(f"llvm.ctpop.v{a.lanes}i32", words, different), e.result)
+        # One product adds up the counts of four bytes, in fewer instructions than LLVM's own way.
+        octets = e.recast(different, I8)
+        counts = e.recast(e.call(f"llvm.ctpop.v{4 * a.lanes}i8", octets.type, octets), I32)
+        return e.ir.sitofp(e.ir.lshr(e.ir.mul(counts, words([0x01010101] * a.lanes)), words([24] * a.lanes)), e.result)
 
     return a(a, types.float32), emit
 

@@ -63,8 +63,8 @@ def build(algorithm: str, metric: Metric, rows: Array, peak: float, k: int, n_jo
         return ScanEngine(precise() if direct else space, rows, cells, partial, n_jobs)
 
     if isinstance(metric, Hamming):
-        values = two_values(rows) if algorithm != "tree" else None
-        space: Space = BitSpace(metric, values) if values else SymbolSpace(metric, rows)
+        values = two_values(rows, n_jobs) if algorithm != "tree" else None
+        space: Space = BitSpace(metric, values, rows.dtype) if values else SymbolSpace(metric, rows)
     elif metric.width > 100_000 or (isinstance(metric.screen, norms.Minkowski) and metric.screen.p > 4):
         space = precise()  # float32 has too few digits for so many terms, and too little range for such powers
     else:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from vicinal.search.scan import ScanEngine
 
 # Measured pairs that a batch may keep before it is searched in halves instead.
-_MOST_KEPT = 1 << 20
+_MOST_KEPT = 1 << 19
 # Near cells are those within this share of the way from a query's least gap to its mean gap.
 _NEAR = 0.3
 
@@ -128,6 +128,9 @@ class Sweep:
     def _keep(self, queries: Array, listed: Entries) -> bool:
         """Set measured pairs aside. When they have doubled, only the nearest stay; return whether that happened."""
         within = np.flatnonzero(listed.distances[: len(queries)] <= self._limits[queries])
+        if (counts := self._request.counts) is not None:
+            counts += np.bincount(queries[within], minlength=len(counts))
+            return False
         self._kept.append((queries[within], listed.distances[within], listed.rows[within]))
         total = sum(len(part[0]) for part in self._kept)
         shrinks = self._request.k > 0 and (len(self._kept) == 1 or total > 2 * len(self._kept[0][0]))

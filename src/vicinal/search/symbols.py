@@ -3,7 +3,8 @@
 import numpy as np
 
 from vicinal._kernels.norms import BIT_MISMATCHES
-from vicinal._runtime.arrays import Array, frozen, round_up, spans
+from vicinal._runtime.arrays import Array, frozen, round_up
+from vicinal._runtime.threads import run_in_pieces
 from vicinal.search.metrics import Metric
 from vicinal.search.space import Space
 
@@ -25,9 +26,10 @@ class SymbolSpace(Space):
 class BitSpace(Space):
     """Rows of two values, packed 32 to a coordinate. Such points can be scanned, but have no boxes."""
 
-    def __init__(self, metric: Metric, values: tuple[float, float]) -> None:
+    def __init__(self, metric: Metric, values: tuple[float, float], row_type: np.dtype) -> None:
         super().__init__(metric, np.zeros((1, metric.width)), 0.0, np.float32)
         self.norm, self.scale, self._values = BIT_MISMATCHES, 1.0, values
+        self._row_type = row_type
         self.width = self.full_width = round_up(metric.width, 32) // 32
 
     def queries(self, rows: Array) -> tuple[Array, Array]:
@@ -37,14 +39,22 @@ class BitSpace(Space):
 
     def _placed(self, rows: Array, out: Array | None = None) -> Array:
         points = np.empty((len(rows), self.width), np.float32) if out is None else out
-        packed = np.packbits(rows == np.float64(self._values[1]), axis=1)
+        high = self._values[1] if rows.dtype == self._row_type else np.float64(self._values[1])
+        packed = np.packbits(rows == high, axis=1)
         points[:, -1] = 0
         points.view(np.uint8)[:, : packed.shape[1]] = packed
         return frozen(points)
 
 
-def two_values(rows: Array) -> tuple[float, float] | None:
-    """The two values that all of `rows` hold, if a sample shows two and there is no other."""
-    low, high = float(rows[:64].min()), float(rows[:64].max())
-    pieces = (rows[piece] for piece in spans(len(rows), (1 << 16) // rows.shape[1] + 1))
-    return (low, high) if low < high and all(((piece == low) | (piece == high)).all() for piece in pieces) else None
+def two_values(rows: Array, n_jobs: int | None) -> tuple[float, float] | None:
+    """The two values that all of `rows` hold, if the first few rows show two and there is no other."""
+    low, high, others = float(rows[:64].min()), float(rows[:64].max()), list[int]()
+
+    def count(piece: slice) -> None:
+        part = rows[piece]
+        others.append(int(part.size - np.count_nonzero(part == low) - np.count_nonzero(part == high)))
+
+    count(slice(64))
+    if not any(others):
+        run_in_pieces(count, len(rows), rows.shape[1], n_jobs)
+    return None if any(others) else (low, high)
