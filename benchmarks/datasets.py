@@ -12,13 +12,17 @@ class MissingDataError(Exception):
     """A real data set is not on this machine."""
 
 
-def real(name: str, queries: int | None = None) -> Arrays:
-    """The official split if there is one; else `queries` rows held out at random; else every row as a query too."""
+def path_of(name: str) -> Path:
     folder = Path(os.environ.get("VICINAL_DATA") or Path(__file__).resolve().parents[2] / "shared" / "data")
     path = folder / f"{name}.npz"
     if not path.exists():
         raise MissingDataError(f"{path.name} not found; set VICINAL_DATA to its folder")
-    with np.load(path) as file:
+    return path
+
+
+def real(name: str, queries: int | None = None) -> Arrays:
+    """The official split if there is one; else `queries` rows held out at random; else every row as a query too."""
+    with np.load(path_of(name)) as file:
         if "X_train" in file:
             return file["X_train"], file["X_test"][:queries]
         X = file["X"]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from benchmarks import workloads
-from benchmarks.sections import comparison, latency, memory, planner, startup
+from benchmarks.sections import bounds, comparison, latency, memory, planner, selection, startup
 
 SECTIONS: dict[str, Callable[[str], None]] = {
     "search": partial(comparison.run, workloads.SEARCH),
@@ -14,4 +14,9 @@ SECTIONS: dict[str, Callable[[str], None]] = {
     "latency": latency.run,
     "startup": startup.run,
     "memory": memory.run,
+    "selection-speed": selection.run_speed,
+    "selection-accuracy": selection.run_accuracy,
+    "bayes-generated": bounds.run_generated,
+    "bayes-published": bounds.run_published,
+    "suspects": bounds.run_suspects,
 }

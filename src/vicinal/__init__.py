@@ -6,6 +6,9 @@ whatever the algorithm, the thread count or the batch.
 `NearestNeighbors`, `KNeighborsClassifier` and `KNeighborsRegressor` put scikit-learn's interface on an index, and
 settle ties so that the order of the training rows never changes a prediction.
 
+`KNeighborsClassifierCV` chooses k and the metric, `bayes_error` says how low the error can go, and `suspect_labels`
+which labels look wrong. `vicinal.theory` has the textbook's bounds.
+
 Names load on first use, so that searching does not pay for importing scikit-learn.
 """
 
@@ -14,20 +17,29 @@ from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 __all__ = ["Index", "KNeighborsClassifier", "KNeighborsRegressor", "NearestNeighbors"]
+__all__ += ["KNeighborsClassifierCV", "bayes_error", "suspect_labels", "theory"]
 
 _PACKAGE_OF = {
     "Index": "search",
     "KNeighborsClassifier": "classify",
     "KNeighborsRegressor": "classify",
     "NearestNeighbors": "classify",
+    "KNeighborsClassifierCV": "selection",
+    "bayes_error": "bounds",
+    "suspect_labels": "bounds",
 }
 
 if TYPE_CHECKING:
+    from vicinal import theory
+    from vicinal.bounds import bayes_error, suspect_labels
     from vicinal.classify import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
     from vicinal.search import Index
+    from vicinal.selection import KNeighborsClassifierCV
 else:
 
     def __getattr__(name: str) -> object:
+        if name in ("plot", "theory"):
+            return import_module(f"{__name__}.{name}")
         if name not in _PACKAGE_OF:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         value = globals()[name] = getattr(import_module(f"{__name__}.{_PACKAGE_OF[name]}"), name)

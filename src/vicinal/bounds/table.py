@@ -1,0 +1,38 @@
+"""A user's labelled rows, checked."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from vicinal._runtime.arrays import Array, as_rows, largest_magnitude
+from vicinal._runtime.threads import check_n_jobs
+from vicinal.selection.sample import check_classes, number_records
+
+# Each class has densities of its own.
+MOST_CLASSES = 2_000
+
+
+class Table(NamedTuple):
+    rows: Array
+    classes: Array
+    labels: Array
+    records: Array  # Copies of one record have the same number.
+
+    def distinct(self, keys: Array) -> tuple[Array, Array]:
+        """One row for each key, in a repeatable random order; and for every row, the position of its stand-in."""
+        _, firsts, numbers = np.unique(keys, return_index=True, return_inverse=True)
+        order = np.random.default_rng(0).permutation(len(firsts))
+        return firsts[order], np.argsort(order)[numbers]
+
+
+def check_table(X: ArrayLike, y: ArrayLike, repeats: str, n_jobs: int | None) -> Table:
+    check_n_jobs(n_jobs)
+    rows = as_rows(X, "X")
+    largest_magnitude(rows, "X")
+    if y is None:
+        raise ValueError("y must hold a label for each row, but it is None.")
+    classes, labels = check_classes(None, y, len(rows))
+    if len(classes) > MOST_CLASSES:
+        raise ValueError(f"y has {len(classes):,} classes, and the limit is {MOST_CLASSES:,}. Is it an identifier?")
+    return Table(rows, classes, labels, number_records(rows, repeats))

@@ -1,0 +1,56 @@
+"""Putting columns on a common scale."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from vicinal._kernels.linear_map import add_product
+from vicinal._runtime.arrays import Array, frozen
+from vicinal._runtime.threads import run_in_pieces
+
+
+class LinearMap(NamedTuple):
+    """x → ((x − centre) / units) · matrix. A part that is None is skipped."""
+
+    centre: Array | None = None
+    units: Array | None = None
+    matrix: Array | None = None
+
+    def apply(self, rows: Array, n_jobs: int | None = None) -> Array:
+        """Map the rows. Each row's image is the same in any batch."""
+        if self.centre is None or self.units is None:
+            return rows
+        centre, units, matrix = self.centre, self.units, self.matrix
+        images = np.zeros((len(rows), rows.shape[1] if matrix is None else matrix.shape[1]))
+
+        def fill(piece: slice) -> None:
+            scaled = (rows[piece] - centre) / units
+            if matrix is None:
+                images[piece] = scaled
+            else:
+                add_product(np.ascontiguousarray(scaled), frozen(matrix), images[piece])
+
+        run_in_pieces(fill, len(rows), rows.shape[1], n_jobs)
+        return images
+
+
+def unscaled(rows: Array) -> LinearMap:
+    """The columns as they are."""
+    return LinearMap()
+
+
+def standard(rows: Array) -> LinearMap:
+    """Mean 0 and standard deviation 1. A constant column is only centred."""
+    low, high = rows.min(axis=0).astype(np.float64), rows.max(axis=0).astype(np.float64)
+    span = np.where(high > low, high - low, 1.0)
+    fractions = (rows - low) / span  # Their squares neither overflow nor vanish.
+    return LinearMap(low + span * fractions.mean(axis=0), span * np.where(high > low, fractions.std(axis=0), 1.0))
+
+
+def robust(rows: Array) -> LinearMap:
+    """Median 0 and interquartile range 1. A column whose quartiles are equal is divided by its standard deviation."""
+    lower, median, upper = np.quantile(np.array(rows.T, np.float64, order="C"), [0.25, 0.5, 0.75], axis=1)
+    units = upper - lower
+    if (is_flat := units == 0).any():
+        units[is_flat] = standard(rows[:, is_flat]).units
+    return LinearMap(median, units)

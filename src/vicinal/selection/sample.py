@@ -1,0 +1,77 @@
+"""Which rows are left out together, and the folds."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from vicinal._kernels.every_k import N_FOLDS, Sample
+from vicinal._runtime.arrays import Array
+from vicinal.classify import inputs
+from vicinal.classify.ballots import encode
+from vicinal.search.copies import _number_groups
+
+
+def check_classes(caller: Any, y: ArrayLike | None, n_rows: int) -> tuple[Array, Array]:
+    """Return the classes, and each row's position among them."""
+    outputs = inputs.check_labels(inputs.check_targets(caller, y, n_rows))
+    if len(outputs) > 1:
+        raise ValueError(f"y must hold one label for each row, but it has {len(outputs)} columns.")
+    return outputs[0][0], outputs[0][1].astype(np.int64)
+
+
+def number_records(rows: Array, repeats: str) -> Array:
+    """Number the rows from 0, with one number for rows that are copies of one record."""
+    if not isinstance(repeats, str) or repeats not in ("auto", "copies", "independent"):
+        raise ValueError(f"repeats must be 'auto', 'copies' or 'independent', not {repeats!r}.")
+    if repeats != "independent":
+        numbers, count = _number_groups(rows + 0.0)  # The sum turns −0 into 0.
+        if count == len(rows) or repeats == "copies" or not _repeat_by_chance(rows, np.bincount(numbers)):
+            return numbers.astype(np.int64)
+    return np.arange(len(rows))
+
+
+def _repeat_by_chance(rows: Array, sizes: Array) -> bool:
+    """Whether the columns take so few values that independent rows, and so future ones, must often be equal."""
+    n_rows, matches = len(rows), ((sizes / len(rows)) ** 2).sum()
+    is_tiny_grid, chance = len(sizes) <= 3 * np.sqrt(n_rows), 1.0
+    for column in rows.T:
+        counts = np.unique(column, return_counts=True)[1]
+        chance *= ((counts / n_rows) ** 2).sum()
+        if len(counts) > np.sqrt(n_rows) or not (is_tiny_grid or 2 * chance >= matches - 1 / n_rows):
+            return False
+    return True
+
+
+def join_groups(records: Array, groups: ArrayLike | None) -> Array:
+    """Number the sets of rows that a record or a group ties together."""
+    if groups is None:
+        return records
+    names, n_rows = np.asarray(groups), len(records)
+    if names.shape != (n_rows,):
+        raise ValueError(f"groups needs one value for each row, shape {(n_rows,)}, but has shape {names.shape}.")
+    try:
+        if (names != names).any():
+            raise ValueError("groups contains NaN.")
+        numbers = encode(names)[1]
+    except TypeError as error:
+        raise ValueError(f"groups must be all strings or all numbers ({error}).") from error
+    links = coo_array((np.ones(n_rows), (records, n_rows + numbers)), shape=(2 * n_rows, 2 * n_rows))
+    return encode(connected_components(links, directed=False)[1][records])[1].astype(np.int64)
+
+
+def deal_folds(labels: Array, groups: Array) -> Sample:
+    """Deal the groups out at random, class by class, so that a rare class reaches as many folds as it can."""
+    group_labels = np.empty(groups.max() + 1, np.int64)
+    group_labels[groups] = labels
+    order = np.random.default_rng(0).permutation(len(group_labels))
+    folds = np.empty_like(order)
+    folds[order[group_labels[order].argsort(kind="stable")]] = np.arange(len(order)) % N_FOLDS
+    return Sample(labels, groups, folds[groups])
+
+
+def training_rows(sample: Sample) -> list[Array]:
+    """For each fold, the numbers of the rows outside it."""
+    return [np.flatnonzero(sample.folds != fold) for fold in range(N_FOLDS)]

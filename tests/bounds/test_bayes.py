@@ -1,0 +1,112 @@
+"""The Bayes error, on problems where it is known."""
+
+import pickle
+
+import numpy as np
+import pytest
+from scipy.special import softmax
+from scipy.stats import binom, multivariate_normal, norm
+
+from vicinal import bayes_error, theory
+from vicinal.bounds.mixtures import parametric_posteriors
+from vicinal.bounds.vicinity import local_posteriors
+
+
+def two_normals(n_rows, width=2):
+    """The means are 2 apart, so the Bayes error is Φ(−1)."""
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(n_rows, width)), rng.integers(0, 2, n_rows)
+    X[:, 0] += 2 * y
+    return X, y
+
+
+def test_bent_columns_and_noise_do_not_hide_the_truth():
+    X, y = two_normals(1500, width=12)
+    found = bayes_error(np.exp(2 * X), y)
+    assert found.lower < norm.cdf(-1) < found.upper < found.lower + 0.12
+    assert found.estimate == pytest.approx(norm.cdf(-1), abs=0.025)
+    assert found.lower <= found.estimate <= found.best_error == min(found.errors.values()) < found.upper
+    assert binom.cdf(round(found.best_error * 1500), 1500, found.upper) <= 0.025 + 1e-9
+    assert "No lower bound can be certain" in str(found)
+
+
+def test_ringnorm_is_not_judged_by_its_nearest_neighbour_error(dataset):
+    data = dataset("ringnorm")
+    found = bayes_error(data["X"][:1000], data["y"][:1000])
+    assert theory.cover_hart_inverse(found.errors["1-NN in given columns"]) > 0.14
+    assert found.lower < 0.013 < found.upper < 0.045
+
+
+def test_copies_and_threads_change_nothing(capsys):
+    X, y = two_normals(150)
+    once, thrice = bayes_error(X, y, n_jobs=2), bayes_error(np.tile(X, (3, 1)), np.tile(y, 3), n_jobs=1, verbose=True)
+    assert (once.lower, once.estimate, once.upper) == (thrice.lower, thrice.estimate, thrice.upper)
+    assert "300 of 450 rows are copies" in pickle.loads(pickle.dumps(thrice)).summary()
+    assert "half the rows" in capsys.readouterr().err
+
+
+def test_rows_that_repeat_by_chance_are_evidence():
+    rng = np.random.default_rng(0)
+    X = rng.integers(0, 2, (1000, 3))
+    found = bayes_error(X, (X.sum(axis=1) + (rng.random(1000) < 0.1)) % 2)
+    assert found.lower < 0.1 < found.upper < 0.16
+    assert found.estimate == pytest.approx(0.1, abs=0.025)
+
+
+def test_random_labels_cannot_be_learned():
+    rng = np.random.default_rng(0)
+    results = [bayes_error(rng.normal(size=(100, 4)), rng.integers(0, 2, 100)) for _ in range(3)]
+    assert np.median([found.best_error for found in results]) < 0.45
+    assert np.median([found.upper for found in results]) == 0.5
+
+
+def test_one_wild_row_does_not_spoil_the_estimate():
+    X, y = two_normals(200)
+    X[0] = 1e30
+    assert bayes_error(X, y).estimate == pytest.approx(norm.cdf(-1), abs=0.06)
+
+
+@pytest.mark.parametrize("width", [1, 100])
+def test_a_tiny_sample_with_a_rare_class_gets_a_wide_interval(width):
+    X, y = two_normals(20, width)
+    y[0] = 2
+    found = bayes_error(X, y)
+    assert 0 <= found.lower <= found.estimate <= found.upper
+    assert found.upper - found.lower > 0.25
+
+
+@pytest.mark.parametrize(
+    ("X", "y", "options", "message"),
+    [
+        (np.eye(30), [1] * 30, {}, "single class 1"),
+        (np.eye(19), np.arange(19) % 2, {}, "at least 20"),
+        (np.eye(30), [0, 1], {}, "inconsistent numbers"),
+        (np.eye(30), None, {}, "it is None"),
+        (np.eye(30), np.eye(30, 2), {}, "2 columns"),
+        (np.eye(30), np.linspace(0, 1, 30), {}, "continuous"),
+        (np.full((30, 1), np.nan), np.arange(30) % 2, {}, "NaN"),
+        (np.ones((3000, 1)), np.arange(3000), {}, "3,000 classes"),
+        (np.eye(30), np.arange(30) % 2, {"confidence": 95}, "confidence"),
+    ],
+)
+def test_bad_input_is_named(X, y, options, message):
+    with pytest.raises(ValueError, match=message):
+        bayes_error(X, y, **options)
+
+
+def test_mixtures_approach_the_true_posteriors():
+    rng, means = np.random.default_rng(0), np.array([[-3, 0], [3, 0], [0, 1]])
+    sources = rng.integers(0, 3, 6000)
+    X = means[sources] + rng.normal(size=(6000, 2))
+    left, right, middle = (multivariate_normal(mean).pdf(X[:200]) for mean in means)
+    posteriors = dict(parametric_posteriors(X, sources // 2, X[:200], 2))["mixtures of 2 Gaussians"]
+    np.testing.assert_allclose(posteriors[:, 1], middle / (left + right + middle), atol=0.05)
+
+
+def test_the_parzen_vote_is_the_direct_sum():
+    X, y = two_normals(50)
+    distances = np.linalg.norm(X[:, None] - X, axis=2) + np.diag(np.full(50, np.inf))
+    width = 0.6 * np.median(np.sort(distances)[:, 4])
+    expected = softmax(-(distances**2) / (2 * width**2), axis=1) @ np.eye(2)[y]
+    posteriors = dict(local_posteriors(X, y, np.arange(50), 2, None))
+    np.testing.assert_allclose(posteriors["wide Parzen window"], expected, atol=1e-12)
