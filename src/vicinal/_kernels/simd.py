@@ -19,7 +19,7 @@ from vicinal._kernels.target import FEATURES, HAS_AVX2
 # A vector inside a kernel, which only Numba can check.
 Lanes = Any
 
-_ARITHMETIC = {operator.add: "add", operator.sub: "sub", operator.mul: "mul"}
+_ARITHMETIC = {operator.add: "add", operator.sub: "sub", operator.mul: "mul", operator.truediv: "div"}
 _IN_PLACE = {operator.iadd: "add", operator.isub: "sub"}
 _BITWISE = {operator.and_: "and_", operator.lshift: "shl", operator.rshift: "lshr"}
 _COMPARISONS = {operator.lt: "<", operator.le: "<=", operator.eq: "==", operator.ne: "!=", operator.gt: ">"}
@@ -172,7 +172,7 @@ def convert(vector: Any, like: Any) -> Any:
     return Vector(new, vector.lanes)(vector, like), emit
 
 
-def _lanewise(llvm_name: str) -> Any:
+def lanewise(llvm_name: str) -> Any:
     def describe(vector: Any) -> Any:
         name = f"llvm.{llvm_name}.v{vector.lanes}f{vector.element.bitwidth}"
         return vector(vector), lambda e, value: e.call(name, e.result, value)
@@ -200,7 +200,7 @@ def _reduction(name: str, *, neighbours_first: bool = False) -> Any:
     return operation(describe)
 
 
-magnitude, nearest_integer = _lanewise("fabs"), _lanewise("rint")
+magnitude, nearest_integer = lanewise("fabs"), lanewise("rint")
 minimum, maximum = _pairwise("min"), _pairwise("max")  # the second operand wins against NaN
 smallest, largest = _reduction("min"), _reduction("max")
 lane_sum = _reduction("add")

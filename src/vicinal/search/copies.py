@@ -15,7 +15,7 @@ from vicinal.search.sampling import scattered_sample
 _WORTH_GROUPING = 6
 
 
-def _number_groups(rows: Array) -> tuple[Array, int]:
+def group_numbers(rows: Array) -> tuple[Array, int]:
     words, groups = frozen(rows.view(np.uint32)), 0
     table, group_of = np.full(2 << len(rows).bit_length(), -1, np.int32), np.empty(len(rows), np.int32)
     for piece in spans(len(rows), (1 << 24) // (words.shape[1] + 16) + 1):
@@ -28,11 +28,11 @@ def find_copies(rows: Array) -> Copies | None:
     if len(rows) < 256:
         return None
     sample = scattered_sample(rows, int(2 * math.sqrt(len(rows))))
-    sizes = np.bincount(_number_groups(sample)[0])
+    sizes = np.bincount(group_numbers(sample)[0])
     # Two rows are identical with the chance (typical copies) / n.
     if (sizes * (sizes - 1)).sum() / len(sample) ** 2 * len(rows) < _WORTH_GROUPING:
         return None
-    group_of, groups = _number_groups(rows)
+    group_of, groups = group_numbers(rows)
     members, offsets = sorted_by_key(group_of, groups)
     return Copies(offsets, members, group_of)
 

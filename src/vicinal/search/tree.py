@@ -9,6 +9,7 @@ from vicinal._kernels.blocks import pack
 from vicinal._kernels.build_tree import FAN, LEAF, LEAF_SHIFT, Splits, SplitScratch, bound_leaves, locate, split
 from vicinal._kernels.counting_sort import sorted_by_key
 from vicinal._kernels.distances import Rows
+from vicinal._kernels.norms import Norm
 from vicinal._kernels.ranking import Neighborhoods
 from vicinal._kernels.selection import SPARE
 from vicinal._kernels.traverse import Goal, Tree, WalkScratch, traverse
@@ -29,7 +30,7 @@ def _power_of_two_above(count: int) -> int:
     return 1 << (count - 1).bit_length()
 
 
-def _spatial_order(points: Array, n_jobs: int | None) -> tuple[Array, Splits]:
+def spatial_order(points: Array, n_jobs: int | None) -> tuple[Array, Splits]:
     size, leaves = len(points), -(-len(points) // LEAF)
     order = np.arange(size + LEAF + SPARE, dtype=np.int32)
     entries = max(_power_of_two_above(leaves), 2)
@@ -52,7 +53,7 @@ def _spatial_order(points: Array, n_jobs: int | None) -> tuple[Array, Splits]:
     return order[: leaves * LEAF], splits
 
 
-def _grow(space: Space, points: Array, order: Array, n_jobs: int | None) -> Tree:
+def grow(norm: Norm, points: Array, order: Array, n_jobs: int | None) -> Tree:
     width, children = points.shape[1], [len(order) // LEAF]
     while children[-1] > FAN:
         children.append(-(-children[-1] // FAN))
@@ -74,14 +75,14 @@ def _grow(space: Space, points: Array, order: Array, n_jobs: int | None) -> Tree
         below, child = boxes[firsts[level - 1] : firsts[level]], np.arange(children[level])
         boxes[firsts[level] + child // FAN, :, 0, child % FAN] = below[:, :, 0].min(axis=2)
         boxes[firsts[level] + child // FAN, :, 1, child % FAN] = below[:, :, 1].max(axis=2)
-    return Tree(space.norm, leaves, boxes, np.column_stack([firsts[:-1], children]), len(points))
+    return Tree(norm, leaves, boxes, np.column_stack([firsts[:-1], children]), len(points))
 
 
 class TreeEngine(Engine):
     def __init__(self, space: Space, rows: Array, n_jobs: int | None) -> None:
         points = space.all_points(rows, n_jobs)
-        order, self.splits = _spatial_order(points, n_jobs)
-        self.tree = _grow(space, points, order, n_jobs)
+        order, self.splits = spatial_order(points, n_jobs)
+        self.tree = grow(space.norm, points, order, n_jobs)
         del points
         if space.points_are_rows:
             stored = Rows(self.tree.leaves, rows.shape[1], LEAF_SHIFT, order, True)
