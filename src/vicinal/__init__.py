@@ -8,6 +8,8 @@ settle ties so that the order of the training rows never changes a prediction.
 
 `KNeighborsClassifierCV` chooses k and the metric, `bayes_error` says how low the error can go, and `suspect_labels`
 which labels look wrong. `vicinal.theory` has the textbook's bounds.
+`HistogramDensity`, `KernelDensity` and `KNeighborsDensity` estimate densities. `BayesClassifier` decides by one density
+for each class, and `ParzenClassifier` by the vote in a window.
 
 Names load on first use, so that searching does not pay for importing scikit-learn.
 """
@@ -18,6 +20,14 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 __all__ = ["Index", "KNeighborsClassifier", "KNeighborsRegressor", "NearestNeighbors"]
 __all__ += ["KNeighborsClassifierCV", "bayes_error", "suspect_labels", "theory"]
+__all__ += [
+    "BayesClassifier",
+    "HistogramDensity",
+    "KNeighborsDensity",
+    "KernelDensity",
+    "NoSpreadWarning",
+    "ParzenClassifier",
+]
 
 _PACKAGE_OF = {
     "Index": "search",
@@ -27,12 +37,26 @@ _PACKAGE_OF = {
     "KNeighborsClassifierCV": "selection",
     "bayes_error": "bounds",
     "suspect_labels": "bounds",
+    "BayesClassifier": "density",
+    "HistogramDensity": "density",
+    "KNeighborsDensity": "density",
+    "KernelDensity": "density",
+    "NoSpreadWarning": "density",
+    "ParzenClassifier": "density",
 }
 
 if TYPE_CHECKING:
     from vicinal import theory
     from vicinal.bounds import bayes_error, suspect_labels
     from vicinal.classify import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
+    from vicinal.density import (
+        BayesClassifier,
+        HistogramDensity,
+        KNeighborsDensity,
+        KernelDensity,
+        NoSpreadWarning,
+        ParzenClassifier,
+    )
     from vicinal.search import Index
     from vicinal.selection import KNeighborsClassifierCV
 else:

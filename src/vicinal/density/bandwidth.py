@@ -1,0 +1,132 @@
+"""From the `bandwidth` parameter to a window.
+
+A window is a number, a number for each column, or a matrix R that stands for the bandwidth matrix RᵀR. The rules find
+the standard deviations of a Gaussian window, and any other kernel is stretched to have the same.
+"""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from vicinal._runtime.arrays import Array
+from vicinal.density import plug_in
+from vicinal.density.box import Box
+from vicinal.density.cross_validation import Trial, best_scale, widened
+from vicinal.density.geometry import Geometry, Sphere, centre_of
+from vicinal.density.kernels import Kernel
+from vicinal.density.sample import Sample, warn_of_no_spread
+from vicinal.search.sampling import sample_of
+
+RULES = ("auto", "scott", "silverman", "sheather-jones", "cv")
+
+# In more columns than this, or with fewer rows, squared error is too noisy to choose by.
+_MOST_COLUMNS_FOR_SQUARES, _LEAST_ROWS_FOR_SQUARES = 3, 200
+_MOST_COLUMNS_FOR_MARGINS = 8
+
+
+def given_window(bandwidth: Any, dimension: int, rules: tuple[str, ...] = RULES) -> Array:
+    values = np.asarray(bandwidth)
+    if values.dtype.kind not in "iuf" or values.shape not in ((), (dimension,), (dimension, dimension)):
+        raise ValueError(
+            f"bandwidth must be a number, one for each of the {dimension} columns, a {dimension} × {dimension} matrix "
+            f"or one of {', '.join(map(repr, rules))}, not {bandwidth!r}"
+        )
+    values = values.astype(np.float64)
+    widths = values.diagonal() if values.ndim == 2 else values
+    if not (np.isfinite(values).all() and (widths >= 1e-305).all()):
+        raise ValueError(f"bandwidth must be finite and above 0, not {bandwidth!r}")
+    if values.ndim == 2:
+        widths = np.sqrt(widths)
+        correlations = values / widths / widths[:, None]
+        if not np.allclose(correlations, correlations.T) or np.linalg.eigvalsh(correlations)[0] < 1e-13:
+            raise ValueError("A bandwidth matrix must be symmetric and positive definite")
+        if np.count_nonzero(values) > dimension:
+            return np.linalg.cholesky(correlations).T * widths
+    return widths.reshape(()) if dimension == 1 else widths
+
+
+def as_parameter(window: Array) -> float | Array:
+    return float(window) if window.ndim == 0 else window if window.ndim == 1 else window.T @ window
+
+
+def chosen_window(rule: str, sample: Sample, geometry: Geometry, kernel: Kernel, box: Box, n_jobs: int | None) -> Array:
+    if isinstance(geometry, Sphere):
+        deviations = _on_sphere(rule, sample, geometry, n_jobs)
+    else:
+        if geometry.stretch.ndim:  # the window is chosen in the metric's own coordinates
+            sample = Sample(geometry.points(sample.rows), sample.weights)
+            box = Box(*geometry.points(np.stack([box.low, box.high]))) if len(box.limited_columns) else box
+        may_tilt = geometry.p == 2 and not len(box.limited_columns) and sample.dimension > 1
+        deviations = _in_flat_space(rule, sample, box, may_tilt, n_jobs)
+    window = deviations / geometry.deviation(kernel)
+    return np.reshape(window, ()) if sample.dimension == 1 else np.asarray(window)
+
+
+def _reference_factor(rule: str, count: float, dimension: int) -> float:
+    """Scott's and Silverman's, which are best for a normal density."""
+    return (count * (dimension + 2) / 4 if rule == "silverman" else count) ** (-1 / (dimension + 4))
+
+
+def _in_flat_space(rule: str, sample: Sample, box: Box, may_tilt: bool, n_jobs: int | None) -> Array:
+    dimension, varies = sample.dimension, sample.ranges > 0
+    factor = _reference_factor(rule, sample.count, dimension)
+    if not varies.any():
+        return sample.filled(np.zeros(dimension)) * factor
+    if not varies.all():
+        widths, rest = np.zeros(dimension), Sample(sample.rows[:, varies], sample.weights)
+        widths[varies] = _in_flat_space(rule, rest, Box(box.low[varies], box.high[varies]), False, n_jobs)
+        return sample.filled(widths)
+    if rule == "sheather-jones" or (rule == "auto" and dimension == 1):
+        solve = plug_in.sheather_jones if rule == "sheather-jones" else plug_in.default_width
+        widths = np.array([solve(sample.column(at), box.low[at], box.high[at]) for at in range(dimension)])
+        return widths * factor * sample.count**0.2
+    if rule == "silverman" and dimension == 1:
+        return np.array([0.9 * sample.column(0).robust_deviation(1.34) * sample.count**-0.2])
+    shapes = [sample.deviations()]
+    if may_tilt and (root := sample.correlation_root()) is not None:
+        shapes.append(root * shapes[0])
+    if rule in ("scott", "silverman"):
+        return shapes[-1] * factor
+    return _cross_validated(rule, sample, Geometry(dimension, 2.0, np.ones(()), centre_of(sample.rows)), shapes, n_jobs)
+
+
+def _on_sphere(rule: str, sample: Sample, sphere: Sphere, n_jobs: int | None) -> Array:
+    if rule == "sheather-jones":
+        raise ValueError("Sheather and Jones's rule is for columns of a flat space; on the sphere use 'auto'")
+    points = sphere.points(sample.rows)
+    points -= np.average(points, axis=0, weights=sample.weights)
+    spread = math.sqrt(np.average((points**2).sum(axis=1), weights=sample.weights) / 2)
+    if spread < 1e-14:
+        warn_of_no_spread("all its rows are equal", "Each column is taken to have a spread of 1.")
+        rule, spread = "scott", 1.0
+    if rule in ("scott", "silverman"):
+        return np.array(spread * _reference_factor(rule, sample.count, 2))
+    return _cross_validated(rule, sample, sphere, [np.array(spread)], n_jobs)
+
+
+def _cross_validated(rule: str, sample: Sample, geometry: Geometry, shapes: list[Array], n_jobs: int | None) -> Array:
+    """The best multiple of the best shape. "auto" works on a part of the rows, and carries its answer over to all."""
+    dimension, is_auto = sample.dimension, rule == "auto"
+    part = sample
+    if is_auto:
+        numbers = sample_of(np.arange(len(sample.rows)), min(max((1 << 18) // dimension, 2048), 1 << 15))
+        part = Sample(sample.rows[numbers], None if sample.weights is None else sample.weights[numbers])
+    columns = [part.column(at) for at in range(dimension)]
+    steps = np.array([column.step if len(column.values) > 1 else 0.0 for column in columns])
+    least = plug_in.LEAST_STEPS * steps
+    if isinstance(geometry, Sphere):
+        least = least.min()
+    elif is_auto and dimension <= _MOST_COLUMNS_FOR_MARGINS and least.all():
+        shapes = [*shapes, np.array([plug_in.default_width(column) for column in columns]) * part.count**0.2]
+    trial = Trial(part, geometry, steps, 1024 if is_auto else 4096, n_jobs)
+    factor = _reference_factor(rule, part.count, dimension)
+    loss: Any = functools.partial(trial.negative_likelihood, trimmed=0.05 * is_auto)
+    if is_auto and dimension <= _MOST_COLUMNS_FOR_SQUARES and len(trial.rows) >= _LEAST_ROWS_FOR_SQUARES:
+        loss = trial.squared_error
+    # A covariance is judged on the rows that it came from, so it must earn Akaike's penalty for its extra numbers.
+    penalty = dimension * (dimension - 1) / 2 / sample.count
+    results = [best_scale(loss, shape * factor, least) if len(trial.rows) > 1 else (0.0, 1.0) for shape in shapes]
+    best = min(range(len(shapes)), key=lambda at: results[at][0] + penalty * (shapes[at].ndim == 2))
+    return widened(shapes[best] * results[best][1] * _reference_factor(rule, sample.count, dimension), least)

@@ -1,0 +1,122 @@
+"""What the three density estimators share: checks on their input, `score`, and grids."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, DensityMixin
+from sklearn.utils.validation import check_is_fitted
+
+from vicinal._runtime.arrays import Array, as_rows, largest_magnitude
+from vicinal.classify import inputs
+from vicinal.density.box import Box
+from vicinal.search.sampling import sample_of
+
+_GRID_SIZES = {1: 512, 2: 128, 3: 32}
+_MOST_GRID_VALUES = 1 << 28
+
+GridPoints = int | Sequence[int | ArrayLike] | Array | None
+
+
+def finite_rows(estimator: Any, X: ArrayLike, *, fitting: bool) -> Array:
+    """X as float64, which may be X itself."""
+    if not fitting:
+        check_is_fitted(estimator)
+    rows = as_rows(inputs.check_rows(estimator, X, fitting=fitting), "X").astype(np.float64, copy=False)
+    peak = largest_magnitude(rows, "X")
+    if fitting and peak > 1e300:
+        raise ValueError(f"X has a value of magnitude {peak:g}; above 1e300 its spread could overflow")
+    return rows
+
+
+class Density(DensityMixin, BaseEstimator):
+    n_features_in_: int
+    _box: Box
+
+    def score_samples(self, X: ArrayLike) -> Array:
+        """Return the natural logarithm of the density at each row of X, with shape (n_queries,)."""
+        return self._log_density(finite_rows(self, X, fitting=False))
+
+    def score(self, X: ArrayLike, y: None = None) -> float:
+        """Return the total log-likelihood of the rows of X."""
+        return float(self.score_samples(X).sum())
+
+    def grid(self, points: GridPoints = None, limits: ArrayLike | None = None) -> tuple[list[Array], Array]:
+        """Evaluate the density itself, not its logarithm, on a grid. It is as accurate as `score_samples`.
+
+        Parameters
+        ----------
+        points : int, or for each column an int or an array of coordinates, optional
+            By default 512, 128 or 32 along each axis in one, two or three dimensions.
+        limits : (low, high), or such a pair for each column, optional
+            Points are evenly spaced between these. By default they cover the data and its windows, evenly unless
+            that would step over the windows, as when there are outliers: then they gather where the rows are.
+
+        Returns
+        -------
+        axes : list with the coordinates along each column
+        densities : ndarray, where densities[i, j] is at (axes[0][i], axes[1][j])
+        """
+        check_is_fitted(self)
+        dimension = self.n_features_in_
+        wanted = _per_axis(points, dimension)
+        if dimension * math.prod(each if isinstance(each, int) else len(each) for each in wanted) > _MOST_GRID_VALUES:
+            raise ValueError(f"A grid holds at most {_MOST_GRID_VALUES:,} coordinates; ask for fewer points")
+        box = Box.of(limits, dimension, "limits")
+        axes = [self._axis(at, each, box) if isinstance(each, int) else each for at, each in enumerate(wanted)]
+        nodes = np.stack(np.meshgrid(*axes, indexing="ij", copy=False), axis=-1)
+        return axes, np.exp(self._log_density(nodes.reshape(-1, dimension))).reshape(nodes.shape[:-1])
+
+    def _log_density(self, queries: Array) -> Array:
+        raise NotImplementedError
+
+    def _outline(self, column: int) -> tuple[Array, float]:
+        """Values in the column near which the mass lies, and how far from them it reaches."""
+        raise NotImplementedError
+
+    def _training_rows(self, X: ArrayLike, sample_weight: ArrayLike | None) -> tuple[Array, Array | None]:
+        """A copy of the rows that have weight, and their weights unless all are equal."""
+        rows = finite_rows(self, X, fitting=True)
+        weights = inputs.check_sample_weight(sample_weight, len(rows))
+        if weights is None:
+            return rows.copy(), None
+        rows, weights = rows[weights > 0], weights[weights > 0]
+        return rows, weights if weights.min() < weights.max() else None
+
+    def _axis(self, column: int, count: int, limits: Box) -> Array:
+        low, high = limits.low[column], limits.high[column]
+        if math.isfinite(low) and math.isfinite(high):
+            return np.linspace(low, high, count)
+        is_free = math.isinf(low) and math.isinf(high)
+        values, reach = self._outline(column)
+        least, most = values.min(), values.max()
+        low = low if math.isfinite(low) else max(least - reach, self._box.low[column])
+        high = high if math.isfinite(high) else min(most + reach, self._box.high[column])
+        if not is_free or high - low < count * reach / 4:
+            return np.linspace(low, high, count)
+        values = np.sort(np.append(sample_of(values, 1024), [least, most]))
+        starts, ends = np.maximum(values - reach, low), np.minimum(values + reach, high)
+        knots = np.union1d(starts, ends)
+        cover = np.searchsorted(starts, knots[:-1], "right") - np.searchsorted(ends, knots[:-1], "right")
+        shares = np.append(0, np.cumsum(np.diff(knots) * np.sqrt(cover)))
+        return np.interp(np.linspace(0, shares[-1], count), shares, knots)
+
+
+def _per_axis(points: Any, dimension: int) -> list[int | Array]:
+    if points is None:
+        if dimension not in _GRID_SIZES:
+            raise ValueError(f"There is no default grid in {dimension} dimensions; say how many points it is to have")
+        points = _GRID_SIZES[dimension]
+    if np.isscalar(points):
+        points = [points] * dimension
+    elif dimension == 1 and len(points) > 1:
+        points = [points]
+    if len(points) != dimension:
+        raise ValueError(f"points must have an entry for each of the {dimension} columns, not {len(points)}")
+    axes = [int(each) if isinstance(each, int | np.integer) else np.array(each, np.float64) for each in points]
+    for axis in axes:
+        if axis < 2 if isinstance(axis, int) else axis.ndim != 1 or not axis.size or not np.isfinite(axis).all():
+            raise ValueError("Each axis of a grid takes an integer of at least 2, or a 1-D array of finite coordinates")
+    return axes

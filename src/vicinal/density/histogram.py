@@ -1,0 +1,146 @@
+"""The histogram: p(x) = (k/n) / V, in bins that are fixed in advance."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from vicinal._runtime.arrays import Array, spans
+from vicinal.density import plug_in
+from vicinal.density.base import Density
+from vicinal.density.box import Box
+from vicinal.density.sample import Column, Sample
+
+_MOST_BINS = 10_000_000
+# For any density, the best bin in one dimension is about this many of the best Gaussian window's deviations wide.
+_BIN_PER_DEVIATION = 3.49 / 1.06
+
+
+class HistogramDensity(Density):
+    """The share of the rows in a bin, over its volume. Only occupied bins are stored, so any dimension fits.
+
+    Parameters
+    ----------
+    bins : "auto", int, or for each column an int or an array of edges, default="auto"
+        "auto" gives each column a bin width from its data, in whole rounding steps if it has any. A number divides the
+        column's range evenly. A bin includes its lower edge, and the last one its upper edge too.
+    bounds : (low, high), or such a pair for each column, optional
+        Known limits, with None for no limit. No bin crosses them, and a number of bins divides the range between them.
+
+    Attributes
+    ----------
+    edges_ : list with an ndarray for each column
+        Under "auto", a run of empty bins is one bin.
+    bins_ : ndarray of shape (n_occupied, n_features)
+        The occupied bins, each as its place along every column.
+    shares_ : ndarray of shape (n_occupied,)
+        The probability of each.
+    n_features_in_, feature_names_in_
+
+    Examples
+    --------
+    >>> model = HistogramDensity(bins=2).fit([[0.0], [1.0], [1.5], [4.0]])
+    >>> np.exp(model.score_samples([[1.0], [3.0]]))
+    array([0.375, 0.125])
+    """
+
+    def __init__(self, bins: Any = "auto", *, bounds: Any = None) -> None:
+        self.bins = bins
+        self.bounds = bounds
+
+    def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Count the rows in each bin. Only the ratios of the weights matter."""
+        rows, weights = self._training_rows(X, sample_weight)
+        self._box = Box.of(self.bounds, rows.shape[1])
+        self._box.check_holds(rows)
+        choose = _automatic_edges if isinstance(self.bins, str) and self.bins == "auto" else self._given_edges
+        self.edges_ = choose(Sample(rows, weights), self._box)
+        self._keys, firsts, places = np.unique(self._keys_of(rows), return_index=True, return_inverse=True)
+        totals = np.bincount(places, weights)
+        self.bins_, self.shares_ = self._bins_of(rows[firsts]), totals / totals.sum()
+        log_volumes = sum(np.log(np.diff(edges))[bins] for edges, bins in zip(self.edges_, self.bins_.T, strict=True))
+        self._log_heights = np.log(self.shares_) - log_volumes
+        return self
+
+    def _given_edges(self, sample: Sample, box: Box) -> list[Array]:
+        bins = [self.bins] * sample.dimension if np.isscalar(self.bins) or self.bins is None else self.bins
+        if sample.dimension == 1 and len(bins) > 1:
+            bins = [bins]
+        if len(bins) != sample.dimension:
+            raise ValueError(f"bins must have an entry for each of the {sample.dimension} columns, not {len(bins)}")
+        least, most, all_edges = sample.rows.min(axis=0), sample.rows.max(axis=0), []
+        if any(np.ndim(each) == 0 and math.isinf(box.high[at] - box.low[at]) for at, each in enumerate(bins)):
+            margins = (sample.filled(sample.ranges) - sample.ranges) / 2
+        else:
+            margins = np.zeros(sample.dimension)
+        for at, each in enumerate(bins):
+            if isinstance(each, int | np.integer) and 1 <= each <= _MOST_BINS:
+                low = box.low[at] if math.isfinite(box.low[at]) else least[at] - margins[at]
+                high = box.high[at] if math.isfinite(box.high[at]) else most[at] + margins[at]
+                edges = np.linspace(low, high, each + 1)
+            else:
+                edges = np.array(each, np.float64) if np.ndim(each) == 1 else np.empty(0)
+            if len(edges) < 2 or not np.isfinite(edges).all() or not (np.diff(edges) > 0).all():
+                raise ValueError(f"bins must be 'auto', from 1 to {_MOST_BINS:,}, or finite rising edges, not {each!r}")
+            if not box.low[at] <= edges[0] <= least[at] <= most[at] <= edges[-1] <= box.high[at]:
+                raise ValueError(
+                    f"The edges of column {at} must cover its values, {least[at]:g} to {most[at]:g}, within bounds"
+                )
+            all_edges.append(edges)
+        return all_edges
+
+    def _bins_of(self, rows: Array) -> Array:
+        """Places along each column. Beyond the edges they are -1 or the number of bins, which no row occupies."""
+        bins = np.empty(rows.shape, np.int32)
+        for column, edges in enumerate(self.edges_):
+            bins[:, column] = np.searchsorted(edges, rows[:, column], "right") - 1 - (rows[:, column] == edges[-1])
+        return bins
+
+    def _keys_of(self, rows: Array) -> Array:
+        """Something that sorts, for each row's bin: an integer where one is long enough, and else bytes."""
+        bins, sizes = self._bins_of(rows), [len(edges) + 1 for edges in self.edges_]
+        if math.prod(sizes) < 1 << 62:
+            return (bins * np.cumprod([1, *sizes[:-1]])).sum(axis=1)
+        return bins.view(np.dtype((np.void, 4 * len(sizes)))).ravel()
+
+    def _log_density(self, queries: Array) -> Array:
+        found = np.empty(len(queries))
+        for span in spans(len(queries), 1 + (1 << 20) // queries.shape[1]):
+            keys = self._keys_of(queries[span])
+            places = np.minimum(np.searchsorted(self._keys, keys), len(self._keys) - 1)
+            found[span] = np.where(self._keys[places] == keys, self._log_heights[places], -np.inf)
+        return found
+
+    def _outline(self, column: int) -> tuple[Array, float]:
+        edges, bins = self.edges_[column], self.bins_[:, column]
+        return edges[bins] / 2 + edges[bins + 1] / 2, 1.5 * float(np.diff(edges)[bins].max())
+
+
+def _automatic_edges(sample: Sample, box: Box) -> list[Array]:
+    columns, widths = [sample.column(at) for at in range(sample.dimension)], np.zeros(sample.dimension)
+    for at in np.flatnonzero(sample.ranges):
+        count, step = columns[at].without_repeats().count, columns[at].step
+        deviation = plug_in.default_width(columns[at], box.low[at], box.high[at])
+        width = _BIN_PER_DEVIATION * deviation * count ** (0.2 - 1 / (sample.dimension + 2))
+        # Bins that held now three and now four of the possible values would show teeth that are not there.
+        widths[at] = max(math.floor(width / step + 0.3), 1) * step if width < 1e6 * step else width
+    return list(map(_occupied_edges, columns, sample.filled(widths), box.low, box.high))
+
+
+def _occupied_edges(column: Column, width: float, low: float, high: float) -> Array:
+    """Edges lie halfway between rounded values, and are counted from the middle, since outliers cost digits."""
+    middle = column.values[np.searchsorted(np.cumsum(column.shares), 0.5 - 1e-9)]
+    origin = middle - (min(column.step, width) if len(column.values) > 1 else width) / 2
+    bins = np.unique(np.floor((column.values - origin) / width))
+    # The neighbours are there in case rounding puts a value across an edge.
+    edges = origin + np.unique(bins[:, None] + np.arange(-1, 3)) * width
+    ends = np.nextafter(column.values[[0, -1]], [-np.inf, np.inf])  # for values so large that they swallow a width
+    edges = np.union1d(edges, [min(edges[0], ends[0]), max(edges[-1], ends[1])])
+    # A bound takes the place of the edge that would leave a sliver beside it.
+    inner = edges[(edges > low + width / 4) & (edges < high - width / 4)]
+    edges = np.concatenate(
+        [[low][: int(edges[0] <= low + width / 4)], inner, [high][: int(edges[-1] >= high - width / 4)]]
+    )
+    places = np.searchsorted(edges, column.values, "right").clip(1, len(edges) - 1)
+    return edges[np.union1d(places - 1, places)]

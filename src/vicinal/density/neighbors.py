@@ -1,0 +1,103 @@
+"""The kₙ-nearest-neighbour estimate: p(x) = (k/n) / V, where the window grows until it holds k rows."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from vicinal._runtime.arrays import Array, spans
+from vicinal.classify.inputs import check_neighbor_count
+from vicinal.density.base import Density
+from vicinal.density.box import Box
+from vicinal.density.geometry import geometry_of
+from vicinal.density.sample import Sample, distinct
+from vicinal.search import Index
+from vicinal.search.sampling import sample_of
+
+# Neighbours listed at a time.
+_PAIRS = 1 << 21
+
+
+class KNeighborsDensity(Density):
+    """The share of the rows that are among the k nearest, over the volume of the ball that just holds them.
+
+    It follows the data's scale with no bandwidth to choose, and is never 0. It does not integrate to 1.
+    Where k or more rows lie at the query itself, the ball holds all of those and reaches halfway to the next row.
+
+    Parameters
+    ----------
+    n_neighbors : int, optional
+        By default √n, rounded.
+    metric, metric_params, n_jobs
+        As for `KernelDensity`.
+
+    Attributes
+    ----------
+    n_neighbors_ : int
+    n_features_in_, feature_names_in_
+
+    Examples
+    --------
+    >>> np.exp(KNeighborsDensity().fit([[1.0]]).score_samples([[3.0]]))  # doctest: +SKIP
+    array([0.25])
+    """
+
+    def __init__(
+        self,
+        n_neighbors: int | None = None,
+        *,
+        metric: str = "euclidean",
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.metric = metric
+        self.metric_params = metric_params
+        self.n_jobs = n_jobs
+
+    def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Index a copy of the rows. With weights, the k nearest rows' share of the weight takes the place of k/n."""
+        rows, weights = self._training_rows(X, sample_weight)
+        k = round(math.sqrt(len(rows))) if self.n_neighbors is None else check_neighbor_count(self.n_neighbors)
+        if k > len(rows):
+            raise ValueError(f"n_neighbors is {k}, but X has only {len(rows)} samples with weight")
+        self._geometry, self._box = (
+            geometry_of(rows, self.metric, self.metric_params, None),
+            Box.of(None, rows.shape[1]),
+        )
+        points = self._geometry.points(rows)
+        self._shares = None if weights is None else weights / weights.sum()
+        self._index = Index(points, "minkowski", n_jobs=self.n_jobs, p=self._geometry.p, expected_k=k)
+        self._ends = np.vstack([rows.min(axis=0), sample_of(rows, 1024), rows.max(axis=0)])
+        self._log_peaks = self._peaks(points, k)
+        Sample(rows, weights).warn_if_constant("The estimate is that of balls around the rows as they lie.")
+        self.n_neighbors_ = k
+        return self
+
+    def _peaks(self, points: Array, k: int) -> dict[int, float]:
+        """The log-density at each point that holds k rows or more, by the first of those rows."""
+        firsts, groups = distinct(points)
+        crowded = np.flatnonzero(np.bincount(groups) >= k)
+        shares = np.bincount(groups, self._shares)[crowded] / (len(points) if self._shares is None else 1)
+        radii = np.ones(len(crowded))
+        if len(crowded) and len(firsts) > 1:
+            others = Index(points[firsts], "minkowski", n_jobs=self.n_jobs, p=self._geometry.p, expected_k=2)
+            radii = self._geometry.lengths(others.query(points[firsts[crowded]], 2)[0][:, 1]) / 2
+        peaks = np.log(shares) - self._geometry.log_volume(radii)
+        return dict(zip(firsts[crowded].tolist(), peaks.tolist(), strict=True))
+
+    def _log_density(self, queries: Array) -> Array:
+        k, found = self.n_neighbors_, np.empty(len(queries))
+        for span in spans(len(queries), 1 + _PAIRS // max(k, queries.shape[1])):
+            distances, rows = self._index.query(self._geometry.points(queries[span]), k)
+            radii = self._geometry.lengths(distances[:, -1])
+            shares = k / self._index.n_rows if self._shares is None else self._shares[rows].sum(axis=1)
+            with np.errstate(divide="ignore"):
+                found[span] = np.log(shares) - self._geometry.log_volume(radii)
+            found[span][radii == 0] = [self._log_peaks[row] for row in rows[radii == 0, 0].tolist()]
+        return found
+
+    def _outline(self, column: int) -> tuple[Array, float]:
+        values = self._ends[:, column]
+        return values, float(np.ptp(np.quantile(values, [0.05, 0.95])) or np.ptp(values) or 4.0) / 4

@@ -1,0 +1,222 @@
+"""The Parzen window: p(x) = (1/n) Σ φ((x - xᵢ)/h) / hᵈ."""
+
+import math
+import numbers
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from vicinal._runtime.arrays import Array, spans
+from vicinal._runtime.threads import check_n_jobs
+from vicinal.density import bandwidth as bandwidths
+from vicinal.density.base import Density
+from vicinal.density.box import Box
+from vicinal.density.geometry import Sphere, geometry_of
+from vicinal.density.kernels import Random, kernel_named
+from vicinal.density.line import Line
+from vicinal.density.sample import Sample
+from vicinal.density.sums import ROUND, WindowSums
+
+_ALGORITHMS = ("auto", "ball_tree", "kd_tree")
+
+
+class KernelDensity(Density):
+    """The mean of a window placed on each training row.
+
+    Parameters
+    ----------
+    bandwidth : str, float, or array-like of shape (n_features,) or (n_features, n_features), default="auto"
+        The width h, as in scikit-learn; one for each column; or a matrix H in the place of h², which is the
+        covariance of a Gaussian window. "auto", "scott", "silverman", "sheather-jones" and "cv" choose it from the data.
+    kernel : {"gaussian", "tophat", "epanechnikov", "exponential", "linear", "cosine", "hypercube"}, default="gaussian"
+        The hypercube has edge h and includes its faces. The other finite windows have radius h.
+    metric : str, default="euclidean"
+        "euclidean", "manhattan", "chebyshev", "minkowski", "seuclidean", "mahalanobis" or "haversine".
+    atol, rtol : float, default=0
+        Each density p is certain to be within atol + rtol * p. An rtol below 1e-8 counts as 1e-8.
+    metric_params : dict, optional
+        As for `Index`, with the power of "minkowski" as `p`.
+    bounds : (low, high), or such a pair for each column, optional
+        Known limits, with None for no limit. Mass beyond them is reflected back.
+    adaptive : bool, default=False
+        Whether windows narrow where the rows are dense and widen where they are sparse.
+    n_jobs : int, optional
+        As for `Index`.
+    algorithm, breadth_first, leaf_size
+        Accepted for scikit-learn's sake, and unused.
+
+    Attributes
+    ----------
+    bandwidth_ : float or ndarray
+        In one of the three numeric forms of `bandwidth`.
+    width_factors_ : ndarray or None
+        If `adaptive`, the factor on the bandwidth for each row that has weight. Their geometric mean is 1.
+    n_features_in_, feature_names_in_
+
+    Examples
+    --------
+    >>> model = KernelDensity(bandwidth=2, kernel="hypercube").fit([[0.0], [1.0], [5.0], [6.0]])
+    >>> np.exp(model.score_samples([[0.5], [3.0]]))
+    array([0.25, 0.  ])
+    """
+
+    def __init__(
+        self,
+        *,
+        bandwidth: str | ArrayLike = "auto",
+        algorithm: str = "auto",
+        kernel: str = "gaussian",
+        metric: str = "euclidean",
+        atol: float = 0,
+        rtol: float = 0,
+        breadth_first: bool = True,
+        leaf_size: int = 40,
+        metric_params: dict[str, Any] | None = None,
+        bounds: Any = None,
+        adaptive: bool = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.bandwidth = bandwidth
+        self.algorithm = algorithm
+        self.kernel = kernel
+        self.metric = metric
+        self.atol = atol
+        self.rtol = rtol
+        self.breadth_first = breadth_first
+        self.leaf_size = leaf_size
+        self.metric_params = metric_params
+        self.bounds = bounds
+        self.adaptive = adaptive
+        self.n_jobs = n_jobs
+
+    def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Keep a copy of the rows, and choose the window. Only the ratios of the weights matter."""
+        self._check_parameters()
+        kernel = kernel_named(self.kernel)
+        rows, weights = self._training_rows(X, sample_weight)
+        geometry, box = geometry_of(rows, self.metric, self.metric_params, kernel), Box.of(self.bounds, rows.shape[1])
+        if len(box.limited_columns) and (isinstance(geometry, Sphere) or geometry.stretch.ndim == 2):
+            raise ValueError(f"bounds cannot be kept under the {self.metric} metric, whose windows do not reflect")
+        box.check_holds(rows)
+        if isinstance(self.bandwidth, str) and self.bandwidth in bandwidths.RULES:
+            window = bandwidths.chosen_window(self.bandwidth, Sample(rows, weights), geometry, kernel, box, self.n_jobs)
+        else:
+            window = bandwidths.given_window(self.bandwidth, rows.shape[1])
+        if len(box.limited_columns) and window.ndim == 2:
+            raise ValueError("bounds need a bandwidth without correlations, since a tilted window does not reflect")
+        self._rows, self._weights, self._kernel, self._box = rows, weights, kernel, box
+        self._geometry, self._width = geometry.in_units_of(window)
+        self._place_windows(None)
+        if self.adaptive:
+            self._place_windows(self._adapted_factors())
+        self.bandwidth_ = bandwidths.as_parameter(window)
+        return self
+
+    def sample(self, n_samples: int = 1, random_state: int | Random | None = None) -> Array:
+        """Draw rows from the density, with shape (n_samples, n_features)."""
+        check_is_fitted(self)
+        if not isinstance(n_samples, numbers.Integral) or n_samples < 0:
+            raise ValueError(f"n_samples must be an integer of at least 0, not {n_samples!r}")
+        random = random_state if isinstance(random_state, np.random.Generator) else check_random_state(random_state)
+        shares = None if self._weights is None else self._weights / self._weights.sum()
+        chosen, drawn = random.choice(len(self._rows), n_samples, p=shares), np.empty((n_samples, self.n_features_in_))
+        for span in spans(n_samples, 1 + ROUND // self.n_features_in_):
+            rows, widths = self._rows[chosen[span]], self._widths()[chosen[span]]
+            drawn[span] = self._box.fold(self._geometry.scatter(rows, self._kernel, widths, random))
+        return drawn
+
+    def cdf(self, x: ArrayLike) -> Array:
+        """In one dimension, the probability of a value of at most x. A column of shape (n, 1) gives shape (n,)."""
+        return self._line().cdf(_values(x, "x"))[()]
+
+    def sf(self, x: ArrayLike) -> Array:
+        """In one dimension, the probability of a value above x, which keeps its digits where 1 - cdf is 0."""
+        return self._line().mirrored().cdf(-_values(x, "x"))[()]
+
+    def quantile(self, q: ArrayLike) -> Array:
+        """In one dimension, the inverse of `cdf`."""
+        line, probabilities = self._line(), _values(q, "q")
+        if not ((probabilities >= 0) & (probabilities <= 1)).all():
+            raise ValueError("q must hold probabilities, from 0 to 1")
+        values, lower = np.empty(probabilities.shape), probabilities <= 0.5
+        values[lower] = line.quantile(probabilities[lower])
+        values[~lower] = -line.mirrored().quantile(1 - probabilities[~lower])
+        return values[()]
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "bandwidth_")
+
+    def _check_parameters(self) -> None:
+        check_n_jobs(self.n_jobs)
+        for name, value in (("atol", self.atol), ("rtol", self.rtol)):
+            if not isinstance(value, numbers.Real) or not 0 <= value < math.inf:
+                raise ValueError(f"{name} must be a number of at least 0, not {value!r}")
+        if self.algorithm not in _ALGORITHMS:
+            raise ValueError(f"Unknown algorithm {self.algorithm!r}; choose one of {', '.join(_ALGORITHMS)}")
+        if not isinstance(self.adaptive, bool | np.bool_):
+            raise ValueError(f"adaptive must be True or False, not {self.adaptive!r}")
+
+    def _place_windows(self, factors: Array | None) -> None:
+        """Fold each window's normalising constant into its row's weight, and keep what they have in common."""
+        geometry, weights = self._geometry, self._weights
+        total = len(self._rows) if weights is None else weights.sum()
+        log_masses = geometry.log_mass(self._kernel, self._width if factors is None else self._width * factors)
+        least = float(np.min(log_masses))
+        if factors is not None:
+            weights = np.exp(least - log_masses) * (1.0 if weights is None else weights)
+        self.width_factors_, self._log_scale = factors, -least - math.log(total)
+        self._sums = WindowSums(geometry.points(self._rows), geometry, self._kernel, weights, factors)
+        self._images = 1
+        if len(self._box.limited_columns):
+            reach = self._kernel.extent(1e-10) * self._width * (1.0 if factors is None else factors.max())
+            self._images = self._box.count_images(reach * geometry.column_units())
+
+    def _adapted_factors(self) -> Array:
+        """Abramson's square-root law. Beyond two dimensions, Breiman's: each window holds about as many rows."""
+        pilot = self._evaluate(self._rows, 1e-4, 0.0)
+        return np.exp((np.average(pilot, weights=self._weights) - pilot) / max(self._rows.shape[1], 2))
+
+    def _log_density(self, queries: Array) -> Array:
+        self._check_parameters()
+        return self._evaluate(queries, self.rtol, self.atol)
+
+    def _evaluate(self, queries: Array, rtol: float, atol: float) -> Array:
+        def log_sums(rows: Array, log_atol: Array | float) -> Array:
+            points = self._geometry.points(rows)
+            return self._sums.log_sums(points, self._width, rtol=0.99 * rtol, log_atol=log_atol, n_jobs=self.n_jobs)
+
+        log_atol, found = math.log(atol) - self._log_scale if atol else -math.inf, np.empty(len(queries))
+        for span in spans(len(queries), 1 + 3 * ROUND // max(queries.shape[1], 3)):
+            if self._images > 1:
+                found[span] = self._box.sum_over_images(log_sums, queries[span], self._images, log_atol)
+            else:
+                found[span] = log_sums(queries[span], log_atol)
+        found += self._log_scale
+        return found
+
+    def _widths(self) -> Array:
+        factors = self.width_factors_
+        return np.broadcast_to(self._width if factors is None else self._width * factors, len(self._rows))
+
+    def _outline(self, column: int) -> tuple[Array, float]:
+        factor = 1.0 if self.width_factors_ is None else np.quantile(self.width_factors_, 0.99)
+        reach = 1.05 * self._kernel.extent(1e-4) * self._width * factor
+        return self._rows[:, column], reach * self._geometry.column_units()[column]
+
+    def _line(self) -> Line:
+        check_is_fitted(self)
+        if self.n_features_in_ != 1:
+            raise ValueError(f"cdf, sf and quantile need a density of one column, not {self.n_features_in_}")
+        weights = np.ones(len(self._rows)) if self._weights is None else self._weights
+        widths = self._widths() * self._geometry.column_units()
+        return Line(self._rows[:, 0], widths, weights, self._kernel, self._box, self.n_jobs)
+
+
+def _values(given: ArrayLike, name: str) -> Array:
+    values = np.asarray(given, np.float64)
+    if np.isnan(values).any():
+        raise ValueError(f"{name} contains NaN")
+    return values[:, 0] if values.ndim == 2 and values.shape[1] == 1 else values

@@ -1,0 +1,121 @@
+"""Plug-in bandwidths for one column, as the standard deviation of a Gaussian window.
+
+The best width is h = (2√π n R₂)^(-1/5), where Rₛ is the integral of the square of the density's s-th derivative.
+These rules estimate R₂ with a pilot window, and solve for the h that the pilot's width is consistent with.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from scipy.fft import dct, next_fast_len
+
+from vicinal._runtime.arrays import Array
+from vicinal.density.sample import Column
+
+# A window this many rounding steps wide leaves a ripple of 0.2% at the steps.
+LEAST_STEPS = 0.6
+
+_PILOTS = 4
+_BINS_PER_UNIT, _MOST_BINS = 256, 1 << 20
+# Values farther apart than this many units share no pilot window, so longer gaps are shortened to it.
+_LONGEST_GAP = 24.0
+
+
+class Spectrum:
+    """The power of a column at each frequency, from which all Rₛ follow. Lengths are in `unit`s, near the width."""
+
+    def __init__(self, column: Column, unit: float, low: float, high: float) -> None:
+        self.unit, self.count = unit, column.count
+        # The cosine transform reflects at both ends, as the estimate does at its bounds. Other ends are out of reach.
+        gaps = np.diff(column.values, prepend=low, append=high)
+        places = (np.minimum(gaps, _LONGEST_GAP * unit) / unit).cumsum()
+        length = places[-1]
+        size = next_fast_len(min(int(length * _BINS_PER_UNIT) + 64, _MOST_BINS), real=True)
+        self.bin, self.is_full = length / size, size == _MOST_BINS
+        fractions, wholes = np.modf(places[:-1] / self.bin)
+        bins = wholes.astype(np.intp)
+        binned = np.bincount(bins, column.shares * (1 - fractions), size + 2)
+        binned += np.bincount(bins + 1, column.shares * fractions, size + 2)
+        binned[1:size] /= 2
+        power = dct(binned[:-1], type=1)[1:] ** 2 * 2 / length
+        # Frequencies within 1% of each other are pooled, which makes every later sum short.
+        starts = np.unique(np.geomspace(1, len(power), int(100 * math.log(len(power)))).astype(np.intp)) - 1
+        ends = np.append(starts[1:], len(power))
+        self.frequencies = (starts + 1 + ends) * math.pi / (2 * length)
+        self.power = np.add.reduceat(power, starts)
+
+    def roughness(self, order: int, pilot: Array | float) -> Array:
+        """Rₛ, from Σ φ⁽²ˢ⁾(xᵢ - xⱼ) with a Gaussian φ of each pilot width."""
+        damping = np.exp(np.maximum(np.multiply.outer(np.square(pilot), self.frequencies**2 / -2), -300))
+        return np.maximum((damping * (self.power * self.frequencies ** (2 * order))).sum(axis=-1), 1e-100)
+
+    def best_width(self, curvature: Array) -> Array:
+        return (2 * math.sqrt(math.pi) * self.count * curvature) ** -0.2
+
+    def risk(self, width: Array) -> Array:
+        """Least-squares cross-validation: the integrated squared error, but for a constant."""
+        own = 1 / (self.count * math.sqrt(2 * math.pi) * width)
+        return self.roughness(0, math.sqrt(2) * width) - 2 * (self.roughness(0, width) - own)
+
+
+def fixed_points(implied: Callable[[Array], Array], least: float, most: float) -> Array:
+    """The widths between the limits to which repeating `implied` converges, in rising order."""
+    logs = np.linspace(math.log(least), math.log(max(most, least)), 48)
+    excess = np.log(implied(np.exp(logs))) - logs
+    at = np.flatnonzero((excess[:-1] > 0) & (excess[1:] <= 0))
+    crossings = logs[at] + (logs[at + 1] - logs[at]) * excess[at] / (excess[at] - excess[at + 1])
+    return np.exp([*logs[:1][excess[:1] <= 0], *crossings, *logs[-1:][excess[-1:] > 0]])
+
+
+def _solve(column: Column, low: float, high: float, rule: Callable[[Spectrum, float, float], float]) -> float:
+    """Apply a rule, and again on finer bins for as long as its answer is too small for them."""
+    # Terrell's bound on the best width for any density of this spread.
+    most, least = 1.144 * column.deviation() * column.count**-0.2, LEAST_STEPS * column.step
+    width = unit = max(column.robust_deviation() * column.count**-0.2, least)
+    for _ in range(4):
+        spectrum = Spectrum(column, unit, low, high)
+        width = unit * rule(spectrum, max(least / unit, 2 * spectrum.bin), min(most / unit, 4.0))
+        if width > 8 * spectrum.bin * unit or spectrum.is_full:
+            break
+        most, unit = 16 * width, 8 * width
+    return width
+
+
+def sheather_jones(column: Column, low: float = -math.inf, high: float = math.inf) -> float:
+    """Sheather and Jones's solve-the-equation rule, as R's bw.SJ."""
+    deviation, n = column.robust_deviation(), column.count
+
+    def rule(spectrum: Spectrum, least: float, most: float) -> float:
+        scale = min(deviation / spectrum.unit, n**0.2)
+        ratio = spectrum.roughness(2, 1.24 * scale * n ** (-1 / 7)) / spectrum.roughness(
+            3, 1.23 * scale * n ** (-1 / 9)
+        )
+
+        def implied(width: Array) -> Array:
+            return spectrum.best_width(spectrum.roughness(2, 1.357 * ratio ** (1 / 7) * width ** (5 / 7)))
+
+        return float(fixed_points(implied, least, most)[-1])
+
+    return _solve(column, low, high, rule)
+
+
+def default_width(column: Column, low: float = -math.inf, high: float = math.inf) -> float:
+    """Botev, Grotowski and Kroese's chain of pilots, which assumes no normal density and so finds narrow modes.
+
+    If the chain has several fixed points, cross-validation picks among them.
+    """
+
+    def rule(spectrum: Spectrum, least: float, most: float) -> float:
+        def implied(width: Array) -> Array:
+            pilot = math.sqrt(2) * width
+            for order in range(_PILOTS + 1, 1, -1):
+                gain = (1 + 0.5 ** (order + 0.5)) / 3 * math.prod(range(1, 2 * order, 2)) / math.sqrt(math.pi / 2)
+                ratio = gain / (spectrum.count * spectrum.roughness(order + 1, pilot))
+                pilot = math.sqrt(2) * ratio ** (1 / (3 + 2 * order))
+            return spectrum.best_width(spectrum.roughness(2, pilot))
+
+        widths = fixed_points(implied, least, most)
+        return float(widths[np.argmin(spectrum.risk(widths))])
+
+    return _solve(column.without_repeats(), low, high, rule)

@@ -1,0 +1,160 @@
+"""Weighted rows, and the summaries of them that choosing a width starts from."""
+
+import functools
+import math
+import warnings
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from vicinal._runtime.arrays import Array, spans
+from vicinal._runtime.blas import single_threaded
+from vicinal.search.copies import group_numbers
+
+# Rows whose correlation matrix has an eigenvalue below this lie in a plane, but for rounding.
+_FLAT = 1e-10
+# A value with more than this many times the weight of the values around it is a spike, and no sign of a narrow peak.
+SPIKE = 4
+
+
+class NoSpreadWarning(UserWarning):
+    """The rows do not vary in some direction, so they have no density, and the width there is a convention."""
+
+
+def warn_of_no_spread(cause: str, outcome: str) -> None:
+    warnings.warn(f"X has no spread in some direction: {cause}. {outcome}", NoSpreadWarning, stacklevel=2)
+
+
+def distinct(rows: Array) -> tuple[Array, Array]:
+    """The first of each set of identical rows, and the number of each row's set."""
+    groups, count = group_numbers(np.ascontiguousarray(rows) + 0.0)  # adding 0 turns -0 into 0
+    firsts = np.empty(count, np.intp)
+    firsts[groups[::-1]] = np.arange(len(rows))[::-1]
+    return firsts, groups
+
+
+@dataclass(frozen=True)
+class Column:
+    """Distinct values in order, with their shares of the weight."""
+
+    values: Array
+    shares: Array
+    count: float  # of independent rows that these are worth
+
+    def quartile_spread(self) -> float:
+        """The interquartile range, with NumPy's interpolation if the weights are equal."""
+        ranks = np.cumsum(self.shares) * self.count
+        places = np.array([0.25, 0.75]) * (self.count - 1)
+        below, above = (
+            self.values[np.searchsorted(ranks, np.floor(places) + offset).clip(0, len(ranks) - 1)]
+            for offset in (0.5, 1.5)
+        )
+        low, high = below + (above - below) * (places % 1)
+        return float(high - low)
+
+    def deviation(self) -> float:
+        unit = self.values[-1] - self.values[0]
+        offsets = (self.values - self.values[np.argmax(self.shares)]) / unit
+        offsets -= (offsets * self.shares).sum()
+        return float(unit * math.sqrt((offsets**2 * self.shares).sum() / max(1 - 1 / self.count, 0.5)))
+
+    def robust_deviation(self, quartiles_per_deviation: float = 1.349) -> float:
+        return min(self.deviation(), self.quartile_spread() / quartiles_per_deviation or math.inf)
+
+    @functools.cached_property
+    def step(self) -> float:
+        """What the values were rounded to. If they were not, it is too small to matter."""
+        gaps = np.diff(self.values)
+        repeats = np.minimum(self.shares[1:], self.shares[:-1])
+        order = np.argsort(gaps)
+        ranks = np.cumsum(repeats[order])
+        return float(gaps[order[np.searchsorted(ranks, ranks[-1] / 10)]])
+
+    def without_repeats(self) -> Self:
+        """With spikes cut down, and counting rows by how much neighbouring values differ in weight.
+
+        Rounding gives neighbouring values similar weights, whose differences are noise of variance 1/n in all.
+        Copying rows gives them no neighbours, and n comes out as the number of originals.
+        """
+        padded = np.pad(self.shares, 2)
+        around = np.max([padded[:-4], padded[1:-3], padded[3:-1], padded[4:]], axis=0)
+        shares = np.minimum(self.shares, SPIKE * around)
+        kept, shares = shares.sum(), shares / shares.sum()
+        touching = np.diff(self.values) < 1.5 * self.step
+        noise = (shares**2).sum() - (shares[1:] * shares[:-1])[touching].sum()
+        return type(self)(self.values, shares, max(min(self.count * kept, 1 / noise), 2.0))
+
+
+class Sample:
+    """Rows with weights above 0. Weights are importances: scaling them all changes nothing."""
+
+    def __init__(self, rows: Array, weights: Array | None) -> None:
+        self.rows, self.weights, self.dimension = rows, weights, rows.shape[1]
+        # Kish's effective sample size.
+        self.count = float(len(rows) if weights is None else weights.sum() ** 2 / (weights**2).sum())
+
+    def column(self, number: int) -> Column:
+        if self.weights is None:
+            values, totals = np.unique(self.rows[:, number], return_counts=True)
+        else:
+            values, places = np.unique(self.rows[:, number], return_inverse=True)
+            totals = np.bincount(places, self.weights)
+        return Column(values, totals / totals.sum(), self.count)
+
+    @functools.cached_property
+    def ranges(self) -> Array:
+        """Of each column. One that rounding alone could explain counts as 0."""
+        low, high = self.rows.min(axis=0), self.rows.max(axis=0)
+        return np.where(high - low > 4 * np.spacing(np.abs(high)), high - low, 0.0)
+
+    @functools.cached_property
+    def _moments(self) -> tuple[Array, Array]:
+        """Standard deviations and correlations, by way of units in which no square overflows."""
+        units = np.where(self.ranges > 0, self.ranges, np.inf)
+        shares = np.ones(len(self.rows)) if self.weights is None else self.weights
+        shares, pieces = shares / shares.sum(), list(spans(len(shares), 1 + (1 << 20) // self.dimension))
+        with single_threaded():
+            mean = sum(shares[piece] @ ((self.rows[piece] - self.rows[0]) / units) for piece in pieces)
+            products = np.zeros((self.dimension, self.dimension))
+            for piece in pieces:
+                offsets = ((self.rows[piece] - self.rows[0]) / units - mean) * np.sqrt(shares[piece, None])
+                products += offsets.T @ offsets
+        roots = np.sqrt(products.diagonal())
+        divisors = np.where(roots > 0, roots, 1.0)
+        correlations = products / divisors / divisors[:, None]
+        np.fill_diagonal(correlations, 1.0)
+        return self.ranges * roots / math.sqrt(max(1 - 1 / self.count, 0.5)), correlations
+
+    def deviations(self) -> Array:
+        return self._moments[0]
+
+    def correlation_root(self) -> Array | None:
+        """R with RᵀR the correlation matrix, or None, with a warning, if the rows lie in a plane."""
+        with single_threaded():
+            values, vectors = np.linalg.eigh(self._moments[1])
+        if values[0] > _FLAT:
+            return np.sqrt(values)[:, None] * vectors.T
+        involved = np.flatnonzero(np.abs(vectors[:, values <= _FLAT]).max(axis=1) > 1e-6)
+        cause = f"columns {_listed(involved)} are linearly dependent"
+        if len(self.rows) <= self.dimension:
+            cause = f"{len(self.rows)} rows cannot span {self.dimension} columns"
+        warn_of_no_spread(cause, "The window ignores correlations.")
+        return None
+
+    def warn_if_constant(self, outcome: str) -> None:
+        if not self.ranges.all():
+            warn_of_no_spread(f"columns {_listed(np.flatnonzero(self.ranges == 0))} are constant", outcome)
+
+    def filled(self, widths: Array) -> Array:
+        """Widths for each column, of which the constant columns' are replaced, with a warning."""
+        varies = self.ranges > 0
+        if not varies.any():
+            self.warn_if_constant("Each is taken to have a spread of 1.")
+            return np.ones(self.dimension)
+        self.warn_if_constant("They get the geometric mean of the other columns' widths.")
+        return np.where(varies, widths, np.exp(np.log(widths[varies]).mean()))
+
+
+def _listed(numbers: Array) -> str:
+    return f"[{', '.join(map(str, numbers[:10]))}{', ...' if len(numbers) > 10 else ''}]"

@@ -1,0 +1,106 @@
+"""Σ wᵢ K(|q - xᵢ| / hλᵢ), as a logarithm and to a guaranteed tolerance."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from vicinal._kernels import windows
+from vicinal._kernels.build_tree import FAN, LEAF, Splits, locate
+from vicinal._kernels.counting_sort import sorted_by_key
+from vicinal._kernels.window_sums import GROUP, UNSEEN, Job, Tally, WeightedTree, sum_windows
+from vicinal._runtime.arrays import Array, frozen, spans
+from vicinal._runtime.threads import checkpoint, run
+from vicinal.density import weighted_tree
+from vicinal.density.geometry import Geometry
+from vicinal.density.kernels import Kernel
+from vicinal.density.lattice import Lattice
+
+# No sum is asked for more closely than this. The rest of the promised 1e-8 is left for rounding and reflections.
+LEAST_RTOL = 4e-9
+# Queries that are handled together; this bounds the workspace.
+ROUND = 1 << 20
+# Bounds from the moments of boxes seldom settle a box in more columns than this.
+_MOST_COLUMNS_FOR_MOMENTS = 4
+
+
+class WindowSums:
+    """Weights must be above 0. `widths` holds each row's λ. The tree is built when a query first needs it."""
+
+    def __init__(
+        self,
+        points: Array,
+        geometry: Geometry,
+        kernel: Kernel,
+        weights: Array | None = None,
+        widths: Array | None = None,
+    ) -> None:
+        self.points, self.kernel, self.weights, self.widths = points, kernel, weights, widths
+        self.ruler = geometry.ruler(sharp_edge=kernel.shape == windows.FLAT)
+        self._is_plain = isinstance(self.ruler, windows.EuclideanRuler) and widths is None
+        self._total = len(points) if weights is None else float(weights.sum())
+        self._built: tuple[WeightedTree, Splits] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_built": None}
+
+    def log_sums(
+        self,
+        queries: Array,
+        bandwidth: float,
+        *,
+        rtol: float = 0.0,
+        log_atol: Array | float = -math.inf,
+        skip_own: bool = False,
+        n_jobs: int | None = None,
+    ) -> Array:
+        """Each sum is within rtol * sum + atol. With `skip_own`, rows at the query itself are left out."""
+        rtol, log_atols = max(rtol, LEAST_RTOL), np.broadcast_to(log_atol, len(queries))
+        log_sums = np.empty(len(queries))
+        job = Job(self.ruler, self.kernel.profile(bandwidth), 0.9 * min(rtol, 0.5) / self._total, skip_own)
+        has_lattice = self._is_plain and self.kernel.shape == windows.GAUSSIAN and queries.shape[1] <= 3
+        for span in spans(len(queries), ROUND):
+            left = np.arange(span.stop - span.start)
+            if has_lattice and not skip_own:
+                lattice = Lattice(self.points, self.weights, bandwidth, rtol, float(log_atols[span].min()))
+                left = lattice.fill(queries[span], log_atols[span], log_sums[span], n_jobs)
+            if len(left):
+                self._walk(job, queries[span], left, log_atols[span], log_sums[span], n_jobs)
+        return log_sums
+
+    def _tree(self, n_jobs: int | None) -> tuple[WeightedTree, Splits]:
+        if self._built is None:
+            shape = self.kernel.shape
+            stretches = None if self.widths is None else self.widths ** (-2.0 if shape == windows.GAUSSIAN else -1.0)
+            convex = self._is_plain and shape != windows.FLAT and self.points.shape[1] <= _MOST_COLUMNS_FOR_MOMENTS
+            self._built = weighted_tree.build(self.points, self.weights, stretches, convex, n_jobs)
+        return self._built
+
+    def _walk(
+        self, job: Job, queries: Array, numbers: Array, log_atols: Array, log_sums: Array, n_jobs: int | None
+    ) -> None:
+        tree, splits = self._tree(n_jobs)
+        leaves, homes = len(tree.weights) // LEAF, np.empty(len(numbers), np.int32)
+        locate(frozen(queries[numbers]), splits, homes)
+        order = sorted_by_key(np.minimum(homes, leaves - 1, out=homes), leaves)[0]
+        numbers, homes = numbers[order], homes[order]
+        # A call takes well under a second even if it has to visit every row, and a task is worth a thread.
+        cost = len(self.points) * (self.points.shape[1] + 8)
+        group = min(GROUP, max(1, (1 << 32) // cost))
+
+        def walk(task: slice) -> None:
+            batch, hints = numbers[task], homes[task]
+            points, state = frozen(queries[batch]), np.zeros((4, len(batch)))
+            stack, wanted = np.empty((len(tree.levels) * FAN, 3), np.int64), np.empty(FAN, np.int64)
+            state[0], state[3] = UNSEEN, (log_atols[batch] - math.log(self._total)) / math.log(2)
+            datums, sums, floors, slacks = state
+            for span in spans(len(batch), group):
+                checkpoint()
+                tally = Tally(datums[span], sums[span], floors[span], slacks[span])
+                sum_windows(tree, job, points[span], hints[span], tally, stack, wanted)
+            with np.errstate(divide="ignore", over="ignore"):
+                found = np.log(np.maximum(sums, floors)) - datums * (job.profile.slope * math.log(2))
+            log_sums[batch] = np.where(datums < UNSEEN, found, -np.inf) if job.profile.slope else found
+
+        size = group * max((1 << 22) // (cost * group), min(16, len(numbers) // (16 * group)), 1)
+        run(walk, spans(len(numbers), size), n_jobs)
