@@ -52,8 +52,8 @@ if TYPE_CHECKING:
     from vicinal.density import (
         BayesClassifier,
         HistogramDensity,
-        KNeighborsDensity,
         KernelDensity,
+        KNeighborsDensity,
         NoSpreadWarning,
         ParzenClassifier,
     )

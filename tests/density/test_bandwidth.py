@@ -80,6 +80,11 @@ def test_the_default_beats_scott(name, most):
     assert errors[0] < most * errors[1]
 
 
+def test_clusters_far_apart_are_resolved():
+    x = np.random.default_rng(0).normal(size=1000)
+    assert 0.2 < width(x + 1e12 * (np.arange(1000) % 2)) < 0.5
+
+
 def test_the_default_tilts_with_the_data_and_finds_clusters_on_the_sphere():
     rng = np.random.default_rng(0)
     H = width(rng.multivariate_normal([0, 0], [[1, 0.95], [0.95, 1]], 500))

@@ -65,6 +65,16 @@ def test_tolerances_are_guarantees(kernel, rtol, atol, d):
         assert_allclose(found, expected, rtol=1e-14, atol=max(1.06 * rtol, 1e-8))
 
 
+@pytest.mark.parametrize(("d", "atol"), [(1, 0), (2, 0), (1, 1e-5), (1, 1e-2)])
+def test_many_rows_are_thinned_within_the_tolerance(d, atol):
+    rng = np.random.default_rng(0)
+    X, weights = rng.normal(size=(40_000, d)), rng.random(40_000)
+    Q = rng.uniform(-7, 7, (2000, d))
+    found = KernelDensity(bandwidth=0.1, atol=atol).fit(X, sample_weight=weights).score_samples(Q)
+    expected = log_density(X, Q[:60], 0.1, weights=weights)
+    assert_allclose(np.exp(found[:60]), np.exp(expected), rtol=1e-8, atol=atol + 1e-300)
+
+
 def test_the_lattice_in_three_dimensions():
     rng = np.random.default_rng(0)
     X, Q, weights = rng.normal(size=(6000, 3)), 2 * rng.normal(size=(6000, 3)), rng.random(6000)

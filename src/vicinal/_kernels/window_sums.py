@@ -8,12 +8,22 @@ yet seen, so they neither underflow nor lose digits, however far out the query l
 import math
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from vicinal._kernels.build_tree import FAN, LEAF
 from vicinal._kernels.elementary import EXPONENT_LIMIT
 from vicinal._kernels.simd import (
-    Lanes, bits, item, lane_sum, largest, load, lowest_bit, maximum, minimum, smallest, spread, store, where,
+    Lanes,
+    bits,
+    item,
+    lane_sum,
+    largest,
+    load,
+    lowest_bit,
+    maximum,
+    minimum,
+    smallest,
+    spread,
+    store,
+    where,
 )  # fmt: skip
 from vicinal._kernels.windows import EXPONENTIAL, Profile, Ruler, depths, heights
 from vicinal._runtime.arrays import Array
@@ -73,8 +83,9 @@ def _add_leaf(tree: WeightedTree, leaf: int, job: Job, points: Array, queries: i
         query, queries = lowest_bit(queries), queries & queries - 1
         keys = spread(points, 0, LEAF)
         for column in range(width):
-            rows = load(tree.leaves, (leaf * width + column) * LEAF, LEAF)
-            keys = job.ruler.norm.add(keys, rows, item(points, query * width + column))
+            # With the rows as the second operand they need no registers, and no running total is spilled.
+            x = spread(points, item(points, query * width + column), LEAF)
+            keys = job.ruler.norm.add(keys, x, load(tree.leaves, (leaf * width + column) * LEAF, LEAF))
         depth = depths(job.ruler, profile, keys)
         if len(tree.stretches):
             depth = depth * load(tree.stretches, leaf * LEAF, LEAF)
@@ -87,7 +98,7 @@ def _add_leaf(tree: WeightedTree, leaf: int, job: Job, points: Array, queries: i
 
 @inline
 def _box_keys(tree: WeightedTree, node: int, ruler: Ruler, points: Array, query: int) -> Any:
-    """For each child, the least, mean and greatest key of its rows. Without moments the greatest stands for the mean."""
+    """For each child, the least, mean and greatest key of its rows. Without moments the mean is the greatest."""
     width = points.shape[1]
     near = far = zero = spread(points, 0, FAN)
     for column in range(width):
@@ -158,7 +169,7 @@ def sum_windows(
 ) -> None:
     """Fill the tally of up to GROUP queries. `homes` holds a leaf near each, which gives it a first floor."""
     for query in range(len(points)):
-        _add_leaf(tree, np.int64(item(homes, query)), job, points, 1 << query, tally)
+        _add_leaf(tree, item(homes, query), job, points, 1 << query, tally)
         store(tally.floors, query, item(tally.sums, query))
         store(tally.sums, query, 0.0)
     stack[0, 0], stack[0, 1], stack[0, 2] = len(tree.levels) - 1, 0, (1 << len(points)) - 1

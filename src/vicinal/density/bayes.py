@@ -61,8 +61,8 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         density = KernelDensity() if self.density is None else self.density
         if isinstance(density, type) or not (hasattr(density, "fit") and hasattr(density, "score_samples")):
             raise ValueError(f"density must be an estimator with fit and score_samples, not {density!r}")
-        priors = inputs.check_priors(self.priors, [classes])[0]
-        priors = np.bincount(labels) if priors is None else priors
+        given = inputs.check_priors(self.priors, [classes])[0]
+        priors = np.bincount(labels) if given is None else given
         self._loss = None if self.loss is None else np.array(self.loss, np.float64)
         if self._loss is not None and (self._loss.shape != (len(classes),) * 2 or not np.isfinite(self._loss).all()):
             raise ValueError(f"loss must be a finite {len(classes)} × {len(classes)} matrix, a row for each true class")

@@ -23,7 +23,7 @@ class Box:
     def of(cls, limits: Any, dimension: int, name: str = "bounds") -> Self:
         """From None, one (low, high) for all columns, or one for each. None in place of any part means no limit."""
         try:
-            pairs = [None] if limits is None else list(limits)
+            pairs: list[Any] = [None] if limits is None else list(limits)
             if len(pairs) == 2 and all(np.ndim(each) == 0 for each in pairs):
                 pairs = [pairs]
             pairs = [(None, None) if pair is None else pair for pair in pairs]
@@ -40,7 +40,7 @@ class Box:
         return np.flatnonzero(np.isfinite(self.low) | np.isfinite(self.high))
 
     def holds(self, rows: Array) -> Array:
-        return ((rows >= self.low) & (rows <= self.high)).all(axis=1)
+        return np.all((rows >= self.low) & (rows <= self.high), axis=1)
 
     def check_holds(self, rows: Array) -> None:
         for column in self.limited_columns:
@@ -62,7 +62,7 @@ class Box:
         return int(count)
 
     def image(self, values: Any, column: int, turn: int) -> Any:
-        """Values after `turn` reflections upward, or downward if it is negative. They are infinite if there is no wall."""
+        """Values after `turn` reflections upward, or downward if it is negative. With no wall they are infinite."""
         if turn == 0:
             return values
         low, high = self.low[column], self.high[column]

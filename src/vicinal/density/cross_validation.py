@@ -48,7 +48,7 @@ class Trial:
         return -math.log(gain) - log_peak if gain > 0 else math.inf
 
     def _left_out(self, window: Array) -> Array:
-        """Log-densities. Leaving out a row's copies empties its rounding cell, a hole that the rest must make up for."""
+        """Log-densities. Leaving out a row's copies empties its rounding cell, a hole that the rest must fill."""
         log_sums, log_peak = self._others(window, 1.0)
         hole = math.exp(min(self.log_cell + log_peak, -0.3))
         return log_sums + log_peak - math.log1p(-hole) - math.log1p(-1 / max(self.count, 2))
@@ -69,7 +69,7 @@ def widened(shape: Array, least: Array) -> Array:
     widths = np.hypot.reduce(shape, axis=0)
     missing = np.diag(widths * np.sqrt(np.maximum((least / widths) ** 2 - 1, 0)))
     with single_threaded():
-        return np.linalg.qr(np.vstack([shape, missing]), mode="r")
+        return np.asarray(np.linalg.qr(np.vstack([shape, missing]), mode="r"))
 
 
 def best_scale(loss: Callable[[Array], float], shape: Array, least: Array) -> tuple[float, float]:

@@ -33,9 +33,11 @@ class Geometry:
 
     def points(self, rows: Array) -> Array:
         """They may be the rows themselves."""
+        if self.stretch.ndim == 0 and self.stretch == 1:
+            return rows
         with np.errstate(over="ignore", invalid="ignore"):
             if self.stretch.ndim == 0:  # a power of two, so nothing is rounded and no centre is needed
-                points = rows if self.stretch == 1 else rows * self.stretch
+                points = rows * self.stretch
             elif self.stretch.ndim == 1:
                 points = rows - self.centre
                 points *= self.stretch

@@ -64,7 +64,7 @@ class HistogramDensity(Density):
         return self
 
     def _given_edges(self, sample: Sample, box: Box) -> list[Array]:
-        bins = [self.bins] * sample.dimension if np.isscalar(self.bins) or self.bins is None else self.bins
+        bins: Any = [self.bins] * sample.dimension if np.isscalar(self.bins) or self.bins is None else self.bins
         if sample.dimension == 1 and len(bins) > 1:
             bins = [bins]
         if len(bins) != sample.dimension:
@@ -114,7 +114,7 @@ class HistogramDensity(Density):
 
     def _outline(self, column: int) -> tuple[Array, float]:
         edges, bins = self.edges_[column], self.bins_[:, column]
-        return edges[bins] / 2 + edges[bins + 1] / 2, 1.5 * float(np.diff(edges)[bins].max())
+        return np.union1d(edges[bins], edges[bins + 1]), float(np.median(np.diff(edges)[bins]))
 
 
 def _automatic_edges(sample: Sample, box: Box) -> list[Array]:

@@ -14,7 +14,7 @@ import math
 import numpy as np
 
 from vicinal._kernels.elementary import POWER_ERROR
-from vicinal._kernels.lattice import SPAN, Frame, gather, spread_rows
+from vicinal._kernels.lattice import SPAN, Frame, bin_linearly, gather, spread_rows
 from vicinal._runtime.arrays import Array, frozen, spans
 from vicinal._runtime.threads import checkpoint, run, run_in_pieces
 from vicinal.search.sampling import sample_of
@@ -24,6 +24,8 @@ _MOST_NODES = 1 << 22
 _MOST_PARTS = 8
 # The most that aliasing is allowed, so that its first term stays a bound on the rest.
 _LOOSEST = 1e-2
+# Building the tree takes as long as this many direct sums.
+_TREE_COST = 100
 
 
 class Lattice:
@@ -46,21 +48,21 @@ class Lattice:
     def pays_for(self, queries: int) -> bool:
         """Costs are in pairs of a direct sum."""
         touch = 20 + self.span**self.width / 4
-        return queries * len(self.points) > 2 * touch * (queries + len(self.points))
+        return (queries + _TREE_COST) * len(self.points) > 2 * touch * (queries + len(self.points))
 
     def fill(self, queries: Array, log_atol: Array, log_sums: Array, n_jobs: int | None) -> Array:
         """Write the sums that can be vouched for, and return the numbers of the other queries."""
         unsure, outside = [], np.arange(len(queries))
-        while self.pays_for(len(outside)):
+        while len(outside) > 8 and self.pays_for(len(outside)):
             waiting = queries if len(outside) == len(queries) else queries[outside]
             sums = self._sums_around(waiting, n_jobs)
-            with np.errstate(divide="ignore", over="ignore"):
+            with np.errstate(over="ignore"):
                 allowed = sums * (self.rtol / (1 + self.rtol)) + np.exp(log_atol[outside])
-                log_sums[outside] = np.log(sums)
+                log_sums[outside] = np.log(np.maximum(sums, self.cut))
             missed = np.isnan(sums)
-            unsure.append(outside[(sums * self.aliasing + self.cut > allowed) | (sums == 0)])
-            outside, covered = outside[missed], len(missed) - np.count_nonzero(missed)
-            if covered < len(outside) / 64 or not self.pays_for(covered):
+            unsure.append(outside[sums * self.aliasing + self.cut > allowed])
+            outside, covered = outside[missed], len(missed) - int(missed.sum())
+            if covered < len(outside) / 64 or not self.pays_for(min(covered, len(outside)) - _TREE_COST):
                 break
         return np.concatenate([*unsure, outside])
 
@@ -110,3 +112,17 @@ class Lattice:
             layers = np.moveaxis(nodes, axis, 0)
             layers[: self.span - 1] = layers[1 - self.span :] = np.nan
         return nodes
+
+
+def condensed(points: Array, weights: Array | None, bandwidth: float, share: float) -> tuple[Array, Array] | None:
+    """Far fewer weighted points of one column, whose Gaussian sums are off by at most `share` of the total weight.
+
+    Linear interpolation over a step δ errs by at most δ²/8 times the second derivative, which here is at most 1/h².
+    """
+    step, low, high = bandwidth * math.sqrt(8 * share), float(points.min()), float(points.max())
+    if not high - low < step * len(points) / 2 or step < 1e6 * math.ulp(max(-low, high)):
+        return None
+    nodes = np.zeros(int((high - low) / step) + 3)
+    bin_linearly(frozen(points[:, 0]), frozen(np.empty(0) if weights is None else weights), low, 1 / step, nodes)
+    occupied = np.flatnonzero(nodes)
+    return (low + step * occupied)[:, None], nodes[occupied]

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from typing import Any
 
 import numpy as np
 from scipy.optimize.elementwise import find_root
@@ -59,7 +60,7 @@ class Line:
             return np.where(logs == 0, 1e-17, logs)
 
         with np.errstate(over="ignore"):
-            tolerances = {"xatol": 1e-300, "xrtol": 1e-13}
+            tolerances: Any = {"xatol": 1e-300, "xrtol": 1e-13}
             found = find_root(excess, (low, high), args=(np.maximum(probabilities, 1e-300),), tolerances=tolerances)
         end = low if self.kernel.reach <= 1 else self.box.low[0]
         return np.where(probabilities > 0, np.where(found.status == -1, low, found.x), end)

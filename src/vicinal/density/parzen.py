@@ -30,7 +30,7 @@ class KernelDensity(Density):
     ----------
     bandwidth : str, float, or array-like of shape (n_features,) or (n_features, n_features), default="auto"
         The width h, as in scikit-learn; one for each column; or a matrix H in the place of h², which is the
-        covariance of a Gaussian window. "auto", "scott", "silverman", "sheather-jones" and "cv" choose it from the data.
+        covariance of a Gaussian window. "auto", "scott", "silverman", "sheather-jones" and "cv" are rules for it.
     kernel : {"gaussian", "tophat", "epanechnikov", "exponential", "linear", "cosine", "hypercube"}, default="gaussian"
         The hypercube has edge h and includes its faces. The other finite windows have radius h.
     metric : str, default="euclidean"

@@ -178,7 +178,7 @@ class LeaveOneOut:
         return round(float((self._shares * errors).sum()), 12), round(float((self._shares * squares).sum()), 4)
 
     def choose(self, spread: float) -> tuple[float, Array, Array]:
-        """The best width, all that were tried, and their errors. They run from below the rows' spacing to their spread."""
+        """The best width, all that were tried, and their errors. They span the rows' spacing and spread."""
         electorate = self._electorate
         spacing = float(np.median(electorate.geometry.lengths(electorate.index.query(self._points, 2)[0][:, 1])))
         dimension = electorate.geometry.dimension

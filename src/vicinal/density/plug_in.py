@@ -16,7 +16,7 @@ from vicinal.density.sample import Column
 # A window this many rounding steps wide leaves a ripple of 0.2% at the steps.
 LEAST_STEPS = 0.6
 
-_PILOTS = 4
+_PILOTS, _MOST_ZOOMS = 4, 24
 _BINS_PER_UNIT, _MOST_BINS = 256, 1 << 20
 # Values farther apart than this many units share no pilot window, so longer gaps are shortened to it.
 _LONGEST_GAP = 24.0
@@ -35,7 +35,7 @@ class Spectrum:
         self.bin, self.is_full = length / size, size == _MOST_BINS
         fractions, wholes = np.modf(places[:-1] / self.bin)
         bins = wholes.astype(np.intp)
-        binned = np.bincount(bins, column.shares * (1 - fractions), size + 2)
+        binned: Array = np.bincount(bins, column.shares * (1 - fractions), size + 2)
         binned += np.bincount(bins + 1, column.shares * fractions, size + 2)
         binned[1:size] /= 2
         power = dct(binned[:-1], type=1)[1:] ** 2 * 2 / length
@@ -73,7 +73,7 @@ def _solve(column: Column, low: float, high: float, rule: Callable[[Spectrum, fl
     # Terrell's bound on the best width for any density of this spread.
     most, least = 1.144 * column.deviation() * column.count**-0.2, LEAST_STEPS * column.step
     width = unit = max(column.robust_deviation() * column.count**-0.2, least)
-    for _ in range(4):
+    for _ in range(_MOST_ZOOMS):
         spectrum = Spectrum(column, unit, low, high)
         width = unit * rule(spectrum, max(least / unit, 2 * spectrum.bin), min(most / unit, 4.0))
         if width > 8 * spectrum.bin * unit or spectrum.is_full:

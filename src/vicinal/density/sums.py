@@ -14,7 +14,8 @@ from vicinal._runtime.threads import checkpoint, run
 from vicinal.density import weighted_tree
 from vicinal.density.geometry import Geometry
 from vicinal.density.kernels import Kernel
-from vicinal.density.lattice import Lattice
+from vicinal.density.lattice import Lattice, condensed
+from vicinal.search.sampling import middle_of, sample_of
 
 # No sum is asked for more closely than this. The rest of the promised 1e-8 is left for rounding and reflections.
 LEAST_RTOL = 4e-9
@@ -22,6 +23,8 @@ LEAST_RTOL = 4e-9
 ROUND = 1 << 20
 # Bounds from the moments of boxes seldom settle a box in more columns than this.
 _MOST_COLUMNS_FOR_MOMENTS = 4
+# From this many rows on, it pays to look for fewer that give the same sums.
+_MANY_ROWS = 1 << 15
 
 
 class WindowSums:
@@ -35,7 +38,7 @@ class WindowSums:
         weights: Array | None = None,
         widths: Array | None = None,
     ) -> None:
-        self.points, self.kernel, self.weights, self.widths = points, kernel, weights, widths
+        self.points, self.geometry, self.kernel, self.weights, self.widths = points, geometry, kernel, weights, widths
         self.ruler = geometry.ruler(sharp_edge=kernel.shape == windows.FLAT)
         self._is_plain = isinstance(self.ruler, windows.EuclideanRuler) and widths is None
         self._total = len(points) if weights is None else float(weights.sum())
@@ -56,17 +59,45 @@ class WindowSums:
     ) -> Array:
         """Each sum is within rtol * sum + atol. With `skip_own`, rows at the query itself are left out."""
         rtol, log_atols = max(rtol, LEAST_RTOL), np.broadcast_to(log_atol, len(queries))
-        log_sums = np.empty(len(queries))
-        job = Job(self.ruler, self.kernel.profile(bandwidth), 0.9 * min(rtol, 0.5) / self._total, skip_own)
         has_lattice = self._is_plain and self.kernel.shape == windows.GAUSSIAN and queries.shape[1] <= 3
+        has_lattice, is_large = has_lattice and not skip_own, len(self.points) >= _MANY_ROWS
+        if has_lattice and is_large and queries.shape[1] == 1 and (least := float(log_atols.min())) > -math.inf:
+            share = math.exp(min(least - math.log(self._total), -3.0)) / 2
+            if fewer := condensed(self.points, self.weights, bandwidth, share):
+                rest = WindowSums(fewer[0], self.geometry, self.kernel, fewer[1])
+                return rest.log_sums(queries, bandwidth, rtol=min(rtol, 0.5), log_atol=log_atols - 2, n_jobs=n_jobs)
+        log_sums = np.empty(len(queries))
         for span in spans(len(queries), ROUND):
-            left = np.arange(span.stop - span.start)
-            if has_lattice and not skip_own:
+            batch, left, source = queries[span], np.arange(span.stop - span.start), self
+            if has_lattice:
                 lattice = Lattice(self.points, self.weights, bandwidth, rtol, float(log_atols[span].min()))
-                left = lattice.fill(queries[span], log_atols[span], log_sums[span], n_jobs)
+                left = lattice.fill(batch, log_atols[span], log_sums[span], n_jobs)
+                if is_large and 0 < len(left) < len(batch):
+                    source = self._fringe(batch[left], bandwidth, n_jobs)
             if len(left):
-                self._walk(job, queries[span], left, log_atols[span], log_sums[span], n_jobs)
+                job = Job(self.ruler, self.kernel.profile(bandwidth), 0.9 * min(rtol, 0.5) / source._total, skip_own)
+                source._walk(job, batch, left, log_atols[span], log_sums[span], n_jobs)
         return log_sums
+
+    def _part(self, rows: Array) -> "WindowSums":
+        weights = None if self.weights is None else self.weights[rows]
+        return WindowSums(self.points[rows], self.geometry, self.kernel, weights)
+
+    def _fringe(self, queries: Array, bandwidth: float, n_jobs: int | None) -> "WindowSums":
+        """The rows outside a central ball that adds under 1e-10 to these Gaussian sums, if they are few.
+
+        What the lattice leaves lies far out, and should not cost a tree over all the rows.
+        """
+        sample = self._part(sample_of(np.arange(len(self.points)), 2048))
+        floors, centre = sample.log_sums(queries, bandwidth, rtol=0.5, n_jobs=n_jobs) - 1, middle_of(sample.points)
+        with np.errstate(over="ignore", invalid="ignore"):
+            reaches = bandwidth * np.sqrt(2 * (math.log(self._total * 1e10) - floors))
+            radius = (np.linalg.norm(queries - centre, axis=1) * (1 - 1e-12) - reaches).min()
+            if not radius > 0:
+                return self
+            offsets = self.points - centre
+            outer = np.flatnonzero(np.einsum("ij,ij->i", offsets, offsets) >= radius * radius)
+        return self._part(outer) if 0 < 2 * len(outer) < len(self.points) else self
 
     def _tree(self, n_jobs: int | None) -> tuple[WeightedTree, Splits]:
         if self._built is None:
