@@ -2,4 +2,6 @@
 
 from vicinal.plot.bounds import bayes_evidence, error_bounds, error_curve, suspects
 
-__all__ = ["bayes_evidence", "error_bounds", "error_curve", "suspects"]
+from vicinal.plot.densities import decision_regions, density
+
+__all__ = ["bayes_evidence", "decision_regions", "density", "error_bounds", "error_curve", "suspects"]
