@@ -9,7 +9,7 @@ import math
 from typing import Any, NamedTuple
 
 from vicinal._kernels.build_tree import FAN, LEAF
-from vicinal._kernels.elementary import EXPONENT_LIMIT
+from vicinal._kernels.elementary import EXPONENT_LIMIT, multiply_add
 from vicinal._kernels.simd import (
     Lanes,
     bits,
@@ -46,6 +46,7 @@ class WeightedTree(NamedTuple):
     stretches: Array  # [slot]: the factor on a row's depths, where windows differ in width
     stretch_ranges: Array  # [node, least or greatest, child]
     moments: Array  # [node, column, child]: the centroid, from the box's low corner; in a last column, the variance
+    squares: Array  # [slot]: |x|²
 
 
 class Tally(NamedTuple):
@@ -55,6 +56,7 @@ class Tally(NamedTuple):
     sums: Array
     floors: Array  # lower bounds on the final sums
     log2_slacks: Array  # the absolute error allowed for each unit of weight
+    squares: Array  # |q|² where keys may come from inner products, and else negative
 
 
 class Job(NamedTuple):
@@ -76,16 +78,27 @@ def _datum_for(tally: Tally, query: int, profile: Profile, depth: Lanes) -> Any:
     return item(tally.datums, query)
 
 
+@inline
+def _leaf_keys(tree: WeightedTree, leaf: int, ruler: Ruler, points: Array, query: int, square: float) -> Lanes:
+    width, keys = points.shape[1], spread(points, 0, LEAF)
+    if square >= 0:
+        for column in range(width):
+            rows = load(tree.leaves, (leaf * width + column) * LEAF, LEAF)
+            keys = multiply_add(rows, item(points, query * width + column), keys)
+        return multiply_add(keys, -2.0, load(tree.squares, leaf * LEAF, LEAF) + square)
+    for column in range(width):
+        # With the rows as the second operand they need no registers, and no running total is spilled.
+        x = spread(points, item(points, query * width + column), LEAF)
+        keys = ruler.norm.add(keys, x, load(tree.leaves, (leaf * width + column) * LEAF, LEAF))
+    return keys
+
+
 @subroutine
 def _add_leaf(tree: WeightedTree, leaf: int, job: Job, points: Array, queries: int, tally: Tally) -> None:
-    width, profile = points.shape[1], job.profile
+    profile = job.profile
     while queries:
         query, queries = lowest_bit(queries), queries & queries - 1
-        keys = spread(points, 0, LEAF)
-        for column in range(width):
-            # With the rows as the second operand they need no registers, and no running total is spilled.
-            x = spread(points, item(points, query * width + column), LEAF)
-            keys = job.ruler.norm.add(keys, x, load(tree.leaves, (leaf * width + column) * LEAF, LEAF))
+        keys = _leaf_keys(tree, leaf, job.ruler, points, query, item(tally.squares, query))
         depth = depths(job.ruler, profile, keys)
         if len(tree.stretches):
             depth = depth * load(tree.stretches, leaf * LEAF, LEAF)

@@ -118,6 +118,9 @@ class WindowSums:
         # A call takes well under a second even if it has to visit every row, and a task is worth a thread.
         cost = len(self.points) * (self.points.shape[1] + 8)
         group = min(GROUP, max(1, (1 << 32) // cost))
+        by_products = self._is_plain and job.profile.shape == windows.GAUSSIAN and not job.skips_own
+        by_products = by_products and len(tree.squares) > 0
+        farthest = math.sqrt(tree.squares.max(initial=0.0))
 
         def walk(task: slice) -> None:
             batch, hints = numbers[task], homes[task]
@@ -125,9 +128,10 @@ class WindowSums:
             stack, wanted = np.empty((len(tree.levels) * FAN, 3), np.int64), np.empty(FAN, np.int64)
             state[0], state[3] = UNSEEN, (log_atols[batch] - math.log(self._total)) / math.log(2)
             datums, sums, floors, slacks = state
+            squares = _safe_squares(points, farthest, job.profile) if by_products else np.full(len(batch), -1.0)
             for span in spans(len(batch), group):
                 checkpoint()
-                tally = Tally(datums[span], sums[span], floors[span], slacks[span])
+                tally = Tally(datums[span], sums[span], floors[span], slacks[span], squares[span])
                 sum_windows(tree, job, points[span], hints[span], tally, stack, wanted)
             with np.errstate(divide="ignore", over="ignore"):
                 found = np.log(np.maximum(sums, floors)) - datums * (job.profile.slope * math.log(2))
@@ -135,3 +139,14 @@ class WindowSums:
 
         size = group * max((1 << 22) // (cost * group), min(16, len(numbers) // (16 * group)), 1)
         run(walk, spans(len(numbers), size), n_jobs)
+
+
+def _safe_squares(queries: Array, farthest: float, profile: windows.Profile) -> Array:
+    """Each |q|², or -1 if rounding in |x|² + |q|² - 2x·q could change a height by 1e-9.
+
+    That form takes half the time of direct differences, and errs by at most (d + 2) (|x| + |q|)² / 2⁵³.
+    """
+    with np.errstate(over="ignore"):
+        squares = np.einsum("ij,ij->i", queries, queries)
+        errors = (queries.shape[1] + 2) * 2.0**-53 * (np.sqrt(squares) + farthest) ** 2 * profile.slope
+    return np.where(errors < 1e-9, squares, -1.0)

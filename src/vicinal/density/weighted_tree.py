@@ -22,7 +22,9 @@ def build(
         slot_stretches = stretches[order]
         least = _gathered(np.minimum, slot_stretches, tree.levels, np.inf)
         ranges = np.stack([least, _gathered(np.maximum, slot_stretches, tree.levels, 0.0)], axis=1)
-    weighted = WeightedTree(tree.leaves, tree.boxes, tree.levels, masses, slot_weights, slot_stretches, ranges, moments)
+    squares = np.empty(0) if with_moments else np.einsum("ij,ij->i", points, points)[order]
+    extras = slot_stretches, ranges, moments, squares
+    weighted = WeightedTree(tree.leaves, tree.boxes, tree.levels, masses, slot_weights, *extras)
     if with_moments:
         with np.errstate(invalid="ignore", over="ignore"):  # missing children have infinite corners
             weighted = weighted._replace(moments=_moments(weighted))
