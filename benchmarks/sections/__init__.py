@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from benchmarks import workloads
-from benchmarks.sections import bounds, comparison, latency, memory, planner, selection, startup
+from benchmarks.sections import bounds, comparison, density, latency, memory, planner, selection, startup
 
 SECTIONS: dict[str, Callable[[str], None]] = {
     "search": partial(comparison.run, workloads.SEARCH),
@@ -19,4 +19,5 @@ SECTIONS: dict[str, Callable[[str], None]] = {
     "bayes-generated": bounds.run_generated,
     "bayes-published": bounds.run_published,
     "suspects": bounds.run_suspects,
+    "density": density.run,
 }

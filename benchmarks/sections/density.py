@@ -1,0 +1,135 @@
+"""Kernel density estimates: speed at any points, growth, grids, and the default bandwidth's quality and cost."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import sklearn.neighbors
+from scipy.special import logsumexp
+from scipy.stats import gaussian_kde
+
+from benchmarks import datasets
+from benchmarks.known_densities import KNOWN, squared_error
+from benchmarks.markdown import Table, duration, times
+from benchmarks.timing import MOST_REPEATS, REPEAT_FOR, settle, timed
+from vicinal import KernelDensity
+
+ROWS, QUERIES, PEER_QUERIES = 20_000, 5_000, 250
+SAMPLES = 20
+
+
+def run(only: str) -> None:
+    for part in (points, growth, grid, quality, choice):
+        if only in part.__name__:
+            print(f"\n### {part.__name__.capitalize()}\n")
+            part()
+
+
+def _best(function: Callable[[], Any]) -> tuple[float, Any]:
+    settle()
+    runs = [timed(function)]
+    while len(runs) < 2 or (len(runs) < 2 * MOST_REPEATS and sum(seconds for seconds, _ in runs) < REPEAT_FOR / 2):
+        runs.append(timed(function))
+    return min(runs, key=lambda run: run[0])
+
+
+def _scores(X: np.ndarray, Q: np.ndarray, **options: Any) -> np.ndarray:
+    return KernelDensity(**options).fit(X).score_samples(Q)
+
+
+def _peer_time(fit: Callable[[np.ndarray], Any], ask: Callable[[Any, np.ndarray], Any], X: Any, Q: Any) -> float:
+    fitting, model = timed(fit, X)
+    return fitting + timed(ask, model, Q[:PEER_QUERIES])[0] * len(Q) / PEER_QUERIES
+
+
+def points() -> None:
+    table = Table(
+        f"Fit and {QUERIES:,} queries on {ROWS:,} whitened rows, with Scott's bandwidth and default tolerances. The "
+        f"peers answer each query apart, so they are timed on {PEER_QUERIES} and scaled. The error is the largest "
+        "in 20 log-densities."
+    )
+    ratios = {}
+    for source in (datasets.noise, datasets.clusters):
+        for d in (1, 2, 3, 4, 8, 16, 32, 64):
+            X, Q = source(ROWS, d, QUERIES)
+            whitening = np.linalg.inv(np.linalg.cholesky(np.atleast_2d(np.cov(X.T)))).T
+            X, Q, h = X @ whitening, Q @ whitening, ROWS ** (-1 / (d + 4))
+            own, found = _best(partial(_scores, X, Q, bandwidth=h))
+            direct = [logsumexp(-((X - q) ** 2).sum(axis=1) / (2 * h * h)) for q in Q[:20]]
+            error = np.abs(found[:20] - direct + np.log(ROWS) + d / 2 * np.log(2 * np.pi * h * h)).max()
+            scipy = _peer_time(lambda rows: gaussian_kde(rows.T), lambda model, rows: model(rows.T), X, Q)
+            peer = sklearn.neighbors.KernelDensity(bandwidth=h)
+            scikit = _peer_time(peer.fit, type(peer).score_samples, X, Q)
+            ratios[name := f"{source.__name__}, d = {d}"] = min(scipy, scikit) / own
+            durations = {"SciPy": duration(scipy), "scikit-learn": duration(scikit), "Vicinal": duration(own)}
+            table.add({"data": name, **durations, "speed-up": times(ratios[name]), "error": f"{error:.0e}"})
+    table.summarise("Speed-up", ratios)
+    table.close()
+
+
+def growth() -> None:
+    table = Table("Fit and query at `rtol=1e-4`, with as many queries as rows and h = n^(-1/(d+4)).")
+    rng = np.random.default_rng(0)
+    draws = {"normal": rng.standard_normal, "Student t(2)": partial(rng.standard_t, 2)}
+    for name, draw in draws.items():
+        for d in (1, 2):
+            seconds = {
+                n: _best(partial(_scores, draw((n, d)), draw((n, d)), bandwidth=n ** (-1 / (d + 4)), rtol=1e-4))[0]
+                for n in (10_000, 100_000, 1_000_000)
+            }
+            steps = np.exp(np.diff(np.log(list(seconds.values()))))
+            durations = {f"n = {n:,}": duration(each) for n, each in seconds.items()}
+            table.add({"data": f"{name}, d = {d}", **durations, "steepest step": times(steps.max())})
+    table.close()
+
+
+def grid() -> None:
+    from KDEpy import FFTKDE
+
+    table = Table(
+        "Fit and grid, on normal rows. Errors are the largest on the grid, over the highest density. "
+        "Vicinal runs with `atol` at FFTKDE's error, and with its default of a relative 1e-8."
+    )
+    for d, size in ((1, 32), (1, 1024), (2, 32), (2, 256)):
+        for n in (1_000, 100_000, 1_000_000):
+            X, h = datasets.noise(n, d, 1)[0], n ** (-1 / (d + 4))
+            peer, (nodes, binned) = _best(lambda X=X, h=h, size=size: FFTKDE(bw=h).fit(X).evaluate(size))
+            axes = [np.unique(column) for column in nodes.reshape(-1, d).T]
+
+            def ours(atol: float, X: np.ndarray = X, h: float = h, axes: Any = axes) -> np.ndarray:
+                return KernelDensity(bandwidth=h, atol=atol).fit(X).grid(axes)[1].ravel()
+
+            default, exact = _best(partial(ours, 0.0))
+            error = np.abs(binned - exact).max()
+            own, found = _best(partial(ours, error))
+            row = {"grid": " × ".join([str(size)] * d), "rows": f"{n:,}", "FFTKDE": duration(peer)}
+            row |= {"its error": f"{error / exact.max():.0e}", "Vicinal": duration(own)}
+            row |= {"our error": f"{np.abs(found - exact).max() / exact.max():.0e}", "speed-up": times(peer / own)}
+            table.add(row | {"Vicinal, default": duration(default)})
+    table.close()
+
+
+def quality() -> None:
+    table = Table(f"Integrated squared error of the default over SciPy's default: means of {SAMPLES} samples of 1,000.")
+    ratios = {}
+    for name, truth in KNOWN.items():
+        errors = np.zeros(2)
+        for seed in range(1000, 1000 + SAMPLES):
+            x = truth.rvs(size=1000, random_state=np.random.default_rng(seed))
+            # SciPy's estimate is evaluated by Vicinal, which gives the same values sooner.
+            for at, bandwidth in enumerate(("auto", gaussian_kde(x).covariance)):
+                model = KernelDensity(bandwidth=bandwidth, atol=1e-7).fit(x[:, None])
+                errors[at] += squared_error(truth, lambda nodes, model=model: model.grid([nodes])[1])
+        ratios[name] = errors[0] / errors[1]
+        table.add({"density": name, "ratio": f"{ratios[name]:.3f}"})
+    table.summarise("Ratio", ratios)
+    table.close()
+
+
+def choice() -> None:
+    table = Table("`KernelDensity().fit`, which chooses the bandwidth, on clustered rows.")
+    for d in (1, 2, 8, 64):
+        fits = {n: partial(KernelDensity().fit, datasets.clusters(n, d, 1)[0]) for n in (1_000, 100_000, 1_000_000)}
+        table.add({"d": str(d)} | {f"n = {n:,}": duration(_best(fit)[0]) for n, fit in fits.items()})
+    table.close()
