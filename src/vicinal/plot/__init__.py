@@ -1,7 +1,6 @@
 """Pictures. Each function takes a Matplotlib Axes, or makes one, and returns it."""
 
 from vicinal.plot.bounds import bayes_evidence, error_bounds, error_curve, suspects
-
 from vicinal.plot.densities import decision_regions, density
 
 __all__ = ["bayes_evidence", "decision_regions", "density", "error_bounds", "error_curve", "suspects"]

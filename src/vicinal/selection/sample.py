@@ -11,7 +11,7 @@ from vicinal._kernels.every_k import N_FOLDS, Sample
 from vicinal._runtime.arrays import Array
 from vicinal.classify import inputs
 from vicinal.classify.ballots import encode
-from vicinal.search.copies import _number_groups
+from vicinal.search.copies import group_numbers
 
 
 def check_classes(caller: Any, y: ArrayLike | None, n_rows: int) -> tuple[Array, Array]:
@@ -27,7 +27,7 @@ def number_records(rows: Array, repeats: str) -> Array:
     if not isinstance(repeats, str) or repeats not in ("auto", "copies", "independent"):
         raise ValueError(f"repeats must be 'auto', 'copies' or 'independent', not {repeats!r}.")
     if repeats != "independent":
-        numbers, count = _number_groups(rows + 0.0)  # The sum turns −0 into 0.
+        numbers, count = group_numbers(rows + 0.0)  # The sum turns −0 into 0.
         if count == len(rows) or repeats == "copies" or not _repeat_by_chance(rows, np.bincount(numbers)):
             return numbers.astype(np.int64)
     return np.arange(len(rows))
