@@ -100,7 +100,8 @@ def build(algorithm: str, metric: Metric, rows: Array, peak: float, k: int, n_jo
     if len(rows) >= _WORTH_A_TRIAL and tree_cost * plan.trust < 1.6 * plan.cost:
         tree = grow_tree(space)
         leaves = tree.leaves_per_query(sample_of(rows, 24), min(k + 1, len(rows)))
-        if _tree_cost(space, len(rows), leaves, k) < 1.15 * plan.cost:  # it is built by now, and the scan is not
+        # It is built by now, and the scan is not.
+        if _tree_cost(space, len(rows), leaves, k) * plan.trust < 1.15 * plan.cost:
             return "tree", tree
         del tree
     plain = algorithm == "auto" and plan.cells == 1 and uses_bytes(space) and not plan.space.is_projected
