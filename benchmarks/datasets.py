@@ -29,6 +29,15 @@ def real(name: str, queries: int | None = None) -> Arrays:
     return (X, X) if queries is None else _hold_out(_generator().permutation(X), queries)
 
 
+def labelled(name: str) -> list[np.ndarray]:
+    """X_train, y_train, X_test, y_test: the official split, or else a quarter held out at random."""
+    with np.load(path_of(name)) as file:
+        if "X_train" in file:
+            return [file[key] for key in ("X_train", "y_train", "X_test", "y_test")]
+        X, y = file["X"], file["y"]
+    return [part[rows] for rows in _hold_out(_generator().permutation(len(y)), len(y) // 4) for part in (X, y)]
+
+
 def noise(n: int, d: int, queries: int) -> Arrays:
     """Standard normal rows: no structure for an index to find."""
     return _hold_out(_generator().standard_normal((n + queries, d)), queries)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from benchmarks import workloads
-from benchmarks.sections import bounds, comparison, density, latency, memory, planner, selection, startup
+from benchmarks.sections import bounds, comparison, density, editing, latency, memory, planner, selection, startup
 
 SECTIONS: dict[str, Callable[[str], None]] = {
     "search": partial(comparison.run, workloads.SEARCH),
@@ -20,4 +20,8 @@ SECTIONS: dict[str, Callable[[str], None]] = {
     "bayes-published": bounds.run_published,
     "suspects": bounds.run_suspects,
     "density": density.run,
+    "editing": editing.methods,
+    "prototypes": editing.prototypes,
+    "resampling": editing.resampling,
+    "growth": editing.growth,
 }

@@ -10,6 +10,7 @@ settle ties so that the order of the training rows never changes a prediction.
 which labels look wrong. `vicinal.theory` has the textbook's bounds.
 `HistogramDensity`, `KernelDensity` and `KNeighborsDensity` estimate densities. `BayesClassifier` decides by one density
 for each class, and `ParzenClassifier` by the vote in a window.
+`select_prototypes` and `PrototypeClassifier` shrink a training set, and `voronoi_cells` outlines its decisions.
 
 Names load on first use, so that searching does not pay for importing scikit-learn.
 """
@@ -28,6 +29,7 @@ __all__ += [
     "NoSpreadWarning",
     "ParzenClassifier",
 ]
+__all__ += ["PrototypeClassifier", "PrototypeSelector", "compare_editing", "select_prototypes", "voronoi_cells"]
 
 _PACKAGE_OF = {
     "Index": "search",
@@ -43,6 +45,11 @@ _PACKAGE_OF = {
     "KernelDensity": "density",
     "NoSpreadWarning": "density",
     "ParzenClassifier": "density",
+    "PrototypeClassifier": "editing",
+    "PrototypeSelector": "editing",
+    "compare_editing": "editing",
+    "select_prototypes": "editing",
+    "voronoi_cells": "voronoi",
 }
 
 if TYPE_CHECKING:
@@ -57,8 +64,10 @@ if TYPE_CHECKING:
         NoSpreadWarning,
         ParzenClassifier,
     )
+    from vicinal.editing import PrototypeClassifier, PrototypeSelector, compare_editing, select_prototypes
     from vicinal.search import Index
     from vicinal.selection import KNeighborsClassifierCV
+    from vicinal.voronoi import voronoi_cells
 else:
 
     def __getattr__(name: str) -> object:

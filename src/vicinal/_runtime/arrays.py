@@ -87,3 +87,8 @@ def spans(count: int, size: int) -> Iterator[slice]:
 
 def round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
+
+
+def unit_for(peak: float) -> float:
+    """A power of two that brings a magnitude near 1. Multiplying by it rounds nothing."""
+    return 2.0 ** min(-math.frexp(peak)[1], 1023)

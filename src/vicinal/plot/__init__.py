@@ -2,5 +2,15 @@
 
 from vicinal.plot.bounds import bayes_evidence, error_bounds, error_curve, suspects
 from vicinal.plot.densities import decision_regions, density
+from vicinal.plot.editing import cells, tradeoff
 
-__all__ = ["bayes_evidence", "decision_regions", "density", "error_bounds", "error_curve", "suspects"]
+__all__ = [
+    "bayes_evidence",
+    "cells",
+    "decision_regions",
+    "density",
+    "error_bounds",
+    "error_curve",
+    "suspects",
+    "tradeoff",
+]

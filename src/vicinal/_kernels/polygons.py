@@ -1,0 +1,53 @@
+"""Voronoi cells in the plane: a box, cut by the bisector between its point and each neighbour."""
+
+from vicinal._runtime.arrays import Array
+from vicinal._runtime.compiling import inline, kernel
+
+# A corner this near to a bisector, relative to its distance from the point, lies on it.
+TOLERANCE = 1e-14
+
+
+@inline
+def _excess(corners: Array, at: int, across: float, up: float) -> float:
+    """How far a corner is past the bisector between the origin and (across, up), times their distance."""
+    x, y = corners[at, 0] * across, corners[at, 1] * up
+    excess = x + y - (across * across + up * up) / 2
+    return excess if abs(excess) > TOLERANCE * (abs(x) + abs(y)) else 0.0
+
+
+@inline
+def _cut(corners: Array, count: int, across: float, up: float, out: Array) -> int:
+    """Sutherland and Hodgman's step. It adds one corner at most, unless rounding has dented the polygon."""
+    size = 0
+    for at in range(count):
+        following = at + 1 if at + 1 < count else 0
+        here, there = _excess(corners, at, across, up), _excess(corners, following, across, up)
+        if here <= 0 and size <= count:
+            out[size, 0], out[size, 1] = corners[at, 0], corners[at, 1]
+            size += 1
+        if (here < 0 < there or there < 0 < here) and size <= count:
+            for axis in range(2):
+                start = corners[at, axis]
+                out[size, axis] = start + (corners[following, axis] - start) * (here / (here - there))
+            size += 1
+    return size
+
+
+@kernel
+def cut_boxes(boxes: Array, offsets: Array, steps: Array, scratch: Array, corners: Array, counts: Array) -> None:
+    """Write each cell's corners counter-clockwise, after those of the cell before.
+
+    Cell i's neighbours lie at steps[offsets[i] : offsets[i + 1]]. Boxes, steps and corners are relative to its point.
+    """
+    end = 0
+    for cell in range(len(counts)):
+        count, side = 4 if boxes[cell, 0] < boxes[cell, 2] else 0, 0
+        for at in range(4):
+            scratch[0, at, 0], scratch[0, at, 1] = boxes[cell, (at + 1) & 2], boxes[cell, 1 + (at & 2)]
+        for neighbor in range(offsets[cell], offsets[cell + 1]):
+            count = _cut(scratch[side], count, steps[neighbor, 0], steps[neighbor, 1], scratch[1 - side])
+            side = 1 - side
+        counts[cell] = count if count >= 3 else 0
+        for at in range(counts[cell]):
+            corners[end, 0], corners[end, 1] = scratch[side, at, 0], scratch[side, at, 1]
+            end += 1

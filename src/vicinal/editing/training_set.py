@@ -1,0 +1,92 @@
+"""Labelled rows, and their *sites*: the distinct points among them."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from vicinal._kernels.shadows import MIXED
+from vicinal._runtime.arrays import Array
+from vicinal.classify import inputs
+from vicinal.search import Index
+
+# In more columns than this, neither a tree nor leading axes rule much out for a query that is far from all rows.
+_WIDE = 32
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    rows: Array
+    labels: Array  # Positions in the list of classes.
+    metric: str = "euclidean"
+    n_jobs: int | None = None
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def subset(self, chosen: Array) -> Self:
+        return replace(self, rows=self.rows.take(chosen, axis=0), labels=self.labels[chosen])
+
+    def index(self, chosen: Array | None = None, k: int = 1, *, for_strangers: bool = False) -> Index:
+        """An index of some rows. Its plan suits queries like them, unless it is told to expect other classes."""
+        rows = self.rows if chosen is None else self.rows.take(chosen, axis=0)
+        algorithm = "brute" if for_strangers and rows.shape[1] > _WIDE else "auto"
+        return Index(rows, self.metric, algorithm, n_jobs=self.n_jobs, expected_k=k)
+
+
+class Sites(NamedTuple):
+    """The rows in an order that depends only on their values and labels, so that twins lie together."""
+
+    order: Array
+    site_starts: Array  # Where in `order` each site starts.
+    run_starts: Array  # Where each run of twins with one label starts.
+
+    def site_of_rows(self) -> Array:
+        sites = np.empty_like(self.order)
+        sites[self.order] = np.repeat(np.arange(len(self.site_starts)), self.sizes(self.site_starts))
+        return sites
+
+    def sizes(self, starts: Array) -> Array:
+        return np.diff(starts, append=len(self.order))
+
+    def common_labels(self, labels: Array) -> Array:
+        """The class of each site, or MIXED where twins conflict."""
+        first = labels[self.order[self.site_starts]]
+        last = labels[self.order[self.site_starts + self.sizes(self.site_starts) - 1]]
+        return np.where(first == last, first, MIXED)
+
+    def spokesmen(self, labels: Array) -> Array:
+        """For each site, the first row of its most frequent class. A tie goes to the class with fewer rows in all."""
+        firsts = self.order[self.run_starts]
+        if len(self.run_starts) == len(self.site_starts):
+            return firsts
+        sites = np.searchsorted(self.site_starts, self.run_starts, "right")
+        ranked = np.lexsort((np.bincount(labels)[labels[firsts]], -self.sizes(self.run_starts), sites))
+        return firsts[ranked[run_starts(sites)]]
+
+
+def find_sites(training: TrainingSet) -> Sites:
+    # Big-endian bytes sort much as the numbers do, which keeps near rows near in memory. Adding 0 turns -0 into 0.
+    point_type = np.dtype((np.void, training.rows.shape[1] * training.rows.itemsize))
+    points = (training.rows + 0.0).astype(training.rows.dtype.newbyteorder(">")).view(point_type).ravel()
+    by_label = np.argsort(training.labels, kind="stable")
+    order = by_label[np.argsort(points[by_label], kind="stable")]
+    points, labels = points[order], training.labels[order]
+    is_new = np.append(True, points[1:] != points[:-1])
+    return Sites(order, np.flatnonzero(is_new), np.flatnonzero(is_new | np.append(True, labels[1:] != labels[:-1])))
+
+
+def run_starts(values: Array) -> Array:
+    """Where each run of equal values starts."""
+    return np.flatnonzero(np.append(True, values[1:] != values[:-1]))
+
+
+def check_classes(y: ArrayLike | None, n_rows: int) -> tuple[Array, Array]:
+    """Return the classes, and the position of each row's label among them."""
+    if y is None:
+        raise ValueError("Editing requires y to be passed, but the target y is None.")
+    targets = inputs.check_targets(None, y, n_rows)
+    if targets.size > n_rows:
+        raise ValueError(f"y should be a 1d array, with one label for each row, but its shape is {targets.shape}.")
+    return inputs.check_labels(targets)[0]

@@ -1,0 +1,89 @@
+import numpy as np
+import pytest
+
+from vicinal import voronoi_cells
+
+
+def lattice(side):
+    return np.indices((side, side)).reshape(2, -1).T.astype(float)
+
+
+def circle(count):
+    turns = np.arange(count) * 2 * np.pi / count
+    return np.column_stack([np.cos(turns), np.sin(turns)])
+
+
+LAYOUTS = {
+    "random": lambda rng: rng.random((300, 2)),
+    "map coordinates": lambda rng: rng.random((50, 2)) + np.array([5e5, 5e6]),
+    "one": lambda rng: np.array([[3.0, 4.0]]),
+    "two": lambda rng: rng.random((2, 2)),
+    "three": lambda rng: rng.random((3, 2)),
+    "square": lambda rng: lattice(2),
+    "horizontal": lambda rng: rng.random((30, 2)) * [1, 0],
+    "diagonal": lambda rng: rng.random((30, 1)) * [1, 3] + 1,
+    "nearly vertical": lambda rng: rng.random((30, 2)) * [1e-14, 1],
+    "lattice": lambda rng: lattice(15) / 10,
+    "circle": lambda rng: circle(200),
+    "wheel": lambda rng: np.vstack([circle(100), [[0, 0]]]),
+    "speck": lambda rng: np.vstack([rng.random((30, 2)), 0.5 + 1e-10 * rng.random((100, 2))]),
+    "outlier": lambda rng: np.vstack([rng.random((100, 2)), [[1e9, 1e9]]]),
+}
+
+
+def area(polygon):
+    x, y = (polygon - polygon[:1]).T
+    return (x[:-1] @ y[1:] - x[1:] @ y[:-1]) / 2
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_cells_tile_the_frame_and_hold_what_is_nearest(layout):
+    points = LAYOUTS[layout](np.random.default_rng(0))
+    cells = voronoi_cells(points)
+    assert len(cells) == len(points)
+    corners = np.vstack(cells)
+    assert sum(map(area, cells)) == pytest.approx(np.ptp(corners, axis=0).prod(), rel=1e-8)
+    assert (corners.min(axis=0) < points.min(axis=0)).all() and (corners.max(axis=0) > points.max(axis=0)).all()
+    for row, cell in enumerate(cells):
+        assert np.array_equal(cell[0], cell[-1]) and area(cell) > 0
+        distances = np.linalg.norm(cell[:, None] - points, axis=2)
+        rounding = 8 * np.spacing(np.abs(cell).max()) + 1e-12 * distances[:, row].max()
+        assert (distances[:, row] <= distances.min(axis=1) + rounding).all()
+
+
+def test_a_lattice_has_square_cells():
+    assert {len(cell) for cell in voronoi_cells(lattice(9) / 4)} == {5}
+
+
+@pytest.mark.parametrize("scale", [2.0**-600, 2.0**600])
+def test_units_do_not_matter(scale):
+    points = np.random.default_rng(0).random((40, 2))
+    assert np.array_equal(np.vstack(voronoi_cells(points * scale)), np.vstack(voronoi_cells(points)) * scale)
+
+
+def test_equal_points_share_a_cell():
+    first, other, second = voronoi_cells([[0, 1], [2, 1], [-0.0, 1]], (-1, 0, 3, 2))
+    assert np.array_equal(first, second) and area(first) == area(other) == 4
+
+
+@pytest.mark.parametrize("bounds", [(0, 0, 2, 1), ((0, 2), (0, 1))])
+def test_bounds_may_leave_a_cell_empty(bounds):
+    cells = voronoi_cells([[-1, 0], [3, 0], [50, 0]], bounds)
+    assert [area(cell) for cell in cells] == [1, 1, 0]
+    assert cells[2].shape == (0, 2)
+
+
+@pytest.mark.parametrize(
+    ("points", "bounds", "message"),
+    [
+        ([[0, 0, 0]], None, "2 columns"),
+        ([[0, np.nan]], None, "NaN"),
+        (np.empty((0, 2)), None, "empty"),
+        ([[0, 0]], (1, 0, 0, 1), "minimum below"),
+        ([[0, 0]], (0, 0, np.inf, 1), "finite"),
+        ([[0, 0]], (0, 1), "xmin"),
+    ],
+)
+def test_bad_input_is_named(points, bounds, message):
+    with pytest.raises(ValueError, match=message):
+        voronoi_cells(points, bounds)
