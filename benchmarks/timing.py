@@ -11,6 +11,8 @@ from benchmarks.problem import Problem
 
 MOST_REPEATS = 5
 REPEAT_FOR = 0.6  # seconds
+MOST_REMATCHES = 10
+REMATCH_FOR = 2.0  # seconds
 
 
 @dataclass(frozen=True)
@@ -54,3 +56,12 @@ def best_run(contender: Contender, problem: Problem, give_up_above: float = inf)
     while runs[0].total < give_up_above and len(runs) < MOST_REPEATS and sum(run.total for run in runs) < REPEAT_FOR:
         runs.append(run_once(contender, problem))
     return min(runs, key=lambda run: run.total)
+
+
+def rematch(first: Timing, second: Timing, problem: Problem) -> tuple[Timing, Timing]:
+    """Each one's best over further runs in turn, so that a spell of noise on a shared host does not hit only one."""
+    for _ in range(min(MOST_REMATCHES, int(REMATCH_FOR / (first.total + second.total)))):
+        first, second = (
+            min(best, run_once(best.contender, problem), key=lambda run: run.total) for best in (first, second)
+        )
+    return first, second

@@ -3,7 +3,7 @@
 from benchmarks import oracle, ours, peers
 from benchmarks.markdown import Table, duration, times
 from benchmarks.race import fastest
-from benchmarks.timing import best_run, run_once
+from benchmarks.timing import best_run, rematch, run_once
 from benchmarks.workloads import Workload, load_each
 
 INTRODUCTION = """\
@@ -20,7 +20,7 @@ def run(workloads: list[Workload], only: str) -> None:
         first = run_once(ours.contender(problem), problem)
         own = best_run(first.contender, problem)
         ours.verify(name, problem, truth, own)
-        peer = fastest(peers.contenders(problem), problem)
+        own, peer = rematch(own, fastest(peers.contenders(problem), problem), problem)
 
         warm_up += max(first.total - own.total, 0)
         speed_ups[name] = peer.total / own.total

@@ -3,7 +3,7 @@
 from benchmarks import oracle, ours
 from benchmarks.markdown import Table, duration, times
 from benchmarks.race import fastest
-from benchmarks.timing import best_run
+from benchmarks.timing import best_run, rematch
 from benchmarks.workloads import SEARCH, load_each
 
 
@@ -17,6 +17,7 @@ def run(only: str) -> None:
         likeliest_first = sorted(ours.ALGORITHMS, key=lambda algorithm: algorithm != chosen.algorithm)
         best = fastest([ours.contender(problem, algorithm) for algorithm in likeliest_first], problem)
         ours.verify(name, problem, oracle.sample_distances(problem), best)
+        auto, best = rematch(auto, best, problem)
 
         ratios[name] = auto.total / best.total
         table.add(
