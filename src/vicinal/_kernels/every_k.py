@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vicinal._kernels.ranking import Neighborhoods
-from vicinal._kernels.votes import TIED, _closeness, _lead
+from vicinal._kernels.votes import TIED, closeness_of, lead_of
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.compiling import inline, kernel
 
@@ -118,7 +118,7 @@ def _winner(desk: Desk, last: int, ceiling: float, share: float, tie_votes: int)
         best = max(best, contenders[seat].total)
     for seat in range(levels[last].classes):
         if contenders[seat].total >= best * TIED:
-            lead = 1.0 if winner < 0 else _lead(votes, tie_votes, seat, winner)
+            lead = 1.0 if winner < 0 else lead_of(votes, tie_votes, seat, winner)
             if lead > 0 or (lead == 0 and contenders[seat].label < contenders[winner].label):
                 winner = seat
     return winner
@@ -136,7 +136,7 @@ def _sweep(desk: Desk, n_levels: int, rules: Rules, weighting: int, mistakes: Ar
         k, ceiling = min(rules.ks[j], levels[n_levels].places), rules.ceilings[weighting, j]
         while levels[last].places < k:
             start, end = levels[last - 1].places, levels[last].places
-            closeness = _closeness(by_distance, levels[last].distance, nearest)
+            closeness = closeness_of(by_distance, levels[last].distance, nearest)
             each = (discounts[end] - discounts[start]) / (end - start)
             for vote in range(levels[last - 1].votes, levels[last].votes):
                 contenders[votes[vote].label].plain += votes[vote].amount * closeness
@@ -147,7 +147,7 @@ def _sweep(desk: Desk, n_levels: int, rules: Rules, weighting: int, mistakes: Ar
         # Most votes are decided by a clear majority for the right class.
         if ceiling * contenders[0].plain - contenders[0].discount > 0.501 * (ceiling * plain - discount + weight):
             continue
-        share = weight * _closeness(by_distance, levels[last].distance, nearest) / (levels[last].places - start)
+        share = weight * closeness_of(by_distance, levels[last].distance, nearest) / (levels[last].places - start)
         winner = _winner(desk, last, ceiling, share, levels[1 if by_distance and nearest == 0 else last].votes)
         if winner:
             mistakes[MISSED, contenders[0].label, weighting, j] += 1

@@ -93,13 +93,13 @@ def share_places(poll: Poll, k: int, group_offsets: Integers, place_weights: Flo
 
 
 @inline
-def _closeness(by_distance: bool, distance: float, nearest: float) -> float:
+def closeness_of(by_distance: bool, distance: float, nearest: float) -> float:
     """1 / distance, relative to the nearest row with a vote: it cannot overflow, and rows at 0 take everything."""
     return nearest / distance if by_distance and distance > nearest else 1.0
 
 
 @inline
-def _lead(votes: NDArray[np.void], n_votes: int, label: int, rival: int) -> float:
+def lead_of(votes: NDArray[np.void], n_votes: int, label: int, rival: int) -> float:
     """How far a class is ahead of its rival at the nearest level where they differ."""
     lead, i = 0.0, 0
     while i < n_votes and (lead == 0 or votes[i].level == votes[i - 1].level):
@@ -136,7 +136,7 @@ def elect(poll: Poll, ballots: Ballots, tally: Tally, winners: Integers, totals:
                         pending[label, part] += ballots.amounts[entry * line_step, part]
                         if voter == own and label == own_label:
                             pending[label, part] -= ballots.amounts[query * line_step, part]
-            share = poll.shares[start] * _closeness(poll.by_distance, distance, nearest)
+            share = poll.shares[start] * closeness_of(poll.by_distance, distance, nearest)
             for vote in range(first_vote, n_votes):
                 candidate, amount = votes[vote].label, 0.0
                 for part in range(pending.shape[1]):
@@ -158,7 +158,7 @@ def elect(poll: Poll, ballots: Ballots, tally: Tally, winners: Integers, totals:
             if totals.size:
                 totals[query, candidate] += total
             if total > 0 and total >= best * TIED:
-                lead = _lead(votes, n_votes, candidate, winner) if poll.share_ties else 0.0
+                lead = lead_of(votes, n_votes, candidate, winner) if poll.share_ties else 0.0
                 if winner == NO_WINNER or lead > 0 or (lead == 0 and candidate < winner):
                     winner = candidate
         winners[query] = winner
@@ -174,7 +174,7 @@ def sum_targets(poll: Poll, targets: Targets, totals: Floats) -> None:
         nearest = np.inf
         while start < poll.offsets[i + 1] and poll.level_ends[start]:
             end, distance = poll.level_ends[start], poll.distances[start]
-            share = poll.shares[start] * _closeness(poll.by_distance, distance, nearest)
+            share = poll.shares[start] * closeness_of(poll.by_distance, distance, nearest)
             if start + _AHEAD < poll.voters.size:
                 prefetch(targets.amounts, (first_line + poll.voters[start + _AHEAD]) * targets.amounts.shape[1])
             for column in range(totals.shape[1]):
