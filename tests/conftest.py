@@ -7,15 +7,24 @@ import pytest
 DATA_FOLDER = Path(os.environ.get("VICINAL_DATA") or Path(__file__).resolve().parents[2] / "shared" / "data")
 
 
+def _real_file(name):
+    if not (DATA_FOLDER / name).exists():
+        pytest.skip(f"{name} is not in {DATA_FOLDER}; set VICINAL_DATA to the folder that holds it")
+    return DATA_FOLDER / name
+
+
+@pytest.fixture(scope="session")
+def table_file():
+    """The path of a real table, by name."""
+    return lambda name: _real_file(f"files/{name}")
+
+
 @pytest.fixture(scope="session")
 def dataset():
     """Load a real data set by name, as a dict of arrays. Most state no licence, so they live outside the checkout."""
 
     def load(name):
-        path = DATA_FOLDER / f"{name}.npz"
-        if not path.exists():
-            pytest.skip(f"{path.name} is not in {DATA_FOLDER}; set VICINAL_DATA to the folder that holds it")
-        with np.load(path) as arrays:
+        with np.load(_real_file(f"{name}.npz")) as arrays:
             return dict(arrays)
 
     return load

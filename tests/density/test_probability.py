@@ -89,6 +89,15 @@ def test_a_bounded_column_that_is_mostly_zero():
     assert 20 < model.bandwidth_ < 2000
 
 
+def test_adult_s_capital_gain_keeps_its_mass_above_zero(table_file):
+    gains = np.loadtxt(table_file("adult.data"), delimiter=",", usecols=[10], ndmin=2)
+    assert KernelDensity().fit(gains).cdf(0) == pytest.approx(0.46, abs=0.005)
+    model = KernelDensity(bounds=(0, None)).fit(gains)
+    (x,), density = model.grid(200_001, limits=(0, 110_000))
+    assert np.trapezoid(density, x) == pytest.approx(1, abs=1e-4)
+    assert model.cdf(0) == 0 and model.score([[-1e-9]]) == -np.inf and model.sample(1000, 0).min() >= 0
+
+
 @pytest.mark.parametrize("kernel", PROFILES)
 @pytest.mark.parametrize("options", [{}, {"bounds": (0, 1)}, {"bounds": (None, 1), "adaptive": True}], ids=str)
 def test_cdf_sf_and_quantile(kernel, options):
