@@ -108,3 +108,12 @@ def test_rows_on_a_line_have_one_outcome(rule, count):
     with pytest.warns(NoSpreadWarning, match=r"columns \[0, 1\] are linearly dependent"):
         widths = width(np.column_stack([x, 3 * x + 1]), rule)
     assert widths[1] == pytest.approx(3 * widths[0]) and widths[0] > 0.02
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("d", [2, 12])
+def test_one_wild_row_does_not_stretch_the_window(d):
+    rng = np.random.default_rng(0)
+    X, Q = rng.normal(size=(2, 300, d)) + 3 * rng.normal(size=(2, 300, 1))
+    scores = [KernelDensity().fit(rows).score(Q) / 300 for rows in (X, np.vstack([X, 1e7 * rng.normal(size=d)]))]
+    assert scores[1] == pytest.approx(scores[0], abs=0.1)

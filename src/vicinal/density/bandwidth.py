@@ -24,6 +24,7 @@ RULES = ("auto", "scott", "silverman", "sheather-jones", "cv")
 # In more columns than this, or with fewer rows, squared error is too noisy to choose by.
 _MOST_COLUMNS_FOR_SQUARES, _LEAST_ROWS_FOR_SQUARES = 3, 200
 _MOST_COLUMNS_FOR_MARGINS = 8
+_MOST_ROWS_FOR_AUTO = 1 << 15
 
 
 def given_window(bandwidth: Any, dimension: int, rules: tuple[str, ...] = RULES) -> Array:
@@ -84,8 +85,10 @@ def _in_flat_space(rule: str, sample: Sample, box: Box, may_tilt: bool, n_jobs: 
         return widths * factor * sample.count**0.2
     if rule == "silverman" and dimension == 1:
         return np.array([0.9 * sample.column(0).robust_deviation(1.34) * sample.count**-0.2])
-    shapes = [sample.deviations()]
-    if may_tilt and (root := sample.correlation_root()) is not None:
+    # One wild row would stretch the window along itself, and no multiple of that shape suits the others.
+    bulk = sample.tame(_MOST_ROWS_FOR_AUTO) if rule == "auto" else sample
+    shapes = [bulk.deviations()]
+    if may_tilt and (root := bulk.correlation_root()) is not None:
         shapes.append(root * shapes[0])
     if rule in ("scott", "silverman"):
         return shapes[-1] * factor
@@ -111,8 +114,8 @@ def _cross_validated(rule: str, sample: Sample, geometry: Geometry, shapes: list
     dimension, is_auto = sample.dimension, rule == "auto"
     part = sample
     if is_auto:
-        numbers = sample_of(np.arange(len(sample.rows)), min(max((1 << 18) // dimension, 2048), 1 << 15))
-        part = Sample(sample.rows[numbers], None if sample.weights is None else sample.weights[numbers])
+        size = min(max((1 << 18) // dimension, 2048), _MOST_ROWS_FOR_AUTO)
+        part = sample.part(sample_of(np.arange(len(sample.rows)), size))
     columns = [part.column(at) for at in range(dimension)]
     steps = np.array([column.step if len(column.values) > 1 else 0.0 for column in columns])
     least = plug_in.LEAST_STEPS * steps

@@ -11,11 +11,14 @@ import numpy as np
 from vicinal._runtime.arrays import Array, spans
 from vicinal._runtime.blas import single_threaded
 from vicinal.search.copies import group_numbers
+from vicinal.search.sampling import sample_of
 
 # Rows whose correlation matrix has an eigenvalue below this lie in a plane, but for rounding.
 _FLAT = 1e-10
 # A value with more than this many times the weight of the values around it is a spike, and no sign of a narrow peak.
 SPIKE = 4
+# A value is wild if it lies beyond the middle nine tenths of its column by this many times their range.
+_FENCE = 3
 
 
 class NoSpreadWarning(UserWarning):
@@ -94,6 +97,20 @@ class Sample:
         # Kish's effective sample size.
         self.count = float(len(rows) if weights is None else weights.sum() ** 2 / (weights**2).sum())
 
+    def part(self, numbers: Array) -> "Sample":
+        return Sample(self.rows[numbers], None if self.weights is None else self.weights[numbers])
+
+    def tame(self, most: int) -> "Sample":
+        """Itself if no row has a wild value. Else up to `most` of the other rows, if those still span the columns."""
+        low, high = np.quantile(sample_of(self.rows, 1024), [0.05, 0.95], axis=0, method="nearest")
+        reach = np.where(high > low, _FENCE * (high - low), np.inf)
+        low, high, pieces = low - reach, high + reach, spans(len(self.rows), 1 + (1 << 20) // self.dimension)
+        is_tame = np.concatenate([((self.rows[at] >= low) & (self.rows[at] <= high)).all(axis=1) for at in pieces])
+        if is_tame.all() or is_tame.sum() <= 2 * self.dimension:
+            return self
+        rest = self.part(sample_of(np.flatnonzero(is_tame), most))
+        return rest if rest.ranges.all() else self
+
     def column(self, number: int) -> Column:
         if self.weights is None:
             values, totals = np.unique(self.rows[:, number], return_counts=True)
@@ -136,7 +153,7 @@ class Sample:
         if values[0] > _FLAT:
             return np.sqrt(values)[:, None] * vectors.T
         involved = np.flatnonzero(np.abs(vectors[:, values <= _FLAT]).max(axis=1) > 1e-6)
-        cause = f"columns {_listed(involved)} are linearly dependent"
+        cause = f"columns {listed(involved)} are linearly dependent"
         if len(self.rows) <= self.dimension:
             cause = f"{len(self.rows)} rows cannot span {self.dimension} columns"
         warn_of_no_spread(cause, "The window ignores correlations.")
@@ -144,7 +161,7 @@ class Sample:
 
     def warn_if_constant(self, outcome: str) -> None:
         if not self.ranges.all():
-            warn_of_no_spread(f"columns {_listed(np.flatnonzero(self.ranges == 0))} are constant", outcome)
+            warn_of_no_spread(f"columns {listed(np.flatnonzero(self.ranges == 0))} are constant", outcome)
 
     def filled(self, widths: Array) -> Array:
         """Widths for each column, of which the constant columns' are replaced, with a warning."""
@@ -156,5 +173,5 @@ class Sample:
         return np.where(varies, widths, np.exp(np.log(widths[varies]).mean()))
 
 
-def _listed(numbers: Array) -> str:
+def listed(numbers: Array) -> str:
     return f"[{', '.join(map(str, numbers[:10]))}{', ...' if len(numbers) > 10 else ''}]"
