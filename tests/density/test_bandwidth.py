@@ -117,3 +117,15 @@ def test_one_wild_row_does_not_stretch_the_window(d):
     X, Q = rng.normal(size=(2, 300, d)) + 3 * rng.normal(size=(2, 300, 1))
     scores = [KernelDensity().fit(rows).score(Q) / 300 for rows in (X, np.vstack([X, 1e7 * rng.normal(size=d)]))]
     assert scores[1] == pytest.approx(scores[0], abs=0.1)
+
+
+@pytest.mark.parametrize("deviation", [12, 60])
+def test_a_large_rounded_sample_is_smoothed_as_much_as_an_unrounded_one(deviation):
+    x = np.random.default_rng(0).normal(0, deviation, 300_000)
+    assert width(x.round()) == pytest.approx(width(x), rel=0.2)
+
+
+@pytest.mark.parametrize("n", [300, 3000])
+def test_heaps_on_round_numbers_are_smoothed_away_and_no_more(n):
+    x = np.random.default_rng(0).normal(70, 12, n)
+    assert 2.9 < width(np.append(x[::2].round(), (x[1::2] / 5).round() * 5)) < 5.5

@@ -117,13 +117,13 @@ def _cross_validated(rule: str, sample: Sample, geometry: Geometry, shapes: list
         size = min(max((1 << 18) // dimension, 2048), _MOST_ROWS_FOR_AUTO)
         part = sample.part(sample_of(np.arange(len(sample.rows)), size))
     columns = [part.column(at) for at in range(dimension)]
-    steps = np.array([column.step if len(column.values) > 1 else 0.0 for column in columns])
+    cells, steps = np.array([(each.finest_step, each.step) if len(each.values) > 1 else (0, 0) for each in columns]).T
     least = plug_in.LEAST_STEPS * steps
     if isinstance(geometry, Sphere):
         least = least.min()
     elif is_auto and dimension <= _MOST_COLUMNS_FOR_MARGINS and least.all():
         shapes = [*shapes, np.array([plug_in.default_width(column) for column in columns]) * part.count**0.2]
-    trial = Trial(part, geometry, steps, 1024 if is_auto else 4096, n_jobs)
+    trial = Trial(part, geometry, cells, 1024 if is_auto else 4096, n_jobs)
     factor = _reference_factor(rule, part.count, dimension)
     loss: Any = functools.partial(trial.negative_likelihood, trimmed=0.05 * is_auto)
     if is_auto and dimension <= _MOST_COLUMNS_FOR_SQUARES and len(trial.rows) >= _LEAST_ROWS_FOR_SQUARES:

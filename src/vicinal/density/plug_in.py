@@ -25,7 +25,7 @@ _LONGEST_GAP = 24.0
 class Spectrum:
     """The power of a column at each frequency, from which all Rₛ follow. Lengths are in `unit`s, near the width."""
 
-    def __init__(self, column: Column, unit: float, low: float, high: float) -> None:
+    def __init__(self, column: Column, unit: float, low: float, high: float, highest: float = math.inf) -> None:
         self.unit, self.count = unit, column.count
         # The cosine transform reflects at both ends, as the estimate does at its bounds. Other ends are out of reach.
         gaps = np.diff(column.values, prepend=low, append=high)
@@ -43,7 +43,7 @@ class Spectrum:
         starts = np.unique(np.geomspace(1, len(power), int(100 * math.log(len(power)))).astype(np.intp)) - 1
         ends = np.append(starts[1:], len(power))
         self.frequencies = (starts + 1 + ends) * math.pi / (2 * length)
-        self.power = np.add.reduceat(power, starts)
+        self.power = np.add.reduceat(power, starts) * (self.frequencies <= highest * unit)
 
     def roughness(self, order: int, pilot: Array | float) -> Array:
         """Rₛ, from Σ φ⁽²ˢ⁾(xᵢ - xⱼ) with a Gaussian φ of each pilot width."""
@@ -59,6 +59,10 @@ class Spectrum:
         return self.roughness(0, math.sqrt(2) * width) - 2 * (self.roughness(0, width) - own)
 
 
+# From a spectrum, and the least and greatest width in its units, to a width.
+Rule = Callable[[Spectrum, float, float], float]
+
+
 def fixed_points(implied: Callable[[Array], Array], least: float, most: float) -> Array:
     """The widths between the limits to which repeating `implied` converges, in rising order."""
     logs = np.linspace(math.log(least), math.log(max(most, least)), 48)
@@ -68,13 +72,15 @@ def fixed_points(implied: Callable[[Array], Array], least: float, most: float) -
     return np.exp([*logs[:1][excess[:1] <= 0], *crossings, *logs[-1:][excess[-1:] > 0]])
 
 
-def _solve(column: Column, low: float, high: float, rule: Callable[[Spectrum, float, float], float]) -> float:
+def _solve(
+    column: Column, low: float, high: float, rule: Rule, step: float, highest_frequency: float = math.inf
+) -> float:
     """Apply a rule, and again on finer bins for as long as its answer is too small for them."""
     # Terrell's bound on the best width for any density of this spread.
-    most, least = 1.144 * column.deviation() * column.count**-0.2, LEAST_STEPS * column.step
+    most, least = 1.144 * column.deviation() * column.count**-0.2, LEAST_STEPS * step
     width = unit = max(column.robust_deviation() * column.count**-0.2, least)
     for _ in range(_MOST_ZOOMS):
-        spectrum = Spectrum(column, unit, low, high)
+        spectrum = Spectrum(column, unit, low, high, highest_frequency)
         width = unit * rule(spectrum, max(least / unit, 2 * spectrum.bin), min(most / unit, 4.0))
         if width > 8 * spectrum.bin * unit or spectrum.is_full:
             break
@@ -97,7 +103,7 @@ def sheather_jones(column: Column, low: float = -math.inf, high: float = math.in
 
         return float(fixed_points(implied, least, most)[-1])
 
-    return _solve(column, low, high, rule)
+    return _solve(column, low, high, rule, column.finest_step)
 
 
 def default_width(column: Column, low: float = -math.inf, high: float = math.inf) -> float:
@@ -118,4 +124,6 @@ def default_width(column: Column, low: float = -math.inf, high: float = math.inf
         widths = fixed_points(implied, least, most)
         return float(widths[np.argmin(spectrum.risk(widths))])
 
-    return _solve(column.without_repeats(), low, high, rule)
+    # Above Nyquist's frequency, rounded values hold only echoes, which a large sample would take for fine structure.
+    highest = math.pi / column.step if column.is_crowded else math.inf
+    return _solve(column.without_repeats(), low, high, rule, column.step, highest)

@@ -45,6 +45,10 @@ class Column:
     shares: Array
     count: float  # of independent rows that these are worth
 
+    @property
+    def is_crowded(self) -> bool:
+        return 2 * len(self.values) < self.count
+
     def quartile_spread(self) -> float:
         """The interquartile range, with NumPy's interpolation if the weights are equal."""
         ranks = np.cumsum(self.shares) * self.count
@@ -66,13 +70,33 @@ class Column:
         return min(self.deviation(), self.quartile_spread() / quartiles_per_deviation or math.inf)
 
     @functools.cached_property
-    def step(self) -> float:
+    def finest_step(self) -> float:
         """What the values were rounded to. If they were not, it is too small to matter."""
         gaps = np.diff(self.values)
         repeats = np.minimum(self.shares[1:], self.shares[:-1])
         order = np.argsort(gaps)
         ranks = np.cumsum(repeats[order])
         return float(gaps[order[np.searchsorted(ranks, ranks[-1] / 10)]])
+
+    @functools.cached_property
+    def step(self) -> float:
+        """The finest step, or a multiple of it on which the values heap, as when some ages are given to five years."""
+        best = 1
+        if self.is_crowded:
+            for multiple in (2, 5, 10):
+                if self._noise(self.shares, multiple) < self._noise(self.shares, best) / 3:
+                    best = multiple
+        return best * self.finest_step
+
+    def _noise(self, shares: Array, steps: int) -> float:
+        """Half the sum of squared differences between the shares of values that lie so many finest steps apart."""
+        values, least = self.values, (steps - 0.5) * self.finest_step
+        partners = np.arange(1, len(values))
+        if steps > 1:
+            partners = np.searchsorted(values, values[:-1] + least).clip(partners, len(values) - 1)
+        gaps = values[partners] - values[:-1]
+        is_pair = (gaps < (steps + 0.5) * self.finest_step) & ((gaps >= least) | (steps == 1))
+        return float((shares**2).sum() - (shares[partners] * shares[:-1])[is_pair].sum())
 
     def without_repeats(self) -> Self:
         """With spikes cut down, and counting rows by how much neighbouring values differ in weight.
@@ -84,8 +108,9 @@ class Column:
         around = np.max([padded[:-4], padded[1:-3], padded[3:-1], padded[4:]], axis=0)
         shares = np.minimum(self.shares, SPIKE * around)
         kept, shares = shares.sum(), shares / shares.sum()
-        touching = np.diff(self.values) < 1.5 * self.step
-        noise = (shares**2).sum() - (shares[1:] * shares[:-1])[touching].sum()
+        noise = self._noise(shares, steps := round(self.step / self.finest_step))
+        if self.is_crowded:  # second differences, to which the density's own slope adds nothing
+            noise = max((4 * noise - self._noise(shares, 2 * steps)) / 3, 1 / self.count)
         return type(self)(self.values, shares, max(min(self.count * kept, 1 / noise), 2.0))
 
 
