@@ -11,7 +11,14 @@ from sklearn.mixture import GaussianMixture
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from direct_density import PROFILES, log_heights
-from vicinal import BayesClassifier, HistogramDensity, KernelDensity, KNeighborsDensity, ParzenClassifier
+from vicinal import (
+    BayesClassifier,
+    HistogramDensity,
+    KernelDensity,
+    KNeighborsDensity,
+    NoSpreadWarning,
+    ParzenClassifier,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::vicinal.NoSpreadWarning")
 
@@ -115,6 +122,17 @@ def test_bayes_with_a_normal_density_and_losses(two_classes):
     expected = softmax(np.column_stack([each.logpdf(Q) for each in normals]) + np.log([0.3, 0.7]), axis=1)
     assert_allclose(model.predict_proba(Q), expected, atol=1e-9)
     assert_array_equal(model.predict(Q), expected[:, 1] > 0.1)
+
+
+@pytest.mark.parametrize("unit", [1e-4, 1e4])
+def test_bayes_does_not_depend_on_units_where_a_class_has_no_spread(two_classes, unit):
+    X, y, _ = two_classes
+    X = np.column_stack([X, y * (np.arange(150) % 9 == 0), np.ones(150)])
+    y, units = np.append(y[:-1], 2), [unit, unit, 1, 1]
+    with pytest.warns(NoSpreadWarning, match="constant in 3 of the classes"):
+        plain, scaled = (BayesClassifier().fit(rows, y).predict_proba(rows) for rows in (X, X * units))
+    assert_allclose(scaled, plain, atol=1e-3)
+    assert np.mean(plain.argmax(axis=1) == y) > 0.8
 
 
 def test_bayes_gives_the_priors_where_no_class_has_density(two_classes):

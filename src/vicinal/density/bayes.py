@@ -1,5 +1,6 @@
 """Bayes' rule on a density for each class."""
 
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,10 @@ from vicinal._runtime.arrays import Array
 from vicinal.classify import inputs
 from vicinal.density.base import finite_rows
 from vicinal.density.parzen import KernelDensity
+from vicinal.density.sample import NoSpreadWarning, Sample, listed, warn_of_no_spread
+
+# Under the others, a bandwidth is not in the units of the columns.
+_PLAIN_METRICS = ("euclidean", "manhattan", "chebyshev")
 
 
 def classes_and_labels(estimator: Any, y: ArrayLike, n_rows: int) -> tuple[Array, Array]:
@@ -66,14 +71,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         self._loss = None if self.loss is None else np.array(self.loss, np.float64)
         if self._loss is not None and (self._loss.shape != (len(classes),) * 2 or not np.isfinite(self._loss).all()):
             raise ValueError(f"loss must be a finite {len(classes)} × {len(classes)} matrix, a row for each true class")
-        densities = [clone(density, safe=False) for _ in classes]
-        for number, each in enumerate(densities):
-            try:
-                each.fit(rows[labels == number])
-            except ValueError as error:
-                raise ValueError(
-                    f"The density of class {classes.tolist()[number]!r} cannot be fitted: {error}"
-                ) from error
+        densities = _fit_classes(density, classes.tolist(), rows, labels)
         self.classes_, self.priors_, self.densities_ = classes, priors / priors.sum(), densities
         return self
 
@@ -98,3 +96,38 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         posteriors = self.predict_proba(X)
         gains = posteriors if self._loss is None else -posteriors @ self._loss
         return self.classes_[gains.argmax(axis=1)]
+
+
+def _fit_classes(density: Any, classes: list[Any], rows: Array, labels: Array) -> list[Any]:
+    members = [rows[labels == number] for number in range(len(classes))]
+    has_rule = isinstance(density, KernelDensity) and isinstance(density.bandwidth, str)
+    varies = np.array([Sample(each, None).ranges > 0 for each in members])
+    if not (has_rule and density.metric in _PLAIN_METRICS) or varies.all():
+        return [_fitted(density, each, name) for each, name in zip(members, classes, strict=True)]
+    # Left to itself, each class would make up its own width for a constant column, and the narrowest would win.
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", NoSpreadWarning)
+        densities = [_fitted(density, each, name) for each, name in zip(members, classes, strict=True)]
+    widths = np.where(varies, [_column_widths(each.bandwidth_) for each in densities], np.inf)
+    ranges = Sample(rows, None).ranges
+    borrowed = np.where(varies.any(axis=0), widths.min(axis=0), np.where(ranges > 0, ranges / len(classes) / 4, 1.0))
+    flat = np.flatnonzero(~varies.all(axis=1))
+    for number in flat:
+        densities[number].set_params(bandwidth=np.where(varies[number], widths[number], borrowed)).fit(members[number])
+    cause = f"columns {listed(np.flatnonzero(~varies.all(axis=0)))} are constant in {len(flat)} of the classes"
+    warn_of_no_spread(cause, "There they get the least width that another class has in that column.")
+    return densities
+
+
+def _fitted(density: Any, rows: Array, name: Any) -> Any:
+    copy = clone(density, safe=False)
+    try:
+        copy.fit(rows)
+    except ValueError as error:
+        raise ValueError(f"The density of class {name!r} cannot be fitted: {error}") from error
+    return copy
+
+
+def _column_widths(bandwidth: float | Array) -> Array:
+    widths = np.atleast_1d(bandwidth)
+    return np.sqrt(widths.diagonal()) if widths.ndim == 2 else widths
