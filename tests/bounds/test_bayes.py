@@ -53,6 +53,12 @@ def test_rows_that_repeat_by_chance_are_evidence():
     assert found.estimate == pytest.approx(0.1, abs=0.025)
 
 
+def test_a_rounded_column_is_not_taken_for_copies():
+    y = np.repeat([0, 1], 300)
+    found = bayes_error(np.random.default_rng(0).normal(165 + 16 * y, 8).round()[:, None], y)
+    assert found.n_distinct == 600 and found.estimate == pytest.approx(norm.cdf(-1), abs=0.03)
+
+
 def test_random_labels_cannot_be_learned():
     rng = np.random.default_rng(0)
     results = [bayes_error(rng.normal(size=(100, 4)), rng.integers(0, 2, 100)) for _ in range(3)]

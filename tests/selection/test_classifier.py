@@ -88,6 +88,9 @@ def test_copies_are_no_evidence():
         (np.tile(rng.integers(0, 4, (200, 12)), (2, 1)), False),
         (np.tile(rng.normal(size=(50, 1)), (20, 1)), False),
         (np.array([[0.0], [-0.0], [1], [2]]), False),
+        (rng.normal(170, 9, (600, 1)).round(), True),
+        (rng.normal(size=(3000, 2)).round(1), True),
+        (np.tile(rng.normal(size=(1000, 2)).round(2), (2, 1)), False),
     ],
 )
 def test_copies_are_told_from_repeats_by_chance(rows, by_chance):

@@ -11,7 +11,11 @@ from vicinal._kernels.every_k import N_FOLDS, Sample
 from vicinal._runtime.arrays import Array
 from vicinal.classify import inputs
 from vicinal.classify.ballots import encode
-from vicinal.search.copies import group_numbers
+from vicinal.density import sample as summaries
+from vicinal.search.sampling import sample_of
+
+# Rounding fills the cells of a grid only in few columns.
+_MOST_ROUNDED_COLUMNS = 8
 
 
 def check_classes(caller: Any, y: ArrayLike | None, n_rows: int) -> tuple[Array, Array]:
@@ -27,8 +31,9 @@ def number_records(rows: Array, repeats: str) -> Array:
     if not isinstance(repeats, str) or repeats not in ("auto", "copies", "independent"):
         raise ValueError(f"repeats must be 'auto', 'copies' or 'independent', not {repeats!r}.")
     if repeats != "independent":
-        numbers, count = group_numbers(rows + 0.0)  # The sum turns −0 into 0.
-        if count == len(rows) or repeats == "copies" or not _repeat_by_chance(rows, np.bincount(numbers)):
+        firsts, numbers = summaries.distinct(rows)
+        is_settled, sizes = len(firsts) == len(rows) or repeats == "copies", np.bincount(numbers)
+        if is_settled or not (_repeat_by_chance(rows, sizes) or _repeat_by_rounding(rows, firsts, numbers)):
             return numbers.astype(np.int64)
     return np.arange(len(rows))
 
@@ -43,6 +48,26 @@ def _repeat_by_chance(rows: Array, sizes: Array) -> bool:
         if len(counts) > np.sqrt(n_rows) or not (is_tiny_grid or 2 * chance >= matches - 1 / n_rows):
             return False
     return True
+
+
+def _repeat_by_rounding(rows: Array, firsts: Array, numbers: Array) -> bool:
+    """Whether a row is about as likely to have another one rounding step away, along some column, as to have a twin.
+
+    Independent rows fill the cell beside a row as readily as its own. Copying fills only its own.
+    """
+    if rows.shape[1] > _MOST_ROUNDED_COLUMNS:
+        return False
+    probes = sample_of(numbers, 4096)
+    n_twins, cells = np.count_nonzero(np.bincount(numbers)[probes] > 1), rows[firsts].astype(np.float64)
+    for at in np.flatnonzero(np.ptp(cells, axis=0)).tolist():
+        column, moved = summaries.Sample(rows, None).column(at), cells[probes]
+        above = column.values[np.searchsorted(column.values, moved[:, at], "right").clip(max=len(column.values) - 1)]
+        is_step = (above > moved[:, at]) & (above - moved[:, at] < 1.5 * column.finest_step)
+        moved[:, at] = above
+        found = summaries.distinct(np.vstack([cells, moved[is_step]]))[1][len(cells) :]
+        if np.count_nonzero(found < len(cells)) >= 0.75 * max(int(n_twins), 16):
+            return True
+    return False
 
 
 def join_groups(records: Array, groups: ArrayLike | None) -> Array:
