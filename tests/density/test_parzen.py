@@ -9,6 +9,12 @@ from sklearn.datasets import load_digits
 
 from direct_density import PROFILES, log_density
 from vicinal import KernelDensity
+from vicinal.density import sums
+
+
+@pytest.fixture(params=["tree", "direct"])
+def either_way(request, monkeypatch):
+    monkeypatch.setattr(sums.WindowSums, "_needs_tree", lambda *_: request.param == "tree")
 
 
 def assert_exact(found, expected):
@@ -22,6 +28,7 @@ def near_and_far(rng, X, count):
 
 @pytest.mark.parametrize("kernel", PROFILES)
 @pytest.mark.parametrize(("n", "d"), [(1, 1), (33, 2), (2000, 1), (1500, 2), (700, 3), (600, 9)])
+@pytest.mark.usefixtures("either_way")
 def test_matches_the_direct_sum(kernel, n, d):
     rng = np.random.default_rng(n)
     X, weights = rng.standard_t(3, (n, d)) + 1e6, np.exp(8 * rng.normal(size=n))
@@ -32,6 +39,7 @@ def test_matches_the_direct_sum(kernel, n, d):
 
 
 @pytest.mark.parametrize(("p", "kernel"), [(1, "gaussian"), (1, "linear"), (np.inf, "exponential"), (3, "cosine")])
+@pytest.mark.usefixtures("either_way")
 def test_other_norms_match_the_direct_sum(p, kernel):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(600, 3))
@@ -82,6 +90,7 @@ def test_the_lattice_in_three_dimensions():
     assert_allclose(found[:100], log_density(X, Q[:100], 0.6, weights=weights), rtol=0, atol=1e-5)
 
 
+@pytest.mark.usefixtures("either_way")
 def test_tails():
     rng = np.random.default_rng(0)
     X, Q = rng.normal(size=(100, 3)) * 30, rng.normal(size=(50, 3)) * 30
@@ -91,6 +100,7 @@ def test_tails():
     assert model.score_samples([[1e308, 0, 0]])[0] == -np.inf
 
 
+@pytest.mark.usefixtures("either_way")
 def test_many_dimensions():
     X = load_digits().data
     found = KernelDensity(bandwidth=1).fit(X[:1000]).score_samples(X[1000:1050])
@@ -120,6 +130,7 @@ def test_columns_matrices_and_scaled_metrics():
 
 @pytest.mark.parametrize("kernel", ["gaussian", "epanechnikov"])
 @pytest.mark.parametrize("d", [1, 3])
+@pytest.mark.usefixtures("either_way")
 def test_adaptive_windows(kernel, d):
     rng = np.random.default_rng(0)
     X = rng.lognormal(size=(900, d))

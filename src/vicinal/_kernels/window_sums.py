@@ -67,7 +67,7 @@ class Job(NamedTuple):
 
 
 @inline
-def _datum_for(tally: Tally, query: int, profile: Profile, depth: Lanes) -> Any:
+def datum_for(tally: Tally, query: int, profile: Profile, depth: Lanes) -> Any:
     """The query's datum, first moved up to the least of these depths if that is above it."""
     datum, least = item(tally.datums, query), smallest(depth)
     if least < datum and profile.shape <= EXPONENTIAL:
@@ -104,7 +104,7 @@ def _add_leaf(tree: WeightedTree, leaf: int, job: Job, points: Array, queries: i
             depth = depth * load(tree.stretches, leaf * LEAF, LEAF)
         if job.skips_own:
             depth = where(depth > 0.0, depth, math.inf)
-        terms = heights(profile, depth, _datum_for(tally, query, profile, depth))
+        terms = heights(profile, depth, datum_for(tally, query, profile, depth))
         total = lane_sum(terms * load(tree.weights, leaf * LEAF, LEAF))
         store(tally.sums, query, item(tally.sums, query) + total)
 
@@ -141,7 +141,7 @@ def _settle(tree: WeightedTree, node: int, job: Job, points: Array, query: int, 
     middle = where(masses > 0.0, middle, math.inf)
     if job.skips_own:
         middle = where(top > 0.0, middle, math.inf)
-    datum = _datum_for(tally, query, profile, middle)
+    datum = datum_for(tally, query, profile, middle)
     lower = heights(profile, middle, datum)
     upper = heights(profile, top, datum)
     if len(tree.moments) and not job.skips_own:

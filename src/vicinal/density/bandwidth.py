@@ -28,6 +28,8 @@ _MOST_ROWS_FOR_AUTO = 1 << 15
 
 
 def given_window(bandwidth: Any, dimension: int, rules: tuple[str, ...] = RULES) -> Array:
+    if isinstance(bandwidth, float) and 1e-305 <= bandwidth < math.inf:
+        return np.array(bandwidth)
     values = np.asarray(bandwidth)
     if values.dtype.kind not in "iuf" or values.shape not in ((), (dimension,), (dimension, dimension)):
         raise ValueError(

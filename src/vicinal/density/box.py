@@ -1,9 +1,10 @@
 """Known limits on the columns. A window's mass beyond a limit is reflected back, as often as it takes."""
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -20,10 +21,12 @@ class Box:
     high: Array
 
     @classmethod
-    def of(cls, limits: Any, dimension: int, name: str = "bounds") -> Self:
+    def of(cls, limits: Any, dimension: int, name: str = "bounds") -> "Box":
         """From None, one (low, high) for all columns, or one for each. None in place of any part means no limit."""
+        if limits is None:
+            return _unlimited(dimension)
         try:
-            pairs: list[Any] = [None] if limits is None else list(limits)
+            pairs: list[Any] = list(limits)
             if len(pairs) == 2 and all(np.ndim(each) == 0 for each in pairs):
                 pairs = [pairs]
             pairs = [(None, None) if pair is None else pair for pair in pairs]
@@ -35,7 +38,7 @@ class Box:
             raise ValueError(f"{name} must have each low below its high, unlike in column {np.argmin(low < high)}")
         return cls(low, high)
 
-    @property
+    @functools.cached_property
     def limited_columns(self) -> Array:
         return np.flatnonzero(np.isfinite(self.low) | np.isfinite(self.high))
 
@@ -104,3 +107,8 @@ class Box:
                 for step in (np.sign(turns[at]),) if turns[at] else (-1, 1):
                     pending.append((numbers, turns + step * (np.arange(len(columns)) == at), at))
         return totals
+
+
+@functools.lru_cache(maxsize=16)
+def _unlimited(dimension: int) -> Box:
+    return Box.of((None, None), dimension)

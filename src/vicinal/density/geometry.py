@@ -14,7 +14,6 @@ from vicinal._runtime.blas import single_threaded
 from vicinal.density.kernels import Kernel, Random
 from vicinal.search.metric_options import make_metric
 from vicinal.search.metrics import Haversine
-from vicinal.search.sampling import middle_of, sample_of
 
 # Beyond this power, the keys of ordinary lengths overflow or underflow.
 _LARGEST_P = 32
@@ -80,7 +79,10 @@ class Geometry:
     def log_volume(self, radius: Any) -> Any:
         """Of a ball, in the units of the rows."""
         d, stretch = self.dimension, self.stretch
-        log_stretch = np.linalg.slogdet(stretch)[1] if stretch.ndim == 2 else d * np.log(stretch).mean()
+        if stretch.ndim == 0:
+            log_stretch = d * math.log(stretch)
+        else:
+            log_stretch = np.linalg.slogdet(stretch)[1] if stretch.ndim == 2 else np.log(stretch).sum()
         unit = d * (math.log(2) + math.lgamma(1 + 1 / self.p)) - math.lgamma(1 + d / self.p)
         return unit - log_stretch + d * np.log(radius)
 
@@ -178,13 +180,15 @@ def geometry_of(rows: Array, metric: str, parameters: Mapping[str, Any] | None, 
         raise ValueError(f"p must be at most {_LARGEST_P}, or infinite, not {p:g}")
     if found.name == "mahalanobis":
         stretch = found.exact.numbers.reshape(dimension, dimension)
-    if _is_singular(stretch) if stretch.ndim == 2 else not stretch.all():
+    if _is_singular(stretch) if stretch.ndim == 2 else stretch.ndim and not stretch.all():
         raise ValueError("A window cannot be normalised under a metric that ignores some direction")
     return (Sphere if found.name == "haversine" else Geometry)(dimension, p, stretch, centre_of(rows))
 
 
 def centre_of(rows: Array) -> Array:
-    return middle_of(sample_of(rows, 64))
+    """Any point amid the rows will do, since it only saves digits."""
+    few = np.sort(rows[:: 1 + len(rows) // 32], axis=0)
+    return few[len(few) // 2].copy()
 
 
 def _is_singular(matrix: Array) -> bool:

@@ -109,7 +109,7 @@ class Lattice:
         nodes = copies.sum(axis=0) if parts > 1 else copies[0]
         # Nodes near the border lack the rows whose bells cross it, and must spoil any sum that reads them.
         for axis in range(3 - self.width, 3):
-            layers = np.moveaxis(nodes, axis, 0)
+            layers = nodes.swapaxes(axis, 0)
             layers[: self.span - 1] = layers[1 - self.span :] = np.nan
         return nodes
 
@@ -124,5 +124,5 @@ def condensed(points: Array, weights: Array | None, bandwidth: float, share: flo
         return None
     nodes = np.zeros(int((high - low) / step) + 3)
     bin_linearly(frozen(points[:, 0]), frozen(np.empty(0) if weights is None else weights), low, 1 / step, nodes)
-    occupied = np.flatnonzero(nodes)
+    occupied = np.flatnonzero(nodes > 0)
     return (low + step * occupied)[:, None], nodes[occupied]

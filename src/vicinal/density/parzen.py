@@ -164,7 +164,7 @@ class KernelDensity(Density):
         geometry, weights = self._geometry, self._weights
         total = len(self._rows) if weights is None else weights.sum()
         log_masses = geometry.log_mass(self._kernel, self._width if factors is None else self._width * factors)
-        least = float(np.min(log_masses))
+        least = float(log_masses if factors is None else log_masses.min())
         if factors is not None:
             weights = np.exp(least - log_masses) * (1.0 if weights is None else weights)
         self.width_factors_, self._log_scale = factors, -least - math.log(total)

@@ -8,9 +8,10 @@ import numpy as np
 from vicinal._kernels import windows
 from vicinal._kernels.build_tree import FAN, LEAF, Splits, locate
 from vicinal._kernels.counting_sort import sorted_by_key
+from vicinal._kernels.direct_sums import BLOCK, LANES, RUN, TILE, Blocks, sum_directly
 from vicinal._kernels.window_sums import GROUP, UNSEEN, Job, Tally, WeightedTree, sum_windows
-from vicinal._runtime.arrays import Array, frozen, spans
-from vicinal._runtime.threads import checkpoint, run
+from vicinal._runtime.arrays import Array, aligned, frozen, round_up, spans
+from vicinal._runtime.threads import checkpoint, run, run_in_pieces
 from vicinal.density import weighted_tree
 from vicinal.density.geometry import Geometry
 from vicinal.density.kernels import Kernel
@@ -25,6 +26,10 @@ ROUND = 1 << 20
 _MOST_COLUMNS_FOR_MOMENTS = 4
 # From this many rows on, it pays to look for fewer that give the same sums.
 _MANY_ROWS = 1 << 15
+# Up to this many rows, a tree repays its building only in few columns and beyond this many pairs of a row and a query.
+_FEW_ROWS, _FEW_PAIRS = 1 << 11, 1 << 22
+# Laying out a lattice takes as long as summing this many pairs.
+_TOO_FEW_FOR_A_LATTICE = 1 << 17
 
 
 class WindowSums:
@@ -43,9 +48,10 @@ class WindowSums:
         self._is_plain = isinstance(self.ruler, windows.EuclideanRuler) and widths is None
         self._total = len(points) if weights is None else float(weights.sum())
         self._built: tuple[WeightedTree, Splits] | None = None
+        self._blocks: Blocks | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_built": None}
+        return {**vars(self), "_built": None, "_blocks": None}
 
     def log_sums(
         self,
@@ -58,11 +64,13 @@ class WindowSums:
         n_jobs: int | None = None,
     ) -> Array:
         """Each sum is within rtol * sum + atol. With `skip_own`, rows at the query itself are left out."""
-        rtol, log_atols = max(rtol, LEAST_RTOL), np.broadcast_to(log_atol, len(queries))
+        rtol, log_atols = max(rtol, LEAST_RTOL), np.full(len(queries), log_atol)
         has_lattice = self._is_plain and self.kernel.shape == windows.GAUSSIAN and queries.shape[1] <= 3
-        has_lattice, is_large = has_lattice and not skip_own, len(self.points) >= _MANY_ROWS
+        has_lattice = has_lattice and not skip_own and len(queries) * len(self.points) > _TOO_FEW_FOR_A_LATTICE
+        is_large = len(self.points) >= _MANY_ROWS
         if has_lattice and is_large and queries.shape[1] == 1 and (least := float(log_atols.min())) > -math.inf:
-            share = math.exp(min(least - math.log(self._total), -3.0)) / 2
+            # The binned rows get 1/e² of atol, and rtol applies to the error of binning too.
+            share = math.exp(min(least - math.log(self._total), -3.0)) * 0.85 / (1 + min(rtol, 0.5))
             if fewer := condensed(self.points, self.weights, bandwidth, share):
                 rest = WindowSums(fewer[0], self.geometry, self.kernel, fewer[1])
                 return rest.log_sums(queries, bandwidth, rtol=min(rtol, 0.5), log_atol=log_atols - 2, n_jobs=n_jobs)
@@ -76,8 +84,29 @@ class WindowSums:
                     source = self._fringe(batch[left], bandwidth, n_jobs)
             if len(left):
                 job = Job(self.ruler, self.kernel.profile(bandwidth), 0.9 * min(rtol, 0.5) / source._total, skip_own)
-                source._walk(job, batch, left, log_atols[span], log_sums[span], n_jobs)
+                if source._needs_tree(len(left)):
+                    source._walk(job, batch, left, log_atols[span], log_sums[span], n_jobs)
+                else:
+                    source._scan(job, batch, left, log_sums[span], n_jobs)
         return log_sums
+
+    def _needs_tree(self, n_queries: int) -> bool:
+        n_rows, width = self.points.shape
+        return n_rows > _FEW_ROWS or (width <= _MOST_COLUMNS_FOR_MOMENTS and n_rows * n_queries > _FEW_PAIRS)
+
+    def _stretches(self) -> Array | None:
+        return None if self.widths is None else self.widths ** (-2.0 if self.kernel.shape == windows.GAUSSIAN else -1.0)
+
+    def _scan(self, job: Job, queries: Array, numbers: Array, log_sums: Array, n_jobs: int | None) -> None:
+        blocks = self._blocks = self._blocks or _in_blocks(self.points, self.weights, self._stretches())
+
+        def scan(task: slice) -> None:
+            batch = numbers[task]
+            tally = _new_tally(len(batch))
+            sum_directly(blocks, job, frozen(queries.take(batch, axis=0)), tally, aligned((TILE * RUN,), np.float64))
+            log_sums[batch] = _log_totals(tally, job.profile)
+
+        run_in_pieces(scan, len(numbers), len(self.points) * (self.points.shape[1] + 12) // 24 + 8, n_jobs, TILE)
 
     def _part(self, rows: Array) -> "WindowSums":
         weights = None if self.weights is None else self.weights[rows]
@@ -101,8 +130,7 @@ class WindowSums:
 
     def _tree(self, n_jobs: int | None) -> tuple[WeightedTree, Splits]:
         if self._built is None:
-            shape = self.kernel.shape
-            stretches = None if self.widths is None else self.widths ** (-2.0 if shape == windows.GAUSSIAN else -1.0)
+            shape, stretches = self.kernel.shape, self._stretches()
             convex = self._is_plain and shape != windows.FLAT and self.points.shape[1] <= _MOST_COLUMNS_FOR_MOMENTS
             self._built = weighted_tree.build(self.points, self.weights, stretches, convex, n_jobs)
         return self._built
@@ -124,21 +152,38 @@ class WindowSums:
 
         def walk(task: slice) -> None:
             batch, hints = numbers[task], homes[task]
-            points, state = frozen(queries[batch]), np.zeros((4, len(batch)))
+            points, tally = frozen(queries[batch]), _new_tally(len(batch))
             stack, wanted = np.empty((len(tree.levels) * FAN, 3), np.int64), np.empty(FAN, np.int64)
-            state[0], state[3] = UNSEEN, (log_atols[batch] - math.log(self._total)) / math.log(2)
-            datums, sums, floors, slacks = state
-            squares = _safe_squares(points, farthest, job.profile) if by_products else np.full(len(batch), -1.0)
+            tally.log2_slacks[:] = (log_atols[batch] - math.log(self._total)) / math.log(2)
+            tally.squares[:] = _safe_squares(points, farthest, job.profile) if by_products else -1.0
             for span in spans(len(batch), group):
                 checkpoint()
-                tally = Tally(datums[span], sums[span], floors[span], slacks[span], squares[span])
-                sum_windows(tree, job, points[span], hints[span], tally, stack, wanted)
-            with np.errstate(divide="ignore", over="ignore"):
-                found = np.log(np.maximum(sums, floors)) - datums * (job.profile.slope * math.log(2))
-            log_sums[batch] = np.where(datums < UNSEEN, found, -np.inf) if job.profile.slope else found
+                part = Tally(*(each[span] for each in tally))
+                sum_windows(tree, job, points[span], hints[span], part, stack, wanted)
+            log_sums[batch] = _log_totals(tally, job.profile)
 
         size = group * max((1 << 22) // (cost * group), min(16, len(numbers) // (16 * group)), 1)
         run(walk, spans(len(numbers), size), n_jobs)
+
+
+def _in_blocks(points: Array, weights: Array | None, stretches: Array | None) -> Blocks:
+    """The last row pads them, without weight."""
+    count, width = points.shape
+    order = np.minimum(np.arange(round_up(count, LANES)), count - 1)
+    rows, padded = aligned((len(order) // BLOCK, width, BLOCK), np.float64), np.zeros(len(order))
+    rows[:] = points.take(order, axis=0).reshape(-1, BLOCK, width).mT
+    padded[:count] = 1.0 if weights is None else weights
+    return Blocks(rows, padded, np.empty(0) if stretches is None else stretches[order])
+
+
+def _new_tally(count: int) -> Tally:
+    return Tally(np.full(count, UNSEEN), *np.zeros((4, count)))
+
+
+def _log_totals(tally: Tally, profile: windows.Profile) -> Array:
+    with np.errstate(divide="ignore", over="ignore"):
+        found = np.log(np.maximum(tally.sums, tally.floors)) - tally.datums * (profile.slope * math.log(2))
+    return np.where(tally.datums < UNSEEN, found, -np.inf) if profile.slope else found
 
 
 def _safe_squares(queries: Array, farthest: float, profile: windows.Profile) -> Array:
