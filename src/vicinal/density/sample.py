@@ -72,8 +72,9 @@ class Column:
     @functools.cached_property
     def finest_step(self) -> float:
         """What the values were rounded to. If they were not, it is too small to matter."""
-        gaps = np.diff(self.values)
-        repeats = np.minimum(self.shares[1:], self.shares[:-1])
+        lower = sample_of(np.arange(len(self.values) - 1), 1 << 16)
+        gaps = self.values[lower + 1] - self.values[lower]
+        repeats = np.minimum(self.shares[lower + 1], self.shares[lower])
         order = np.argsort(gaps)
         ranks = np.cumsum(repeats[order])
         return float(gaps[order[np.searchsorted(ranks, ranks[-1] / 10)]])
@@ -91,9 +92,9 @@ class Column:
     def _noise(self, shares: Array, steps: int) -> float:
         """Half the sum of squared differences between the shares of values that lie so many finest steps apart."""
         values, least = self.values, (steps - 0.5) * self.finest_step
-        partners = np.arange(1, len(values))
+        partners: Array | slice = slice(1, None)
         if steps > 1:
-            partners = np.searchsorted(values, values[:-1] + least).clip(partners, len(values) - 1)
+            partners = np.searchsorted(values, values[:-1] + least).clip(np.arange(1, len(values)), len(values) - 1)
         gaps = values[partners] - values[:-1]
         is_pair = (gaps < (steps + 0.5) * self.finest_step) & ((gaps >= least) | (steps == 1))
         return float((shares**2).sum() - (shares[partners] * shares[:-1])[is_pair].sum())
@@ -105,7 +106,7 @@ class Column:
         Copying rows gives them no neighbours, and n comes out as the number of originals.
         """
         padded = np.pad(self.shares, 2)
-        around = np.max([padded[:-4], padded[1:-3], padded[3:-1], padded[4:]], axis=0)
+        around = functools.reduce(np.maximum, [padded[:-4], padded[1:-3], padded[3:-1], padded[4:]])
         shares = np.minimum(self.shares, SPIKE * around)
         kept, shares = shares.sum(), shares / shares.sum()
         noise = self._noise(shares, steps := round(self.step / self.finest_step))
