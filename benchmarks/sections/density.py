@@ -1,5 +1,7 @@
 """Kernel density estimates: speed at any points, growth, grids, and the default bandwidth's quality and cost."""
 
+import signal
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -11,16 +13,17 @@ from scipy.stats import gaussian_kde
 
 from benchmarks import datasets
 from benchmarks.known_densities import KNOWN, squared_error
-from benchmarks.markdown import Table, duration, times
+from benchmarks.markdown import Table, duration, megabytes, times
+from benchmarks.sections.memory import traced
 from benchmarks.timing import MOST_REPEATS, REPEAT_FOR, settle, timed
-from vicinal import KernelDensity
+from vicinal import HistogramDensity, KernelDensity, KNeighborsDensity
 
 ROWS, QUERIES, PEER_QUERIES = 20_000, 5_000, 250
 SAMPLES = 20
 
 
 def run(only: str) -> None:
-    for part in (points, growth, grid, quality, choice):
+    for part in (points, small, growth, grid, quality, choice, memory):
         if only in part.__name__:
             print(f"\n### {part.__name__.capitalize()}\n")
             part()
@@ -65,6 +68,18 @@ def points() -> None:
             durations = {"SciPy": duration(scipy), "scikit-learn": duration(scikit), "Vicinal": duration(own)}
             table.add({"data": name, **durations, "speed-up": times(ratios[name]), "error": f"{error:.0e}"})
     table.summarise("Speed-up", ratios)
+    table.close()
+
+
+def small() -> None:
+    table = Table("Speed-up over SciPy of a fit and as many queries as rows, on noise with Scott's bandwidth.")
+    for n in (100, 300, 1_000, 3_000):
+        row = {"rows": f"{n:,}"}
+        for d in (1, 2, 3, 8, 64):
+            X, Q = datasets.noise(n, d, n)
+            peer = _best(lambda X=X, Q=Q: gaussian_kde(X.T)(Q.T))[0]
+            row[f"d = {d}"] = times(peer / _best(partial(_scores, X, Q, bandwidth=n ** (-1 / (d + 4))))[0])
+        table.add(row)
     table.close()
 
 
@@ -133,3 +148,39 @@ def choice() -> None:
         fits = {n: partial(KernelDensity().fit, datasets.clusters(n, d, 1)[0]) for n in (1_000, 100_000, 1_000_000)}
         table.add({"d": str(d)} | {f"n = {n:,}": duration(_best(fit)[0]) for n, fit in fits.items()})
     table.close()
+
+
+def memory() -> None:
+    table = Table(
+        "The peak of a fit, over the size of X; what is held after a query, likewise; the peak of a query beyond that "
+        "and its result; and the longest that Ctrl-C would have waited."
+    )
+    for estimator, n, d, counts in (
+        (KernelDensity, 4_000_000, 1, (2_000_000, 8_000_000)),
+        (KernelDensity, 2_000_000, 2, (1_000_000, 4_000_000)),
+        (KernelDensity, 1_000_000, 8, (500, 2_000)),
+        (KernelDensity, 1_000, 64, (100_000, 400_000)),
+        (HistogramDensity, 2_000_000, 2, (1_000_000, 4_000_000)),
+        (KNeighborsDensity, 1_000_000, 2, (10_000, 40_000)),
+    ):
+        X, Q = datasets.noise(n, d, max(counts))
+        estimator().fit(X[:5000]).score_samples(Q[:5000])  # the compiler's memory is not the model's
+        (model, held, peak), wait = _watched(partial(estimator().fit, X))
+        row, workspaces = {"estimator": estimator.__name__, "X": f"{n:,} × {d}", "fit": times(peak / X.nbytes)}, []
+        for count in counts:
+            (result, kept, peak), pause = _watched(partial(model.score_samples, Q[:count]))
+            held, wait = held + kept - result.nbytes, max(wait, pause)
+            workspaces.append(f"{megabytes(peak - kept)} for {count:,}")
+        table.add(row | {"held": times(held / X.nbytes), "query": ", ".join(workspaces), "Ctrl-C": duration(wait)})
+    table.close()
+
+
+def _watched(function: Callable[[], Any]) -> tuple[tuple[Any, int, int], float]:
+    """What `traced` returns, and the longest time for which Python answered no signal."""
+    answers = [time.perf_counter()]
+    signal.signal(signal.SIGALRM, lambda *_: answers.append(time.perf_counter()))
+    signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
+    try:
+        return traced(function), float(np.diff([*answers, time.perf_counter()]).max())
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)

@@ -32,10 +32,10 @@ def run(only: str) -> None:
         for algorithm in ours.ALGORITHMS:
             build = partial(ours.index, problem, X, algorithm)
             build().query(Q[: min(QUERY_COUNTS)], k)  # the compiler's memory is not the index's
-            index, held, build_peak = _traced(build)
+            index, held, build_peak = traced(build)
             workspaces = {}
             for count in QUERY_COUNTS:
-                result, kept, peak = _traced(partial(index.query, Q[:count], k))
+                result, kept, peak = traced(partial(index.query, Q[:count], k))
                 result_size = sum(part.nbytes for part in result)
                 held += kept - result_size  # anything that the index builds on first use
                 workspaces[f"{count:,} queries"] = megabytes(peak - result_size)
@@ -53,7 +53,7 @@ def run(only: str) -> None:
     table.close()
 
 
-def _traced(function: Callable[[], Any]) -> tuple[Any, int, int]:
+def traced(function: Callable[[], Any]) -> tuple[Any, int, int]:
     """The function's result, the bytes that it left allocated, and their peak."""
     tracemalloc.start()
     try:
