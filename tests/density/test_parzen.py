@@ -7,9 +7,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from sklearn.datasets import load_digits
 
-from direct_density import PROFILES, log_density
+from direct_density import PROFILES, log_density, log_heights
 from vicinal import KernelDensity
 from vicinal.density import sums
+from vicinal.density.geometry import geometry_of
+from vicinal.density.kernels import GAUSSIAN
 
 
 @pytest.fixture(params=["tree", "direct"])
@@ -139,6 +141,15 @@ def test_adaptive_windows(kernel, d):
     pilot = log_density(X, X, 0.5, kernel)
     assert_allclose(model.width_factors_, np.exp((pilot.mean() - pilot) / max(d, 2)), rtol=1e-3)
     assert_exact(model.score_samples(Q), log_density(X, Q, 0.5 * model.width_factors_, kernel))
+
+
+@pytest.mark.usefixtures("either_way")
+def test_a_row_is_left_out_with_its_copies():
+    X = np.random.default_rng(0).normal(size=(600, 2)).round(1)
+    windows = sums.WindowSums(X, geometry_of(X, "euclidean", None, GAUSSIAN), GAUSSIAN)
+    heights = log_heights(X, X, 0.05)
+    expected = np.logaddexp.reduce(np.where(heights < 0, heights, -np.inf), axis=1)
+    assert_exact(windows.log_sums(X, 0.05, skip_own=True), expected)
 
 
 def test_threads_and_pickling_change_nothing():
