@@ -116,3 +116,9 @@ def test_the_parzen_vote_is_the_direct_sum():
     expected = softmax(-(distances**2) / (2 * width**2), axis=1) @ np.eye(2)[y]
     posteriors = dict(local_posteriors(X, y, np.arange(50), 2, None))
     np.testing.assert_allclose(posteriors["wide Parzen window"], expected, atol=1e-12)
+
+
+def test_copies_with_conflicting_labels_favour_no_class():
+    rows = np.random.default_rng(0).normal(size=(150, 2))
+    result = bayes_error(np.vstack([rows, rows]), np.repeat([0, 1], 150), repeats="copies")
+    assert result.estimate > 0.3

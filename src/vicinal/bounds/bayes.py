@@ -106,7 +106,7 @@ def bayes_error(
     confidence : float, default=0.95
         That of the upper bound, from 0.5 up to 1.
     repeats, n_jobs, verbose
-        As for `KNeighborsClassifierCV`. Of a set of copies, only the first is used.
+        As for `KNeighborsClassifierCV`. Of a set of copies, only one, drawn at random, is used.
     """
     if not isinstance(confidence, Real) or not 0.5 <= confidence < 1:
         raise ValueError(f"confidence must be at least 0.5 and less than 1, not {confidence!r}.")

@@ -21,9 +21,11 @@ class Table(NamedTuple):
 
     def distinct(self, keys: Array) -> tuple[Array, Array]:
         """One row for each key, in a repeatable random order; and for every row, the position of its stand-in."""
-        _, firsts, numbers = np.unique(keys, return_index=True, return_inverse=True)
-        order = np.random.default_rng(0).permutation(len(firsts))
-        return firsts[order], np.argsort(order)[numbers]
+        # A copy drawn at random, since in a table sorted by class the first would favour one label.
+        shuffled = np.random.default_rng(1).permutation(len(keys))
+        drawn = shuffled[np.unique(keys[shuffled], return_index=True)[1]]
+        order = np.random.default_rng(0).permutation(len(drawn))
+        return drawn[order], np.argsort(order)[np.searchsorted(keys[drawn], keys)]
 
 
 def check_table(X: ArrayLike, y: ArrayLike, repeats: str, n_jobs: int | None) -> Table:
