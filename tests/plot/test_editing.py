@@ -19,6 +19,12 @@ def test_cells_show_the_decisions_of_the_kept_rows():
     assert not np.array_equal(*color_of_class)
 
 
+def test_cells_may_keep_no_row():
+    ax = plot.cells([[0, 0], [1, 1]], [0, 1], [], ax=Figure().subplots())
+    ax.figure.draw_without_rendering()
+    assert ax.get_title() == "0 of 2 rows kept"
+
+
 def test_names_stay_text():
     names = ["$\\nonsense$", "_hidden"]
     ax = plot.cells(pd.DataFrame([[0, 0], [1, 1]], columns=names), names, ax=Figure().subplots())

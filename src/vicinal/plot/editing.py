@@ -35,14 +35,14 @@ def cells(
     rows = check_points(X)
     classes, labels = check_classes(y, len(rows))
     is_kept = np.zeros(len(rows), bool)
-    is_kept[slice(None) if kept is None else np.asarray(kept)] = True
+    is_kept[slice(None) if kept is None else np.asarray(kept, None if np.size(kept) else int)] = True
     box, palette = frame(rows, bounds), _palette(len(classes))
-    polygons, colors = voronoi_cells(rows[is_kept], box), palette[labels]
+    polygons, colors = voronoi_cells(rows[is_kept], box) if is_kept.any() else [], palette[labels]
     size = float(np.clip(4000 / len(rows), 1, 20))
 
     ax = ax or plt.subplots(layout="constrained")[1]
     # Opaque tints, since the cells of twins lie on top of each other.
-    tints, width = 0.7 + 0.3 * colors[is_kept], min(0.8, 20 / len(polygons) ** 0.5)
+    tints, width = 0.7 + 0.3 * colors[is_kept], min(0.8, 20 / max(len(polygons), 1) ** 0.5)
     ax.add_collection(PolyCollection(polygons, facecolors=tints, edgecolors="white", linewidths=width))
     ax.scatter(rows[~is_kept, 0], rows[~is_kept, 1], s=size / 2, color=colors[~is_kept], alpha=0.4, linewidths=0)
     ax.scatter(
