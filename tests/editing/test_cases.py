@@ -13,7 +13,7 @@ from sklearn.base import clone
 from sklearn.datasets import load_iris
 from sklearn.model_selection import GridSearchCV
 
-from vicinal import KNeighborsClassifier, PrototypeSelector, select_prototypes
+from vicinal import KNeighborsClassifier, PrototypeSelector, compare_editing, select_prototypes
 from vicinal.editing import METHODS
 
 methods = pytest.mark.parametrize("method", METHODS)
@@ -117,6 +117,13 @@ def test_the_selector_keeps_containers():
     pd.testing.assert_series_equal(labels, y.iloc[kept])
     assert np.array_equal(pickle.loads(pickle.dumps(selector)).sample_indices_, kept)
     assert clone(selector).get_params() == selector.get_params()
+
+
+def test_a_comparison_takes_single_choices_and_checks_the_columns():
+    X, y = load_iris(return_X_y=True, as_frame=True)
+    assert [result.method for result in compare_editing(X, y, X, y, "hart", 3)][1:] == ["hart", "learnt prototypes"]
+    with pytest.raises(ValueError, match="same order"):
+        compare_editing(X, y, X.iloc[:, ::-1], y)
 
 
 def test_the_selector_works_in_imbalanced_learns_pipeline():

@@ -30,18 +30,19 @@ def compare_editing(
     X_test: ArrayLike,
     y_test: ArrayLike,
     methods: Iterable[str] = ("hart", "fcnn", "wilson", "drop3"),
-    keep: Iterable[float] = (0.01, 0.02, 0.05),
+    keep: float | Iterable[float] = (0.01, 0.02, 0.05),
 ) -> list[Tradeoff]:
     """Test 1-NN on all rows, on the rows that each of `methods` keeps, and on each `keep` of `PrototypeClassifier`."""
+    # Frames go in whole here, so that the names of their columns are compared.
+    results = [Tradeoff(ALL_ROWS, 1.0, KNeighborsClassifier(1).fit(X, y).score(X_test, y_test), 0.0)]
     rows, labels, queries = as_rows(X, "X"), np.asarray(y), as_rows(X_test, "X_test")
-    results = [Tradeoff(ALL_ROWS, 1.0, KNeighborsClassifier(1).fit(rows, labels).score(queries, y_test), 0.0)]
     for method in [methods] if isinstance(methods, str) else methods:
         start = time.perf_counter()
         kept = select_prototypes(rows, labels, method)
         seconds = time.perf_counter() - start
         accuracy = KNeighborsClassifier(1).fit(rows[kept], labels[kept]).score(queries, y_test) if len(kept) else 0.0
         results.append(Tradeoff(method, len(kept) / len(rows), accuracy, seconds))
-    for amount in keep:
+    for amount in keep if isinstance(keep, Iterable) else [keep]:
         start = time.perf_counter()
         model = PrototypeClassifier(amount).fit(rows, labels)
         seconds = time.perf_counter() - start
