@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from vicinal import voronoi_cells
+from vicinal import Index, voronoi_cells
 
 
 def lattice(side):
@@ -25,6 +25,9 @@ LAYOUTS = {
     "nearly vertical": lambda rng: rng.random((30, 2)) * [1e-14, 1],
     "lattice": lambda rng: lattice(15) / 10,
     "circle": lambda rng: circle(200),
+    "arc": lambda rng: circle(1500)[:400] + 100,
+    "rounded circle": lambda rng: circle(1500).astype(np.float32).astype(float),
+    "circle in noise": lambda rng: np.vstack([circle(400), rng.normal(1, 0.4, (100, 2))]),
     "wheel": lambda rng: np.vstack([circle(100), [[0, 0]]]),
     "speck": lambda rng: np.vstack([rng.random((30, 2)), 0.5 + 1e-10 * rng.random((100, 2))]),
     "outlier": lambda rng: np.vstack([rng.random((100, 2)), [[1e9, 1e9]]]),
@@ -49,6 +52,19 @@ def test_cells_tile_the_frame_and_hold_what_is_nearest(layout):
         distances = np.linalg.norm(cell[:, None] - points, axis=2)
         rounding = 8 * np.spacing(np.abs(cell).max()) + 1e-12 * distances[:, row].max()
         assert (distances[:, row] <= distances.min(axis=1) + rounding).all()
+
+
+def test_no_index_is_asked_from_the_centre_of_a_circle(monkeypatch):
+    clearances, query = [], Index.query
+
+    def watched(index, points):
+        distances, rows = query(index, points)
+        clearances.append(distances.max())
+        return distances, rows
+
+    monkeypatch.setattr(Index, "query", watched)
+    assert sum(map(area, voronoi_cells(circle(3000)))) == pytest.approx(2.2**2)
+    assert max(clearances) < 0.9
 
 
 def test_a_lattice_has_square_cells():

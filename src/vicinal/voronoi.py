@@ -10,12 +10,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial import Delaunay, QhullError
 
-from vicinal._kernels.polygons import TOLERANCE, cut_boxes
-from vicinal._runtime.arrays import Array, as_rows, largest_magnitude, unit_for
+from vicinal._kernels.polygons import TOLERANCE, cut_boxes, nearest_on_ring
+from vicinal._runtime.arrays import Array, as_rows, largest_magnitude, spans, unit_for
 from vicinal._runtime.interruptible import run_interruptibly
 from vicinal.search import Index
+from vicinal.search.sampling import sample_of
 
 _MARGIN = 0.05
+# A ring has at least so many sites, which stray from its circle by less than this share of the radius.
+_RING_SITES, _RING_WIDTH = 200, 1e-5
 
 
 def voronoi_cells(points: ArrayLike, bounds: ArrayLike | None = None) -> list[Array]:
@@ -84,7 +87,7 @@ def frame(rows: Array, bounds: ArrayLike | None) -> Array:
 def _cells(sites: Array, box: Array) -> tuple[Array, Array]:
     """All corners, each relative to its site, and the number that each site has."""
     size, centred = len(sites), sites - np.median(sites, axis=0)
-    index, boxes = Index(centred, expected_k=1), box - np.tile(sites, 2)
+    search, boxes = _Search(centred), box - np.tile(sites, 2)
     pairs = _proposed_pairs(centred)
     corners, counts = _cut(sites, boxes, pairs)
     is_doubtful = np.ones(size, bool)
@@ -92,13 +95,66 @@ def _cells(sites: Array, box: Array) -> tuple[Array, Array]:
         boxes[counts > 0] = _tightened(boxes[counts > 0], corners, counts[counts > 0])
         corners, counts = _cut(sites, boxes, pairs)
         owners, tips = np.flatnonzero(is_doubtful).repeat(counts[is_doubtful]), corners[is_doubtful.repeat(counts)]
-        nearest = index.query(centred[owners] + tips)[1][:, 0] if len(owners) else owners
+        nearest = search.nearest(centred[owners] + tips)
         steps = sites[nearest] - sites[owners]
         is_cut = (steps * (tips - steps / 2)).sum(axis=1) > 16 * TOLERANCE * np.abs(steps * tips).sum(axis=1)
         missing = np.setdiff1d(np.unique((owners * size + nearest)[is_cut]), pairs, assume_unique=True)
         pairs = np.insert(pairs, np.searchsorted(pairs, missing), missing)
         is_doubtful = np.bincount(missing // size, minlength=size) > 0
     return corners, counts
+
+
+class _Search:
+    """Nearest sites. The cells of a ring all meet near its centre, where an index rules out none, but angles do."""
+
+    def __init__(self, sites: Array) -> None:
+        self._sites, self._index, self._ring = sites, Index(sites, expected_k=1), _find_ring(sites)
+
+    def nearest(self, points: Array) -> Array:
+        nearest, is_central = np.empty(len(points), np.int64), np.zeros(len(points), bool)
+        if self._ring is not None:
+            members, centre, radius = self._ring
+            is_central = np.hypot(*(points - centre).T) < radius / 4
+            if is_central.any():
+                nearest[is_central] = self._from_within(members, centre, points[is_central])
+        if not is_central.all():
+            nearest[~is_central] = self._index.query(points[~is_central])[1][:, 0]
+        return nearest
+
+    def _from_within(self, members: Array, centre: Array, points: Array) -> Array:
+        members = members[np.argsort(np.arctan2(*(self._sites[members] - centre).T))]
+        ring, offsets, places = self._sites[members] - centre, points - centre, np.empty(len(points), np.int64)
+        radii, starts = np.hypot(*ring.T), np.searchsorted(np.arctan2(*ring.T), np.arctan2(*offsets.T))
+        rays, hole = ring / radii[:, None], radii.min()
+        for piece in spans(len(points), (1 << 26) // len(ring) + 1):
+            nearest_on_ring(ring, rays, hole, offsets[piece], starts[piece], places[piece])
+        if not len(others := np.delete(np.arange(len(self._sites)), members)):
+            return members[places]
+        distances, rivals = Index(self._sites[others], expected_k=1).query(points)
+        return np.where(distances[:, 0] < np.hypot(*(ring[places] - offsets).T), others[rivals[:, 0]], members[places])
+
+
+def _find_ring(sites: Array) -> tuple[Array, Array, float] | None:
+    """The members, centre and radius of a circle that holds a fifth of the sites, if trial circles hit on one."""
+    if len(sites) < _RING_SITES:
+        return None
+    sample = sample_of(sites, _RING_SITES) @ [1, 1j]
+    a, b, c = np.random.default_rng(0).choice(sample, (3, _RING_SITES))
+    with np.errstate(all="ignore"):
+        turn = (c - a) / (b - a)
+        centres = a + (b - a) * (turn - np.abs(turn) ** 2) / (2j * turn.imag)
+        radii = np.abs(a - centres)
+        counts = (np.abs(np.abs(sample - centres[:, None]) / radii[:, None] - 1) < _RING_WIDTH).sum(axis=1)
+    counts[~((radii > 1e-100) & (radii < 100 * np.abs(sample).max()))] = 0  # Lines are no rings.
+    if counts[best := counts.argmax()] < _RING_SITES / 5:
+        return None
+    centre, radius = np.array([centres[best].real, centres[best].imag]), radii[best]
+    steps = (sites - centre) / radius
+    members = np.flatnonzero(np.abs(np.hypot(*steps.T) - 1) < 2 * _RING_WIDTH)
+    # The better the centre, the thinner the ring, and the sooner a search ends.
+    terms = np.column_stack([2 * steps[members], np.ones(len(members))])
+    shift = np.linalg.lstsq(terms, np.square(steps[members]).sum(axis=1) - 1)[0][:2]
+    return (members, centre + radius * shift, radius) if np.abs(shift).max() < 0.1 else None
 
 
 def _proposed_pairs(points: Array) -> Array:

@@ -1,5 +1,7 @@
 """Voronoi cells in the plane: a box, cut by the bisector between its point and each neighbour."""
 
+import math
+
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.compiling import inline, kernel
 
@@ -51,3 +53,23 @@ def cut_boxes(boxes: Array, offsets: Array, steps: Array, scratch: Array, corner
         for at in range(counts[cell]):
             corners[end, 0], corners[end, 1] = scratch[side, at, 0], scratch[side, at, 1]
             end += 1
+
+
+@kernel
+def nearest_on_ring(ring: Array, rays: Array, hole: float, points: Array, starts: Array, out: Array) -> None:
+    """For each point, the nearest of some sites that go round the origin in order, none nearer to it than `hole`.
+
+    `rays` are their directions, and a point's own lies just before that of its start. The further a ray turns from the
+    point, the further is its part outside the hole.
+    """
+    for at in range(len(points)):
+        x, y, least = points[at, 0], points[at, 1], math.inf
+        for turn in (1, -1):
+            for step in range(len(ring)):
+                site = (starts[at] + turn * step - (turn < 0)) % len(ring)
+                square = (ring[site, 0] - x) ** 2 + (ring[site, 1] - y) ** 2
+                if square < least:
+                    least, out[at] = square, site
+                along, across = x * rays[site, 0] + y * rays[site, 1], x * rays[site, 1] - y * rays[site, 0]
+                if max(hole - along, 0.0) ** 2 + across**2 >= least * (1 - TOLERANCE):
+                    break
