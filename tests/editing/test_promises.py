@@ -8,7 +8,7 @@ import pytest
 from scipy.spatial import Delaunay
 
 from vicinal import Index, KNeighborsClassifier, select_prototypes
-from vicinal.editing import drop3
+from vicinal.editing import drop3, margins
 from vicinal.editing.training_set import TrainingSet, find_sites
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*keeps no row")
@@ -135,18 +135,45 @@ def test_condensing_holds_where_searches_replace_direct_distances(method):
         assert np.array_equal(decisions(X[kept], y[kept], X, ties), y)
 
 
-def test_hart_is_the_textbook_rule():
-    rng = np.random.default_rng(0)
-    X = rng.permutation(lattice(18, 3))[:4500]
-    y = (X[:, 0] + rng.normal(0, 3, len(X))) // 8
-    kept, size = [0], 0
+def naive_hart(X, y):
+    points, kept, size = unit_sized(X), [0], 0
     while size < len(kept):
         size = len(kept)
         for row in range(len(X)):
-            squares = ((X[kept] - X[row]) ** 2).sum(axis=1)
-            if (y[kept][squares == squares.min()] != y[row]).any():
+            distances = np.sqrt(((points[kept] - points[row]) ** 2).sum(axis=1))
+            if (y[kept][distances == distances.min()] != y[row]).any():
                 kept.append(row)
-    assert select_prototypes(X, y, "hart").tolist() == sorted(kept)
+    return sorted(kept)
+
+
+def test_hart_is_the_textbook_rule_with_and_without_its_screen(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.permutation(lattice(18, 3))[:4500]
+    y = (X[:, 0] + rng.normal(0, 3, len(X))) // 8
+    expected = naive_hart(X, y)
+    assert select_prototypes(X, y, "hart").tolist() == expected
+    monkeypatch.setattr(margins, "_FEW_ROWS", 0)
+    assert select_prototypes(X, y, "hart").tolist() == expected
+
+
+@pytest.mark.parametrize("layout", [name for name in LAYOUTS if name != "circle"])
+def test_harts_screen_may_hand_over_at_any_row(layout, monkeypatch):
+    X, y = sample(layout, noise=0.1)
+    firsts = np.sort(np.unique(X, axis=0, return_index=True)[1])
+    X, y = X[firsts], y[firsts]
+    expected = naive_hart(X, y)
+    monkeypatch.setattr(margins, "_SEARCHES_PER_COLUMN", 0)
+    for budget in [*range(50, 1000, 50), 10**9]:
+        monkeypatch.setattr(margins, "_SEARCHES", budget)
+        monkeypatch.setattr(margins, "_WORK_PER_CALL", 20 * budget)
+        assert select_prototypes(X, y, "hart").tolist() == expected
+
+
+def test_harts_screen_leaves_near_ties_to_the_exact_distance():
+    rng = np.random.default_rng(0)
+    X = rng.integers(0, 3, (400, 11)) / 10 + rng.normal(0, 1e-9, (400, 11)) + 50 * rng.integers(0, 2, (400, 1))
+    y = rng.integers(0, 2, 400)
+    assert select_prototypes(X, y, "hart").tolist() == naive_hart(X, y)
 
 
 @layouts

@@ -41,6 +41,11 @@ def _offer(cells: Cells, row: int, kept: int, distance: float) -> None:
     cells.owners[row], cells.distances[row] = kept, distance
 
 
+@inline
+def is_misclassified(cells: Cells, row: int) -> bool:
+    return cells.owners[row] < 0 or cells.labels[cells.owners[row]] != cells.labels[row]
+
+
 @subroutine
 def _measure_again(ruler: Ruler, pair: Differences) -> float:
     return ruler.rescaled.between(pair, ruler.rows.shape[1], ruler.scratch)
@@ -71,8 +76,7 @@ def keep_misclassified(cells: Cells, ruler: Ruler, rows: Array, added: Array) ->
     count = 0
     for at in range(len(rows)):
         row = rows[at]
-        owner = cells.owners[row]
-        if not cells.is_kept[row] and (owner < 0 or cells.labels[owner] != cells.labels[row]):
+        if not cells.is_kept[row] and is_misclassified(cells, row):
             cells.is_kept[row], added[count] = True, row
             offer_directly(cells, ruler, added[count : count + 1], rows[at:])
             count += 1

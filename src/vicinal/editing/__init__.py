@@ -2,7 +2,7 @@
 
 select, sampler       `select_prototypes`, and the same as a pipeline step
 voronoi, gabriel      keep the rows along the borders between classes
-condensing            Hart's rule and FCNN: keep enough to classify the rest
+condensing, margins   Hart's rule and FCNN: keep enough to classify the rest
 wilson, drop3         drop noise, and then what no vote needs
 prototypes, learning  `PrototypeClassifier`, whose prototypes need not be rows
 tradeoff              accuracy against size, for each of these

@@ -9,7 +9,8 @@ import numpy as np
 from vicinal._kernels import condensing
 from vicinal._kernels.distances import Rescaled, scratch_for
 from vicinal._runtime.arrays import Array, frozen, largest_magnitude, spans, unit_for
-from vicinal.editing.training_set import TrainingSet, find_sites, run_starts
+from vicinal.editing.margins import screened_passes
+from vicinal.editing.training_set import TrainingSet, ascending_spokesmen, find_sites, run_starts
 from vicinal.search.metric_options import make_metric
 
 # Hart's pass goes row by row through blocks of this size, and cuts longer stretches into at most so many parts.
@@ -32,6 +33,8 @@ class _Store:
 
     def offer(self, kept: Array, rows: Array) -> None:
         """Let some rows move to the cells of newly kept ones."""
+        if not len(kept):
+            return
         work = len(kept) * (self._cost + _PAIR)
         if work * len(rows) < _INDEX + (_QUERY + 8 * self._cost) * len(rows):
             for piece in spans(len(rows), _WORK_PER_CALL // (work + 1) + 1):
@@ -45,7 +48,7 @@ class _Store:
         """By the triangle inequality, a row can only move if a newcomer is within twice its distance of its owner."""
         _, owners, distances, is_kept = self.cells
         rows = np.arange(len(owners))
-        if self._has_triangles and self._cost < 8 and len(rows) > 10_000 and owners.min() >= 0:
+        if self._has_triangles and self._cost < 8 and len(rows) > 10_000 and len(kept) and owners.min() >= 0:
             holders, gaps = np.flatnonzero(is_kept), np.zeros(len(rows))
             gaps[holders] = self.training.index(kept).query(self.training.rows.take(holders, axis=0))[0][:, 0]
             rows = np.flatnonzero(distances >= np.minimum(gaps[owners], 1e308) * 0.499)
@@ -58,10 +61,16 @@ class _Store:
 
 def hart(training: TrainingSet) -> Array:
     """Hart (1968): go through the rows, keep each that the kept ones misclassify, and repeat until none is."""
-    spokesmen = np.sort(find_sites(training).spokesmen(training.labels))
-    store = _Store(training.subset(spokesmen))
-    while len(added := _hart_pass(store, np.arange(len(spokesmen)))):
-        store.offer_to_all(added)
+    spokesmen = ascending_spokesmen(training)
+    store = _Store(training if len(spokesmen) == len(training) else training.subset(spokesmen))
+    start = screened_passes(store.cells, store.ruler) if training.metric == "euclidean" else 0
+    if start is not None:
+        rows = np.arange(len(spokesmen))
+        store.offer(np.flatnonzero(store.cells.is_kept), rows)
+        added = _hart_pass(store, rows[start:])
+        while len(added) or len(store.misclassified()):
+            store.offer_to_all(added)
+            added = _hart_pass(store, rows)
     return spokesmen[store.cells.is_kept]
 
 
@@ -83,7 +92,7 @@ def fcnn(training: TrainingSet) -> Array:
     A centre is the row nearest to the mean. FCNN1 adds the nearest enemy instead, and so creeps through mixed
     regions in a number of rounds that grows as a power of n.
     """
-    spokesmen = find_sites(training).spokesmen(training.labels)
+    spokesmen = find_sites(training).spokesmen(training.labels, np.bincount(training.labels))
     store = _Store(training.subset(spokesmen))
     labels, owners, distances, is_kept = store.cells
     rows, n_classes = store.ruler.rows, int(labels.max()) + 1

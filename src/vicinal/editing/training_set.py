@@ -6,8 +6,9 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from vicinal._kernels.margins import fingerprint
 from vicinal._kernels.shadows import MIXED
-from vicinal._runtime.arrays import Array
+from vicinal._runtime.arrays import Array, frozen
 from vicinal.classify import inputs
 from vicinal.search import Index
 
@@ -56,13 +57,13 @@ class Sites(NamedTuple):
         last = labels[self.order[self.site_starts + self.sizes(self.site_starts) - 1]]
         return np.where(first == last, first, MIXED)
 
-    def spokesmen(self, labels: Array) -> Array:
+    def spokesmen(self, labels: Array, class_sizes: Array) -> Array:
         """For each site, the first row of its most frequent class. A tie goes to the class with fewer rows in all."""
         firsts = self.order[self.run_starts]
         if len(self.run_starts) == len(self.site_starts):
             return firsts
         sites = np.searchsorted(self.site_starts, self.run_starts, "right")
-        ranked = np.lexsort((np.bincount(labels)[labels[firsts]], -self.sizes(self.run_starts), sites))
+        ranked = np.lexsort((class_sizes[labels[firsts]], -self.sizes(self.run_starts), sites))
         return firsts[ranked[run_starts(sites)]]
 
 
@@ -77,6 +78,21 @@ def find_sites(training: TrainingSet) -> Sites:
     return Sites(order, np.flatnonzero(is_new), np.flatnonzero(is_new | np.append(True, labels[1:] != labels[:-1])))
 
 
+def ascending_spokesmen(training: TrainingSet) -> Array:
+    """The sites' spokesmen in the order of the rows. Only rows that share a fingerprint need sorting into sites."""
+    width, prints = training.rows.shape[1], np.empty(len(training))
+    fingerprint(frozen(training.rows), np.sin(np.arange(1, width + 1)) / width, prints)
+    order = np.argsort(prints)
+    repeats = np.flatnonzero(prints[order[1:]] == prints[order[:-1]])
+    is_spokesman = np.ones(len(training), bool)
+    if len(repeats):
+        is_spokesman[order[repeats]] = is_spokesman[order[repeats + 1]] = False
+        suspects = np.flatnonzero(~is_spokesman)
+        twins = training.subset(suspects)
+        is_spokesman[suspects[find_sites(twins).spokesmen(twins.labels, np.bincount(training.labels))]] = True
+    return np.flatnonzero(is_spokesman)
+
+
 def run_starts(values: Array) -> Array:
     """Where each run of equal values starts."""
     return np.flatnonzero(np.append(True, values[1:] != values[:-1]))
@@ -86,6 +102,8 @@ def check_classes(y: ArrayLike | None, n_rows: int) -> tuple[Array, Array]:
     """Return the classes, and the position of each row's label among them."""
     if y is None:
         raise ValueError("Editing requires y to be passed, but the target y is None.")
+    if type(y) is np.ndarray and y.shape == (n_rows,) and y.dtype.kind in "biu":
+        return inputs.check_labels(y)[0]  # scikit-learn's checks would find nothing, in a third of a small job's time.
     targets = inputs.check_targets(None, y, n_rows)
     if targets.size > n_rows:
         raise ValueError(f"y should be a 1d array, with one label for each row, but its shape is {targets.shape}.")
