@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from vicinal import Index, voronoi_cells
+from vicinal.voronoi import _find_ring
 
 
 def lattice(side):
@@ -65,6 +66,11 @@ def test_no_index_is_asked_from_the_centre_of_a_circle(monkeypatch):
     monkeypatch.setattr(Index, "query", watched)
     assert sum(map(area, voronoi_cells(circle(3000)))) == pytest.approx(2.2**2)
     assert max(clearances) < 0.9
+
+
+def test_a_speck_is_not_taken_for_a_ring():
+    rng = np.random.default_rng(0)
+    assert _find_ring(np.vstack([rng.normal(size=(500, 2)), 1e-10 * rng.normal(size=(500, 2))])) is None
 
 
 def test_a_lattice_has_square_cells():

@@ -151,6 +151,8 @@ def _find_ring(sites: Array) -> tuple[Array, Array, float] | None:
     centre, radius = np.array([centres[best].real, centres[best].imag]), radii[best]
     steps = (sites - centre) / radius
     members = np.flatnonzero(np.abs(np.hypot(*steps.T) - 1) < 2 * _RING_WIDTH)
+    if np.median(np.abs(steps[members] - np.median(steps[members], axis=0)).sum(axis=1)) < 100 * _RING_WIDTH:
+        return None  # A speck lies on every circle through it.
     # The better the centre, the thinner the ring, and the sooner a search ends.
     terms = np.column_stack([2 * steps[members], np.ones(len(members))])
     shift = np.linalg.lstsq(terms, np.square(steps[members]).sum(axis=1) - 1)[0][:2]
