@@ -7,7 +7,8 @@ from numpy.typing import ArrayLike
 
 from vicinal._runtime.arrays import Array, as_rows, largest_magnitude
 from vicinal._runtime.threads import check_n_jobs
-from vicinal.selection.sample import check_classes, number_records
+from vicinal.classify import inputs
+from vicinal.selection.sample import number_records
 
 # Each class has densities of its own.
 MOST_CLASSES = 2_000
@@ -32,9 +33,7 @@ def check_table(X: ArrayLike, y: ArrayLike, repeats: str, n_jobs: int | None) ->
     check_n_jobs(n_jobs)
     rows = as_rows(X, "X")
     largest_magnitude(rows, "X")
-    if y is None:
-        raise ValueError("y must hold a label for each row, but it is None.")
-    classes, labels = check_classes(None, y, len(rows))
+    classes, labels = inputs.check_classes(None, y, len(rows))
     if len(classes) > MOST_CLASSES:
         raise ValueError(f"y has {len(classes):,} classes, and the limit is {MOST_CLASSES:,}. Is it an identifier?")
-    return Table(rows, classes, labels, number_records(rows, repeats))
+    return Table(rows, classes, labels.astype(np.int64), number_records(rows, repeats))

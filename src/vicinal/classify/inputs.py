@@ -54,7 +54,8 @@ def check_rule(k: Any, weights: Weights, ties: str) -> Rule:
 def check_targets(estimator: Any, y: Any, n_rows: int, dtype: type | None = None) -> Array:
     """Return y as an array of one or two dimensions, with a line for each row."""
     if y is None:
-        raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
+        caller = "This function" if estimator is None else type(estimator).__name__
+        raise ValueError(f"{caller} requires y to be passed, but the target y is None.")
     targets = check_array(y, ensure_2d=False, dtype=dtype, input_name="y")
     if len(targets) != n_rows:
         raise ValueError(f"X and y have inconsistent numbers of samples: {n_rows} and {len(targets)}.")
@@ -75,6 +76,14 @@ def check_labels(y: Array) -> list[tuple[Array, NDArray[np.int32]]]:
     if y.dtype == object and not all(isinstance(classes[0], str) for classes, _ in outputs):
         raise ValueError("Unknown label type: y has dtype object but does not hold strings. Convert it to integers.")
     return outputs
+
+
+def check_classes(estimator: Any, y: ArrayLike | None, n_rows: int) -> tuple[Array, NDArray[np.int32]]:
+    """Return the classes of a single output, and the position of each row's label among them."""
+    targets = check_targets(estimator, y, n_rows)
+    if targets.size > n_rows:
+        raise ValueError(f"y should be a 1d array, with one label for each row, but its shape is {targets.shape}.")
+    return check_labels(targets)[0]
 
 
 def check_sample_weight(sample_weight: ArrayLike | None, n_rows: int) -> Floats | None:

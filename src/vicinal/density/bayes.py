@@ -18,13 +18,6 @@ from vicinal.density.sample import NoSpreadWarning, Sample, listed, warn_of_no_s
 _PLAIN_METRICS = ("euclidean", "manhattan", "chebyshev")
 
 
-def classes_and_labels(estimator: Any, y: ArrayLike, n_rows: int) -> tuple[Array, Array]:
-    targets = inputs.check_targets(estimator, y, n_rows)
-    if targets.ndim == 2 and targets.shape[1] > 1:
-        raise ValueError(f"y should be a 1d array of labels, but its shape is {targets.shape}")
-    return inputs.check_labels(targets)[0]
-
-
 class BayesClassifier(ClassifierMixin, BaseEstimator):
     """P(ωᵢ|x) in proportion to p(x|ωᵢ) P(ωᵢ), and the decision with the least expected loss.
 
@@ -62,7 +55,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Fit a density to the rows of each class."""
         rows = finite_rows(self, X, fitting=True)
-        classes, labels = classes_and_labels(self, y, len(rows))
+        classes, labels = inputs.check_classes(self, y, len(rows))
         density = KernelDensity() if self.density is None else self.density
         if isinstance(density, type) or not (hasattr(density, "fit") and hasattr(density, "score_samples")):
             raise ValueError(f"density must be an estimator with fit and score_samples, not {density!r}")

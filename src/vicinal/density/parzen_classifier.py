@@ -14,7 +14,6 @@ from vicinal._runtime.threads import check_n_jobs
 from vicinal.classify import inputs
 from vicinal.density.bandwidth import as_parameter, given_window
 from vicinal.density.base import finite_rows
-from vicinal.density.bayes import classes_and_labels
 from vicinal.density.geometry import Geometry, geometry_of
 from vicinal.density.kernels import Kernel, kernel_named
 from vicinal.density.sample import distinct
@@ -104,7 +103,7 @@ class ParzenClassifier(ClassifierMixin, BaseEstimator):
         """Keep the rows and choose the width. Weights multiply votes; if all are whole numbers, they count copies."""
         check_n_jobs(self.n_jobs)
         rows, kernel = finite_rows(self, X, fitting=True), kernel_named(self.kernel)
-        classes, labels = classes_and_labels(self, y, len(rows))
+        classes, labels = inputs.check_classes(self, y, len(rows))
         weights, ballots = _weights_and_ballots(sample_weight, len(rows))
         if not weights.all():
             rows, labels, ballots, weights = (each[weights > 0] for each in (rows, labels, ballots, weights))

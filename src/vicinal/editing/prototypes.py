@@ -16,7 +16,6 @@ from vicinal._runtime.blas import single_threaded
 from vicinal._runtime.threads import check_n_jobs
 from vicinal.classify import inputs
 from vicinal.editing.learning import RIVALS, Plan, Prototypes, learn
-from vicinal.editing.training_set import check_classes
 from vicinal.search import Index
 
 # Wider rows are learnt along their leading axes: enough for this share of the variance, within these bounds.
@@ -79,7 +78,7 @@ class PrototypeClassifier(ClassifierMixin, BaseEstimator):
         self.__dict__.pop("_index", None)
         rows = as_rows(inputs.check_rows(self, X, fitting=True), "X")
         unit = unit_for(largest_magnitude(rows, "X"))
-        classes, labels = check_classes(y, len(rows))
+        classes, labels = inputs.check_classes(None, y, len(rows))
         plan = self._plan(len(rows), len(classes))
         sample = rows[plan.rng.permutation(len(rows))[:_SAMPLE]] * np.float64(unit)
         centre = np.median(sample, axis=0)

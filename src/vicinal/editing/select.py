@@ -14,7 +14,7 @@ from vicinal.editing import voronoi
 from vicinal.editing.condensing import fcnn, hart
 from vicinal.editing.drop3 import drop3
 from vicinal.editing.gabriel import gabriel_ends
-from vicinal.editing.training_set import TrainingSet, check_classes, find_sites
+from vicinal.editing.training_set import TrainingSet, find_sites
 from vicinal.editing.wilson import wilson
 from vicinal.search.metric_options import make_metric
 
@@ -77,7 +77,7 @@ def select_prototypes(
     check_n_jobs(n_jobs)
     rule, rows = inputs.check_rule(n_neighbors, "uniform", ties), as_rows(X, "X")
     make_metric(metric, 2, {}, rows).check(rows, "X")
-    classes, labels = check_classes(y, len(rows))
+    classes, labels = inputs.check_classes(None, y, len(rows))
     training = TrainingSet(rows, labels, metric, n_jobs)
 
     match method:

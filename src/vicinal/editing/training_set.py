@@ -4,12 +4,10 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from vicinal._kernels.margins import fingerprint
 from vicinal._kernels.shadows import MIXED
 from vicinal._runtime.arrays import Array, frozen
-from vicinal.classify import inputs
 from vicinal.search import Index
 
 # In more columns than this, neither a tree nor leading axes rule much out for a query that is far from all rows.
@@ -96,15 +94,3 @@ def ascending_spokesmen(training: TrainingSet) -> Array:
 def run_starts(values: Array) -> Array:
     """Where each run of equal values starts."""
     return np.flatnonzero(np.append(True, values[1:] != values[:-1]))
-
-
-def check_classes(y: ArrayLike | None, n_rows: int) -> tuple[Array, Array]:
-    """Return the classes, and the position of each row's label among them."""
-    if y is None:
-        raise ValueError("Editing requires y to be passed, but the target y is None.")
-    if type(y) is np.ndarray and y.shape == (n_rows,) and y.dtype.kind in "biu":
-        return inputs.check_labels(y)[0]  # scikit-learn's checks would find nothing, in a third of a small job's time.
-    targets = inputs.check_targets(None, y, n_rows)
-    if targets.size > n_rows:
-        raise ValueError(f"y should be a 1d array, with one label for each row, but its shape is {targets.shape}.")
-    return inputs.check_labels(targets)[0]

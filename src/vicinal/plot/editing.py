@@ -12,8 +12,8 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentF
 from numpy.typing import ArrayLike
 
 from vicinal._runtime.arrays import Array
+from vicinal.classify import inputs
 from vicinal.editing.tradeoff import ALL_ROWS, LEARNT, Tradeoff
-from vicinal.editing.training_set import check_classes
 from vicinal.voronoi import check_points, frame, voronoi_cells
 
 _MOST_IN_LEGEND = 20
@@ -33,7 +33,7 @@ def cells(
     frame and the colours stay the same, so that pictures before and after editing can be compared.
     """
     rows = check_points(X)
-    classes, labels = check_classes(y, len(rows))
+    classes, labels = inputs.check_classes(None, y, len(rows))
     is_kept = np.zeros(len(rows), bool)
     is_kept[slice(None) if kept is None else np.asarray(kept, None if np.size(kept) else int)] = True
     box, palette = frame(rows, bounds), _palette(len(classes))

@@ -18,7 +18,7 @@ from vicinal.search import Index
 from vicinal.selection.curve import LOSSES, ErrorCurve, score
 from vicinal.selection.held_out import count_mistakes
 from vicinal.selection.progress import Progress
-from vicinal.selection.sample import check_classes, deal_folds, join_groups, number_records, training_rows
+from vicinal.selection.sample import deal_folds, join_groups, number_records, training_rows
 from vicinal.selection.weightings import WEIGHTINGS, SamworthWeights, make_rules
 
 _COLUMN_SCALINGS = {"standard": scalings.standard, "none": scalings.unscaled, "robust": scalings.robust}
@@ -112,7 +112,8 @@ class KNeighborsClassifierCV(ClassifierMixin, BaseEstimator):
         self.__dict__.pop("estimator_", None)
         rows = as_rows(inputs.check_rows(self, X, fitting=True), "X")
         largest_magnitude(rows, "X")
-        classes, labels = check_classes(self, y, len(rows))
+        classes, labels = inputs.check_classes(self, y, len(rows))
+        labels = labels.astype(np.int64)
         sample = deal_folds(labels, join_groups(number_records(rows, self.repeats), groups))
         maps = self._score_candidates(rows, sample)
 

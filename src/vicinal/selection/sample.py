@@ -1,7 +1,5 @@
 """Which rows are left out together, and the folds."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import coo_array
@@ -9,21 +7,12 @@ from scipy.sparse.csgraph import connected_components
 
 from vicinal._kernels.every_k import N_FOLDS, Sample
 from vicinal._runtime.arrays import Array
-from vicinal.classify import inputs
 from vicinal.classify.ballots import encode
 from vicinal.density import sample as summaries
 from vicinal.search.sampling import sample_of
 
 # Rounding fills the cells of a grid only in few columns.
 _MOST_ROUNDED_COLUMNS = 8
-
-
-def check_classes(caller: Any, y: ArrayLike | None, n_rows: int) -> tuple[Array, Array]:
-    """Return the classes, and each row's position among them."""
-    outputs = inputs.check_labels(inputs.check_targets(caller, y, n_rows))
-    if len(outputs) > 1:
-        raise ValueError(f"y must hold one label for each row, but it has {len(outputs)} columns.")
-    return outputs[0][0], outputs[0][1].astype(np.int64)
 
 
 def number_records(rows: Array, repeats: str) -> Array:
