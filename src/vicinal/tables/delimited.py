@@ -1,0 +1,122 @@
+"""Files of text: their encoding, and the dialect of CSV."""
+
+import codecs
+import csv
+import gzip
+import io
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import chardet
+from clevercsv import Detector
+
+from vicinal._runtime.text import quoted
+from vicinal.tables import formats
+from vicinal.tables.layout import Row, tabulate
+from vicinal.tables.table import ReadOptions, Table, TableError, check_expansion
+
+# A table has too few words to tell more encodings apart.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "gb18030", "cp1252")
+_BYTES_FOR_ENCODING, _LINES_FOR_ENCODING = 8 << 20, 1_000
+_LINES_FOR_DIALECT, _TEXT_FOR_DIALECT = 60, 20_000
+_LONGEST_LINE = 8 << 20
+_DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
+_LIBSVM_LINE = re.compile(r"[-+.\deE]+\s+(qid:\d+\s+)?\d+:[-+.\deE]+(\s+\d+:\S+)*\s*(#.*)?")
+
+
+class _Bytes(io.RawIOBase):
+    """A file's bytes, unpacked if it is gzipped, and refused as soon as they pass a limit."""
+
+    def __init__(self, path: Path) -> None:
+        self._name, self._file = path.name, path.open("rb")
+        self._stream = gzip.GzipFile(fileobj=self._file) if self._file.peek(2)[:2] == b"\x1f\x8b" else self._file
+        self._total = self._unbroken = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._stream.read(len(buffer))
+        buffer[: len(data)] = data
+        self._total += len(data)
+        self._unbroken = 0 if b"\n" in data or b"\r" in data else self._unbroken + len(data)
+        if self._unbroken > _LONGEST_LINE:
+            raise TableError(f"{self._name} has a line of over {_LONGEST_LINE >> 20} MB, which is the limit.")
+        if self._stream is not self._file:
+            check_expansion(self._name, self._file.tell(), self._total)
+        return len(data)
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
+
+
+def read_text(path: Path, options: ReadOptions) -> Iterator[Table]:
+    """Read ARFF, LIBSVM or delimited text, whichever the first lines show it to be."""
+    with io.BufferedReader(_Bytes(path), _BYTES_FOR_ENCODING) as stream:
+        encoding = options.encoding or _detect_encoding(stream.peek(), path.name)
+        try:
+            text = io.TextIOWrapper(stream, encoding, newline="")
+        except LookupError:
+            raise TableError(f"--encoding {quoted(encoding)} is unknown. Try utf-8, gbk or cp1252.") from None
+        is_usual = options.encoding or codecs.lookup(encoding).name.startswith("utf")
+        remarks = [] if is_usual else [f"Read as {encoding} text. If names look wrong, give --encoding."]
+        head = list(islice(text, _LINES_FOR_DIALECT))
+        head[:1] = [line.removeprefix("\ufeff") for line in head[:1]]
+        filled = [line.strip() for line in head if line.strip() and not line.startswith(("#", "%"))]
+        if ".arff" in path.name.lower() or (filled and filled[0].lower().startswith("@relation")):
+            yield formats.read_arff(chain(head, text), path.name, options, remarks)
+        elif 2 * sum(_LIBSVM_LINE.fullmatch(line) is not None for line in filled) > len(filled):
+            yield formats.read_libsvm(chain(head, text), path.name, options, remarks)
+        else:
+            delimiter, quote = _find_dialect(head, options)
+            if delimiter != "," and not options.delimiter:
+                remarks.append(f"Columns are separated by {_DELIMITERS[delimiter]}.")
+            rows = _split(chain(head, text), delimiter, quote, path.name)
+            yield from tabulate(rows, path.name, replace(options, encoding=encoding, delimiter=delimiter), remarks)
+
+
+def _detect_encoding(head: bytes, name: str) -> str:
+    # Cells of plain ASCII are the same in every encoding, and would drown the few that are not.
+    lines = islice(filter(_is_telling, head.splitlines(keepends=True)), _LINES_FOR_ENCODING)
+    cells: list[bytes] = re.findall(rb"[^,;\t\n]*[,;\t\n]?", b"".join(lines)[: 1 << 18])
+    sample = b"".join(filter(_is_telling, cells))
+    found = chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"]
+    if found is None:
+        raise TableError(f"{name} does not look like text. Give it the suffix of its format, or give --encoding.")
+    return found
+
+
+def _is_telling(text: bytes) -> bool:
+    return not text.isascii() or b"\0" in text
+
+
+def _find_dialect(head: list[str], options: ReadOptions) -> tuple[str, str]:
+    """The delimiter and the quotation mark."""
+    lines = [line.strip("\r\n ") for line in head[max((options.header or 0) - 1, 0) :] if not line.startswith("#")]
+    lines = [re.sub(" +", " ", line[: _TEXT_FOR_DIALECT // 4]) for line in lines if line]
+    sample = "\n".join(lines[: max(4, _TEXT_FOR_DIALECT // max(map(len, lines), default=1))])
+    dialect = Detector().detect(sample, delimiters=[options.delimiter] if options.delimiter else list(_DELIMITERS))
+    delimiter = options.delimiter or (dialect and dialect.delimiter in _DELIMITERS and dialect.delimiter) or ","
+    return delimiter, "'" if dialect and dialect.quotechar == "'" else '"'
+
+
+def _split(lines: Iterable[str], delimiter: str, quote: str, name: str) -> Iterator[Row]:
+    """Each record's cells, with the line on which it starts."""
+    if delimiter == " ":
+        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
+    reader, done = csv.reader(lines, delimiter=delimiter, quotechar=quote, skipinitialspace=True), 0
+    try:
+        for cells in reader:
+            if reader.line_num > done + 1 and cells[-1].count("\n") > reader.line_num - done - 1:
+                raise csv.Error("the file ends inside it")
+            yield done + 1, cells
+            done = reader.line_num
+    except csv.Error as error:
+        raise TableError(
+            f"{name}, line {done + 1}: a cell is too long or lacks its closing quote ({error})."
+        ) from error

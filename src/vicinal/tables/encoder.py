@@ -1,0 +1,208 @@
+"""From a table's columns to coordinates, in which distances make sense."""
+
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import polars as pl
+
+from vicinal._runtime.arrays import Array
+from vicinal._runtime.text import counted, listed, quoted
+from vicinal.tables.columns import (
+    CATEGORY,
+    MOST_CATEGORIES,
+    Column,
+    category_cells,
+    category_codes,
+    infer_column,
+    read_measures,
+)
+from vicinal.tables.table import Table, TableError, as_table, check_size
+
+SCALINGS = ("standard", "robust", "none")
+
+
+class Encoded(NamedTuple):
+    """Rows as points; the share of each row's values that are missing or new; and each column's new categories."""
+
+    points: Array
+    unknown: Array
+    unseen: dict[str, list[str]]
+
+
+@dataclass(frozen=True, eq=False)
+class TableEncoder:
+    """Turns rows into points. Make one with `TableEncoder.learn`.
+
+    Numbers and dates come first, as (value − centre) / unit, with the median in place of a missing one. Two different
+    categories are √2 apart, as two random values of a standardised column are. A category that is missing, new or not
+    among the commonest 100 is equally far from all.
+
+    Attributes
+    ----------
+    columns : list of Column
+        All columns of the training table, in order.
+    medians, centres, units : ndarray of shape (n_measures,)
+    has_names : bool
+        Whether the training table named its columns.
+    """
+
+    columns: list[Column]
+    medians: Array
+    centres: Array
+    units: Array
+    has_names: bool
+
+    @classmethod
+    def learn(
+        cls,
+        data: Any,
+        *,
+        target: str | None = None,
+        columns: Iterable[str] = (),
+        ignore: Iterable[str] = (),
+        categorical: Iterable[str] = (),
+    ) -> Self:
+        """Infer the kind of each column. Numbers keep their units until `scaled` is called.
+
+        `columns` names the only ones to use, even if they look like identifiers; `ignore` names ones not to use; and
+        `categorical` names ones whose numbers are codes.
+        """
+        table = as_table(data)
+        chosen, ignored, nominal = table.columns(columns), table.columns(ignore), table.columns(categorical)
+        found = [
+            Column(name, "target" if name == target else "not chosen")
+            if name == target or name in ignored or (chosen and name not in chosen)
+            else infer_column(table, name, is_nominal=name in nominal, is_chosen=bool(chosen))
+            for name in table.frame.columns
+        ]
+        if not any(column.is_used for column in found):
+            kinds = "; ".join(f"{quoted(column.name)}: {column.kind}" for column in found[:8])
+            raise TableError(
+                f"{table.name} has no column to measure distances by ({kinds}). Name some with --columns or, if the "
+                "table was misread, give --delimiter."
+            )
+        medians = np.array([np.nanmedian(read_measures(table, column)) for column in _measures(found)])
+        return cls(found, medians, np.zeros(len(medians)), np.ones(len(medians)), table.has_names)
+
+    def scaled(self, data: Any, scaling: str) -> Self:
+        """A copy that puts the numbers and dates of the data on a "standard" or "robust" scale, or on "none"."""
+        if scaling not in SCALINGS:
+            raise ValueError(f"Unknown scaling {scaling!r}; choose from {', '.join(SCALINGS)}.")
+        plain = replace(self, centres=np.zeros(len(self.medians)), units=np.ones(len(self.medians)))
+        if scaling == "none" or not len(self.medians):
+            return plain
+        from vicinal.scaling import robust, standard
+
+        centres, units, _ = (standard if scaling == "standard" else robust)(
+            plain.transform(data)[:, : len(self.medians)]
+        )
+        assert centres is not None and units is not None
+        return replace(self, centres=centres, units=units)
+
+    @property
+    def measures(self) -> list[Column]:
+        """The columns of numbers and dates, which are the first coordinates."""
+        return _measures(self.columns)
+
+    @property
+    def nominals(self) -> list[Column]:
+        return [column for column in self.columns if column.kind == CATEGORY]
+
+    @property
+    def n_coordinates(self) -> int:
+        return len(self.medians) + sum(map(_count_coordinates, self.nominals))
+
+    def transform(self, data: Any) -> Array:
+        """The rows as points, of shape (n_rows, n_coordinates)."""
+        return self.encode(self.align(as_table(data))).points
+
+    def align(self, table: Table) -> Table:
+        """Give a table's columns their names in training: by name or, if either table has none, by position."""
+        names = [column.name for column in self.columns]
+        used = [column.name for column in self.columns if column.is_used]
+        sources = {name: found for name in names if (found := table.find(name)) is not None}
+        if table.is_sparse and used[0].startswith("feature"):
+            absent = [pl.lit(0.0).alias(name) for name in used if name not in sources]
+            return replace(table, frame=table.frame.with_columns(absent))
+        if not (table.has_names and self.has_names):
+            layouts = (names, [column.name for column in self.columns if column.kind != "target"], used)
+            layout = next((each for each in layouts if len(each) == table.frame.width), None)
+            if layout is None:
+                raise TableError(
+                    f"Without a header, columns are matched by position, but {table.name} has {table.frame.width} "
+                    f"and the training table had {len(names)}."
+                )
+            sources = dict(zip(layout, table.frame.columns, strict=True))
+        if missing := [name for name in used if name not in sources]:
+            raise TableError(
+                f"{table.name} lacks {listed(missing)}. Its columns are {listed(table.frame.columns, 30)}."
+            )
+        frame = pl.DataFrame({name: table.frame[source] for name, source in sources.items()})
+        return replace(table, frame=frame, has_names=self.has_names)
+
+    def encode(self, table: Table) -> Encoded:
+        """Encode a table that is aligned."""
+        measures, nominals, width = self.measures, self.nominals, self.n_coordinates
+        check_size(f"{table.name}, with a column for each category,", len(table), width)
+        points, unknown, unseen = np.zeros((len(table), width)), np.zeros(len(table)), {}
+        for at, column in enumerate(measures):
+            numbers = read_measures(table, column)
+            unknown += (is_missing := np.isnan(numbers))
+            with np.errstate(over="ignore"):
+                points[:, at] = (np.where(is_missing, self.medians[at], numbers) - self.centres[at]) / self.units[at]
+        start = len(measures)
+        for column in nominals:
+            cells, count = category_cells(table, column.name), _count_coordinates(column)
+            codes = category_codes(cells, column.categories)
+            unknown += codes < 0
+            if new := cells.filter(codes < 0).drop_nulls().unique(maintain_order=True).to_list():
+                unseen[column.name] = new
+            rows = np.flatnonzero((codes >= 0) & (codes < MOST_CATEGORIES))
+            if count == 1:
+                points[rows, start] = (1 - 2 * codes[rows]) * np.sqrt(0.5)
+            else:
+                points[rows, start + codes[rows]] = 1
+            start += count
+        return Encoded(points, unknown / (len(measures) + len(nominals)), unseen)
+
+    def remarks(self) -> list[str]:
+        """What was inferred, in sentences."""
+        by_kind: dict[str, list[str]] = {}
+        for column in self.columns:
+            by_kind.setdefault(column.kind, []).append(column.name)
+        used = [f"{counted(len(by_kind[kind]), 'column')} of {kind}s" for kind in ("number", "date") if kind in by_kind]
+        if CATEGORY in by_kind:
+            used.append(f"{counted(len(self.nominals), 'column')} of categories ({listed(by_kind[CATEGORY])})")
+        remarks = [f"Using {', '.join(used)}."]
+        for kind in ("row number", "identifier", "free text", "constant", "empty"):
+            if kind in by_kind:
+                remarks.append(f"Set aside as {kind}: {listed(by_kind[kind])}.")
+        if gaps := {column.name: column.n_missing for column in self.columns if column.is_used and column.n_missing}:
+            remarks.append(f"Filled in {counted(sum(gaps.values()), 'missing value')}, in {listed(gaps)}.")
+        for column in self.nominals:
+            if len(column.categories) > MOST_CATEGORIES:
+                remarks.append(f"Only the commonest {MOST_CATEGORIES} values of {quoted(column.name)} are told apart.")
+            remarks += remark_on_spellings(column.name, column.categories)
+        return remarks
+
+
+def remark_on_spellings(name: str, categories: Sequence[str]) -> list[str]:
+    """Point out the first two categories that differ only in case, in width or by a full stop."""
+    seen: dict[str, str] = {}
+    for category in categories:
+        if (
+            first := seen.setdefault(unicodedata.normalize("NFKC", category).casefold().rstrip("."), category)
+        ) != category:
+            return [f"In {quoted(name)}, {quoted(first)} and {quoted(category)} count as different values."]
+    return []
+
+
+def _measures(columns: list[Column]) -> list[Column]:
+    return [column for column in columns if column.is_used and column.kind != CATEGORY]
+
+
+def _count_coordinates(column: Column) -> int:
+    return 1 if len(column.categories) <= 2 else min(len(column.categories), MOST_CATEGORIES)

@@ -1,0 +1,186 @@
+"""A table, the options for reading one, and the limits on its size."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from vicinal._runtime.arrays import Array
+from vicinal._runtime.text import listed, quoted
+
+MOST_COLUMNS = 20_000
+# Of a table that is held whole. One that is scanned may be of any length.
+MOST_CELLS, MOST_BYTES = 250_000_000, 4 << 30
+# Real tables shrink by a factor of up to about 100.
+MOST_EXPANSION, FREE_EXPANSION = 400, 1 << 20
+BATCH_CELLS = 500_000
+
+
+class TableError(ValueError):
+    """A table cannot be read, or cannot be read in just one way."""
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What to assume about a file. Whatever is None is inferred. The command line has an option for each.
+
+    Attributes
+    ----------
+    encoding, delimiter : str
+    decimal : {".", ","}
+    dates : {"dmy", "mdy"}
+        The order of dates such as 01/02/2024.
+    header : int
+        The line of the columns' names, from 1, or 0 if there is none.
+    skip : collection of int
+        Lines to pass over.
+    missing : collection of str
+        More marks for a missing value.
+    sheet : str
+        The sheet of a workbook, or the part of an npz file, such as "test" for `X_test` and `y_test`.
+    """
+
+    encoding: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    dates: str | None = None
+    header: int | None = None
+    skip: Collection[int] = ()
+    missing: Collection[str] = ()
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise TableError(f'--decimal must be "." or ",", not {quoted(self.decimal)}.')
+        if self.dates not in (None, "dmy", "mdy"):
+            raise TableError(f"--dates must be dmy or mdy, not {quoted(self.dates)}.")
+        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
+            raise TableError(f"--delimiter must be one character, tab or space, not {quoted(self.delimiter)}.")
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Cells, and where they came from.
+
+    Attributes
+    ----------
+    frame : polars.DataFrame
+        Each column holds numbers, or text that has yet to be interpreted.
+    lines : ndarray of shape (n_rows,)
+        Each row's line in the file, from 1; for formats without lines, its number.
+    name : str
+    options : ReadOptions
+        As given, with what was inferred filled in.
+    remarks : list of str
+        What was inferred or passed over.
+    has_names : bool
+        False if the columns' names were made up.
+    nominal : frozenset of str
+        The columns that the file declares to be categories.
+    is_sparse : bool
+        Whether a column that is absent holds zeros.
+    """
+
+    frame: pl.DataFrame
+    lines: Array
+    name: str = "the table"
+    options: ReadOptions = field(default_factory=ReadOptions)
+    remarks: list[str] = field(default_factory=list)
+    has_names: bool = True
+    nominal: frozenset[str] = frozenset()
+    is_sparse: bool = False
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def where(self, keep: Array) -> Self:
+        return replace(self, frame=self.frame.filter(keep), lines=self.lines[keep])
+
+    def part(self, span: slice) -> Self:
+        return replace(self, frame=self.frame[span], lines=self.lines[span])
+
+    def find(self, name: str) -> str | None:
+        """The column of that name, or else the only one that differs from it in case and spacing alone."""
+        if name in self.frame:
+            return name
+        alike = [column for column in self.frame.columns if _folded(column) == _folded(name)]
+        return alike[0] if len(alike) == 1 else None
+
+    def column(self, name: str | int) -> str:
+        """The column that a user means by a name, a position from 1, or "last"."""
+        names, wanted = self.frame.columns, str(name)
+        if (found := self.find(wanted)) is not None:
+            return found
+        if wanted == "last":
+            return names[-1]
+        if wanted.isdecimal() and 1 <= int(wanted) <= len(names):
+            return names[int(wanted) - 1]
+        choices = f"Its columns are {listed(names, 30)}." if self.has_names else "It has no header."
+        raise TableError(
+            f"{self.name} has no column {quoted(wanted)}. {choices} "
+            f'A position from 1 to {len(names)}, or "last", also names a column.'
+        )
+
+    def columns(self, names: Iterable[str | int]) -> list[str]:
+        """As `column`, for names that may each be several joined by commas."""
+        parts = (part for name in map(str, names) for part in ([name] if self.find(name) else name.split(",")))
+        return list(dict.fromkeys(self.column(part.strip()) for part in parts))
+
+
+def as_table(data: Any) -> Table:
+    """Make a table of a Polars or pandas frame, a dict of columns or a 2-D array."""
+    if isinstance(data, Table):
+        return data
+    has_names = isinstance(data, pl.DataFrame | Mapping) or hasattr(data, "columns")
+    if not has_names:
+        if (array := np.asarray(data)).ndim != 2:
+            raise TableError(f"A table needs rows and columns, but this has the shape {array.shape}.")
+        data = dict(zip(made_up_names(array.shape[1]), array.T, strict=True))
+    if not isinstance(data, pl.DataFrame):
+        data = pl.DataFrame([_series(str(name), values) for name, values in data.items()])
+    return Table(plain_columns(data), np.arange(1, len(data) + 1), has_names=has_names)
+
+
+def plain_columns(frame: pl.DataFrame) -> pl.DataFrame:
+    """Keep numbers and make text of all else. Lists and the like, which have no text, become empty."""
+
+    def plain(column: pl.Series) -> pl.Series:
+        if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object):
+            return pl.Series(column.name, dtype=pl.String).extend_constant(None, len(column))
+        if column.dtype.is_decimal() or column.dtype == pl.Duration:
+            return (column if column.dtype.is_decimal() else column.dt.total_microseconds() / 1e6).cast(pl.Float64)
+        return column if column.dtype.is_numeric() else column.cast(pl.String)
+
+    return pl.DataFrame([plain(column) for column in frame])
+
+
+def made_up_names(count: int) -> list[str]:
+    return [f"column{number}" for number in range(1, count + 1)]
+
+
+def check_size(name: str, n_rows: int, n_columns: int) -> None:
+    if n_columns > MOST_COLUMNS:
+        raise TableError(f"{name} has {n_columns:,} columns, and the limit is {MOST_COLUMNS:,}.")
+    if n_rows * n_columns > MOST_CELLS:
+        raise TableError(f"{name} has more than {MOST_CELLS:,} cells, which is the limit. Use a sample of its rows.")
+
+
+def check_expansion(name: str, packed: int, unpacked: int) -> None:
+    if unpacked > FREE_EXPANSION + MOST_EXPANSION * packed:
+        raise TableError(f"{name} unpacks to over {MOST_EXPANSION} times its size. If it is a table, unpack it first.")
+
+
+def _series(name: str, values: Any) -> pl.Series:
+    array = np.asarray(values)
+    if array.dtype.kind in "biuf":
+        return pl.Series(name, array.astype(array.dtype.newbyteorder("="), copy=False))
+    texts = array.astype(str).tolist()
+    return pl.Series(name, [None if text in ("None", "<NA>", "NaT") else text for text in texts], pl.String)
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
