@@ -12,6 +12,9 @@ which labels look wrong. `vicinal.theory` has the textbook's bounds.
 for each class, and `ParzenClassifier` by the vote in a window.
 `select_prototypes` and `PrototypeClassifier` shrink a training set, and `voronoi_cells` outlines its decisions.
 
+`read_table`, `TableClassifier`, `study_table` and `write_report` are the steps of the `vicinal` command. `save` and
+`load` keep any estimator in a file that holds no pickle.
+
 Names load on first use, so that searching does not pay for importing scikit-learn.
 """
 
@@ -30,6 +33,7 @@ __all__ += [
     "ParzenClassifier",
 ]
 __all__ += ["PrototypeClassifier", "PrototypeSelector", "compare_editing", "select_prototypes", "voronoi_cells"]
+__all__ += ["TableClassifier", "load", "read_table", "save", "scan_table", "study_table", "write_report"]
 
 _PACKAGE_OF = {
     "Index": "search",
@@ -50,6 +54,13 @@ _PACKAGE_OF = {
     "compare_editing": "editing",
     "select_prototypes": "editing",
     "voronoi_cells": "voronoi",
+    "read_table": "tables",
+    "scan_table": "tables",
+    "TableClassifier": "study",
+    "study_table": "study",
+    "load": "storage",
+    "save": "storage",
+    "write_report": "report.page",
 }
 
 if TYPE_CHECKING:
@@ -65,8 +76,12 @@ if TYPE_CHECKING:
         ParzenClassifier,
     )
     from vicinal.editing import PrototypeClassifier, PrototypeSelector, compare_editing, select_prototypes
+    from vicinal.report.page import write_report
     from vicinal.search import Index
     from vicinal.selection import KNeighborsClassifierCV
+    from vicinal.storage import load, save
+    from vicinal.study import TableClassifier, study_table
+    from vicinal.tables import read_table, scan_table
     from vicinal.voronoi import voronoi_cells
 else:
 

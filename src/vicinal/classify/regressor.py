@@ -76,6 +76,7 @@ class KNeighborsRegressor(MultiOutputMixin, RegressorMixin, NeighborsEstimator):
         index = self._build_index(rows)
         self._targets, self._scales = make_targets(targets.reshape(len(rows), -1), weights, index.copies)
         self._output_shape = targets.shape[1:]
+        self._training = targets.copy(), weights  # for model files
         return self._finish_fit(index)
 
     def predict(self, X: ArrayLike | None) -> Array:

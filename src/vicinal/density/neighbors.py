@@ -72,6 +72,7 @@ class KNeighborsDensity(Density):
         self._ends = np.vstack([rows.min(axis=0), sample_of(rows, 1024), rows.max(axis=0)])
         self._log_peaks = self._peaks(points, k)
         Sample(rows, weights).warn_if_constant("The estimate is that of balls around the rows as they lie.")
+        self._training = rows, weights  # for model files
         self.n_neighbors_ = k
         return self
 

@@ -94,9 +94,8 @@ class PrototypeClassifier(ClassifierMixin, BaseEstimator):
         with single_threaded():
             self.prototypes_ = (learnt.positions[order] @ axes + centre) / unit
             self.components_ = (learnt.metric.T @ axes * unit)[: rows.shape[1]]
-        self.classes_, self._labels, self._centre = classes, learnt.labels[order], centre / unit
-        self.prototype_labels_ = classes[self._labels]
-        self._index = Index(_project(self.prototypes_, self._centre, self.components_), expected_k=1)
+        self.classes_, self.prototype_labels_ = classes, classes[learnt.labels[order]]
+        self._place_prototypes(learnt.labels[order], centre / unit)
         return self
 
     def predict(self, X: ArrayLike) -> Array:
@@ -118,6 +117,10 @@ class PrototypeClassifier(ClassifierMixin, BaseEstimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_index")
+
+    def _place_prototypes(self, labels: Array, centre: Array) -> None:
+        self._labels, self._centre = labels, centre
+        self._index = Index(_project(self.prototypes_, centre, self.components_), expected_k=1)
 
     def _plan(self, n_rows: int, n_classes: int) -> Plan:
         check_n_jobs(self.n_jobs)

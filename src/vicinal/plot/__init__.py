@@ -3,6 +3,7 @@
 from vicinal.plot.bounds import bayes_evidence, error_bounds, error_curve, suspects
 from vicinal.plot.densities import decision_regions, density
 from vicinal.plot.editing import cells, tradeoff
+from vicinal.plot.study import class_densities, class_regions, learning_curve
 
 __all__ = [
     "bayes_evidence",
@@ -14,3 +15,4 @@ __all__ = [
     "suspects",
     "tradeoff",
 ]
+__all__ += ["class_densities", "class_regions", "learning_curve"]

@@ -1,0 +1,64 @@
+"""Matplotlib figures as files."""
+
+import io
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.font_manager import get_font_names
+
+from vicinal import plot
+from vicinal._runtime.text import shortened
+from vicinal.search.sampling import sample_of
+from vicinal.study.unlabelled import TableDensity
+
+_MOST_MARKED = 2_000
+_CHINESE_FONTS = (
+    "Microsoft YaHei",
+    "PingFang SC",
+    "Hiragino Sans GB",
+    "Noto Sans CJK SC",
+    "Noto Sans CJK JP",
+    "WenQuanYi Micro Hei",
+    "WenQuanYi Zen Hei",
+    "SimHei",
+    "Arial Unicode MS",
+)
+
+
+def render(draw: Callable[[Axes], object], file_format: str, size: tuple[float, float] = (5.2, 3.7)) -> bytes:
+    """Draw on a new figure. In SVG, text stays text, so the viewer's own fonts supply any script."""
+    fonts = [] if file_format == "svg" else [name for name in _CHINESE_FONTS if name in set(get_font_names())]
+    settings: Any = {
+        "font.family": ["sans-serif", *fonts],
+        "font.sans-serif": ["DejaVu Sans", "Verdana"],
+        "svg.fonttype": "none",
+        "svg.hashsalt": "vicinal",
+        "text.usetex": False,
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+    }
+    with matplotlib.rc_context(settings), warnings.catch_warnings():
+        if file_format == "svg":
+            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        # Fixed margins, since a layout engine would draw every figure twice.
+        figure, file = Figure(size, dpi=130), io.BytesIO()
+        draw(figure.add_axes((0.85 / size[0], 0.55 / size[1], 1 - 1 / size[0], 1 - 0.75 / size[1])))
+        figure.savefig(file, format=file_format, metadata={"Date": None} if file_format == "svg" else None)
+    return file.getvalue()
+
+
+def density_picture(found: TableDensity, file_format: str, points: int | None = None) -> bytes:
+    """Draw a density of one or two columns, with a sample of its rows."""
+    if found.rows.width > 2:
+        raise ValueError(f"A picture shows one or two columns, not {found.rows.width}. Name them with --columns.")
+
+    def draw(ax: Axes) -> None:
+        plot.density(found.model, sample_of(found.rows.to_numpy(), _MOST_MARKED), ax=ax, points=points)
+        for name, axis in zip(found.rows.columns, (ax.xaxis, ax.yaxis), strict=False):
+            axis.set_label_text(shortened(name), parse_math=False)
+
+    return render(draw, file_format, (7, 4.6))

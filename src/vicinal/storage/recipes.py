@@ -1,0 +1,191 @@
+"""What is stored for each type, and how it is made again.
+
+The keys of a state are the file format: they may be added to, but never renamed or given another meaning. A state holds
+data and choices. Whatever is laid out for the kernels is built again, by a fit in which nothing is left to choose.
+"""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+
+State = dict[str, Any]
+
+_COLUMNS = ("n_features_in_", "feature_names_in_")
+
+
+class Recipe(NamedTuple):
+    module: str
+    state: Callable[[Any], State]
+    restore: Callable[[Any, State], Any]
+
+    def find(self, name: str) -> Any:
+        return getattr(import_module(self.module), name)
+
+
+def _record(module: str, fields: str) -> Recipe:
+    """A type that is made from its fields."""
+    return Recipe(
+        module, lambda it: {name: getattr(it, name) for name in fields.split()}, lambda kind, state: kind(**state)
+    )
+
+
+def _estimator(
+    module: str,
+    attributes: str = "",
+    data: Callable[[Any], State] = lambda model: {},
+    rebuild: Callable[[Any, State], object] = lambda model, state: None,
+) -> Recipe:
+    """An estimator: its parameters, some public attributes as they are, and the `data` that `rebuild` needs."""
+    names = (*_COLUMNS, *attributes.split())
+
+    def state(model: Any) -> State:
+        kept = {name: vars(model)[name] for name in names if name in vars(model)}
+        return {"parameters": model.get_params(deep=False), **(kept | data(model) if _is_fitted(model) else {})}
+
+    def restore(kind: Any, state: State) -> Any:
+        model, kept = kind(**state["parameters"]), {name: state[name] for name in names if name in state}
+        vars(model).update(kept)
+        if kept:
+            rebuild(model, state)
+        vars(model).update(state["parameters"], **kept)  # A refit changes some of each.
+        return model
+
+    return Recipe(module, state, restore)
+
+
+def _is_fitted(model: Any) -> bool:
+    """One that is not, such as the `density` of a `BayesClassifier`, has only its parameters."""
+    return model.__sklearn_is_fitted__() if hasattr(model, "__sklearn_is_fitted__") else hasattr(model, _COLUMNS[0])
+
+
+def _index_state(index: Any) -> State:
+    state = index.__getstate__()
+    return {name: state[name] for name in ("X", "metric", "algorithm", "p", "metric_params", "expected_k")}
+
+
+def _neighbors_data(model: Any) -> State:
+    # The index has the options of the fit, which the parameters may have left since.
+    index = _index_state(model.index_)
+    return {"X": index["X"], "fitted_with": {name: index[name] for name in ("metric", "p", "metric_params")}}
+
+
+def _classifier_data(model: Any) -> State:
+    n_rows, first = model.n_samples_fit_, model._ballots[0]
+    weights = first.amounts[:n_rows].sum(axis=1) if len(first.amounts) >= n_rows else None
+    labels = np.column_stack([ballots.labels[:n_rows] for ballots in model._ballots])
+    return {**_neighbors_data(model), "labels": labels, "sample_weight": weights}
+
+
+def _refit_classifier(model: Any, state: State) -> None:
+    classes = state["classes_"] if isinstance(state["classes_"], list) else [state["classes_"]]
+    outputs = [names[labels] for names, labels in zip(classes, state["labels"].T, strict=True)]
+    y, weights = np.column_stack(outputs) if len(outputs) > 1 else outputs[0], state["sample_weight"]
+    model.set_params(**state["fitted_with"]).fit(
+        state["X"], y, None if weights is None or (weights == 1).all() else weights
+    )
+
+
+def _refit_neighbors(model: Any, state: State) -> None:
+    model.set_params(**state["fitted_with"]).fit(
+        state["X"], *(state[key] for key in ("y", "sample_weight") if key in state)
+    )
+
+
+def _named(*keys: str) -> Callable[[Any], State]:
+    """The arguments of the fit, from an estimator that keeps them."""
+    return lambda model: dict(zip(keys, model._training, strict=True))
+
+
+def _refit_with(parameter: str) -> Callable[[Any, State], object]:
+    """Fit with the value that was chosen for a parameter."""
+
+    def refit(model: Any, state: State) -> None:
+        model.set_params(**{parameter: state[f"{parameter}_"]}).fit(state["X"], state.get("y"), state["sample_weight"])
+
+    return refit
+
+
+def _refit_histogram(model: Any, state: State) -> None:
+    corners = np.column_stack([edges[bins] for edges, bins in zip(state["edges_"], state["bins_"].T, strict=True)])
+    model.set_params(bins=state["edges_"]).fit(corners, sample_weight=state["shares_"])
+
+
+def _restore_bayes(model: Any, state: State) -> None:
+    model._loss = state["loss"]
+
+
+def _restore_selection(model: Any, state: State) -> None:
+    model.cv_results_ = model.curve_.as_table()
+
+
+def _restore_prototypes(model: Any, state: State) -> None:
+    model._place_prototypes(np.searchsorted(model.classes_, model.prototype_labels_), state["centre"])
+
+
+def _table_data(model: Any) -> State:
+    return {"prototypes": model.estimator_} if model.training_ is None else model.training_._asdict()
+
+
+def _restore_table_classifier(model: Any, state: State) -> None:
+    from vicinal.study.classifier import Training
+
+    if "prototypes" in state:
+        model.training_, model.estimator_ = None, state["prototypes"]
+    else:
+        model.training_, images = (
+            Training(state["points"], state["labels"], state["lines"]),
+            model.map_.apply(state["points"]),
+        )
+        model.estimator_ = model.make_rule(model.choice_["n_neighbors"], images.shape[1]).fit(images, state["labels"])
+
+
+_WEIGHTED, _LABELLED = _named("X", "sample_weight"), _named("X", "y", "sample_weight")
+_SELECTION = "n_neighbors_ weights_ metric_ scaling_ best_params_ best_score_ error_ curve_ classes_ map_ estimator_"
+_TABLE = "target_ classes_ choice_ error_ baseline_error_ n_rows_ reach_ remarks_ encoder_ map_"
+_MIXTURE = "weights_ means_ covariances_ precisions_ precisions_cholesky_ converged_ n_iter_ lower_bound_"
+_PCA = "components_ mean_ explained_variance_ explained_variance_ratio_ singular_values_ n_components_ noise_variance_"
+
+RECIPES = {
+    "Index": Recipe("vicinal.search", _index_state, lambda kind, state: kind(**state)),
+    "NearestNeighbors": _estimator("vicinal.classify", "", _neighbors_data, _refit_neighbors),
+    "KNeighborsClassifier": _estimator("vicinal.classify", "classes_", _classifier_data, _refit_classifier),
+    "KNeighborsRegressor": _estimator(
+        "vicinal.classify", "", lambda it: _neighbors_data(it) | _named("y", "sample_weight")(it), _refit_neighbors
+    ),
+    "KernelDensity": _estimator(
+        "vicinal.density",
+        "bandwidth_",
+        lambda it: {"X": it._rows, "sample_weight": it._weights},
+        _refit_with("bandwidth"),
+    ),
+    "KNeighborsDensity": _estimator("vicinal.density", "n_neighbors_", _WEIGHTED, _refit_with("n_neighbors")),
+    "HistogramDensity": _estimator("vicinal.density", "edges_ bins_ shares_", rebuild=_refit_histogram),
+    "ParzenClassifier": _estimator(
+        "vicinal.density", "bandwidth_ bandwidths_ loo_errors_", _LABELLED, _refit_with("bandwidth")
+    ),
+    "BayesClassifier": _estimator(
+        "vicinal.density", "classes_ priors_ densities_", lambda it: {"loss": it._loss}, _restore_bayes
+    ),
+    "KNeighborsClassifierCV": _estimator("vicinal.selection", _SELECTION, rebuild=_restore_selection),
+    "PrototypeClassifier": _estimator(
+        "vicinal.editing",
+        "classes_ prototypes_ prototype_labels_ components_",
+        lambda it: {"centre": it._centre},
+        _restore_prototypes,
+    ),
+    "PrototypeSelector": _estimator("vicinal.editing", "sample_indices_"),
+    "TableClassifier": _estimator("vicinal.study", _TABLE, _table_data, _restore_table_classifier),
+    "TableEncoder": _record("vicinal.tables", "columns medians centres units has_names"),
+    "Column": _record("vicinal.tables", "name kind style unit categories n_missing"),
+    "LinearMap": _record("vicinal.scaling", "centre units matrix"),
+    "ErrorCurve": _record("vicinal.selection", "spaces weights n_neighbors errors scoring"),
+    "SamworthWeights": _record("vicinal.selection", "dimensions"),
+    "Pipeline": _record("sklearn.pipeline", "steps"),
+    "StandardScaler": _estimator("sklearn.preprocessing", "mean_ scale_ var_ n_samples_seen_"),
+    "RobustScaler": _estimator("sklearn.preprocessing", "center_ scale_"),
+    "MinMaxScaler": _estimator("sklearn.preprocessing", "min_ scale_ data_min_ data_max_ data_range_ n_samples_seen_"),
+    "PCA": _estimator("sklearn.decomposition", _PCA),
+    "GaussianMixture": _estimator("sklearn.mixture", _MIXTURE),
+}

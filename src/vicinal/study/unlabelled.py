@@ -1,0 +1,105 @@
+"""Densities and neighbours of a table's rows."""
+
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from vicinal._runtime.arrays import Array, spans
+from vicinal._runtime.text import counted, listed, quoted
+from vicinal.search import Index
+from vicinal.tables import Table, TableEncoder, TableError, as_table
+from vicinal.tables.columns import read_measures
+
+_PAIRS_AT_ONCE = 2_000_000
+
+
+class TableDensity(NamedTuple):
+    """A fitted density, the complete rows to which it was fitted, and their lines."""
+
+    model: Any
+    rows: pl.DataFrame
+    lines: Array
+    remarks: list[str]
+
+    def at_rows(self) -> pl.DataFrame:
+        logs = self.model.score_samples(self.rows)
+        return _beside(self.rows, line=self.lines, density=np.exp(logs), log_density=logs)
+
+    def on_grid(self, points: int) -> pl.DataFrame:
+        axes, values = self.model.grid(points)
+        nodes = (each.ravel() for each in np.meshgrid(*axes, indexing="ij"))
+        return _beside(pl.DataFrame(dict(zip(self.rows.columns, nodes, strict=True))), density=values.ravel())
+
+
+def table_density(data: Any, estimator: Any, columns: Collection[str] = ()) -> TableDensity:
+    """Fit a density estimator to the named columns, by default all that hold numbers, in their own units."""
+    table = as_table(data)
+    encoder = TableEncoder.learn(table, columns=columns)
+    measures = {column.name: column for column in encoder.measures}
+    names = table.columns(columns) or list(measures)
+    if unfit := [name for name in names if name not in measures]:
+        raise TableError(f"A density needs numbers, and {quoted(unfit[0])} has none.")
+    if not names:
+        raise TableError(f"A density needs numbers, and {table.name} has no column of them.")
+    values = np.column_stack([read_measures(table, measures[name]) for name in names])
+    is_complete, remarks = ~np.isnan(values).any(axis=1), [*table.remarks, f"Density of {listed(names)}."]
+    if lines := table.lines[~is_complete].tolist():
+        remarks.append(f"Left out {counted(len(lines), 'row')} with missing values: line {listed(lines)}.")
+    if is_complete.sum() < 2:
+        raise TableError(f"A density needs two rows with values in all of {listed(names)}.")
+    rows = pl.DataFrame(values[is_complete], names, orient="row")
+    return TableDensity(estimator.fit(rows), rows, table.lines[is_complete], remarks)
+
+
+class TableNeighbors:
+    """Exact neighbours among a table's rows, as frames with the columns `line`, `rank`, `neighbor_line`, `distance`.
+
+    By default numbers keep their units if the table has nothing else, and are standardised if it has categories.
+    The other keywords are those of `TableEncoder.learn`.
+    """
+
+    def __init__(
+        self, data: Any, *, metric: str = "euclidean", scaling: str | None = None, **choices: Collection[str]
+    ) -> None:
+        table = as_table(data)
+        encoder = TableEncoder.learn(table, target=None, **choices)
+        scaling = scaling or ("standard" if encoder.nominals else "none")
+        self.encoder = encoder.scaled(table, scaling)
+        self.index, self._lines = Index(self.encoder.transform(table), metric), table.lines
+        self.remarks = [
+            *table.remarks,
+            *encoder.remarks(),
+            f"Distances are {self.index.metric}, with scaling {scaling}.",
+        ]
+
+    def of_rows(self, k: int) -> Iterator[pl.DataFrame]:
+        """The neighbours of each of the table's own rows, which is not its own neighbour."""
+        if k * len(self._lines) > 100 * _PAIRS_AT_ONCE:
+            raise TableError(f"That is over {100 * _PAIRS_AT_ONCE:,} pairs. Lower k, or give the table as queries too.")
+        distances, rows = self.index.query(None, k)
+        for span in spans(len(rows), _PAIRS_AT_ONCE // k + 1):
+            yield self._pairs(self._lines[span], distances[span], rows[span])
+
+    def of(self, batches: Iterable[Table], k: int) -> Iterator[pl.DataFrame]:
+        """The neighbours of the rows of another table, such as `scan_table` gives."""
+        noted = set[str]()
+        for table in map(self.encoder.align, batches):
+            for span in spans(len(table), _PAIRS_AT_ONCE // max(k, self.encoder.n_coordinates) + 1):
+                points, _, unseen = self.encoder.encode(table.part(span))
+                self.remarks += [
+                    f"New in {quoted(name)}: {listed(unseen[name])}." for name in unseen if name not in noted
+                ]
+                noted.update(unseen)
+                yield self._pairs(table.lines[span], *self.index.query(points, k))
+
+    def _pairs(self, lines: Array, distances: Array, rows: Array) -> pl.DataFrame:
+        ranks = np.tile(np.arange(1, rows.shape[1] + 1), len(rows))
+        found = {"neighbor_line": self._lines[rows.ravel()], "distance": distances.ravel()}
+        return pl.DataFrame({"line": lines.repeat(rows.shape[1]), "rank": ranks, **found})
+
+
+def _beside(frame: pl.DataFrame, **more: Array) -> pl.DataFrame:
+    """Add columns, without replacing one of the user's that has the same name."""
+    return frame.with_columns(pl.Series(f"{name}_" if name in frame else name, each) for name, each in more.items())
