@@ -5,6 +5,7 @@ PYTHON ?= python3
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/digits.py
+	.venv-demo/bin/python examples/report.py
 
 test: .venv-test/installed
 	.venv-test/bin/ruff check .

@@ -4,7 +4,18 @@ from collections.abc import Callable
 from functools import partial
 
 from benchmarks import workloads
-from benchmarks.sections import bounds, comparison, density, editing, latency, memory, planner, selection, startup
+from benchmarks.sections import (
+    bounds,
+    commands,
+    comparison,
+    density,
+    editing,
+    latency,
+    memory,
+    planner,
+    selection,
+    startup,
+)
 
 SECTIONS: dict[str, Callable[[str], None]] = {
     "search": partial(comparison.run, workloads.SEARCH),
@@ -24,4 +35,5 @@ SECTIONS: dict[str, Callable[[str], None]] = {
     "prototypes": editing.prototypes,
     "resampling": editing.resampling,
     "growth": editing.growth,
+    "commands": commands.run,
 }

@@ -1,0 +1,211 @@
+"""The five commands."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+from typer import Argument, Option
+
+import vicinal
+from vicinal._runtime.files import atomic_write
+from vicinal.cli.options import AsJson, Columns, CsvOutput, Data, Target, with_groups
+from vicinal.cli.outputs import check_csv_name, check_output, print_answers, print_json, write_frames
+from vicinal.cli.terminal import progress, remark
+
+Group = dict[str, Any]
+
+# Plain help needs no import of Rich, which would double its time.
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"vicinal {vicinal.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _vicinal(
+    version: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Exact nearest neighbours for tables as people have them.
+
+    Start with: vicinal report DATA --target COLUMN
+    """
+
+
+@app.command()
+@with_groups
+def report(
+    data: Data,
+    target: Target,
+    output: Annotated[Path, Option("--output", "-o", help="The HTML file to write.")] = Path("report.html"),
+    as_json: AsJson = False,
+    *,
+    rule: Group,
+    picking: Group,
+    reading: Group,
+) -> None:
+    """Study a labelled table, and write the answers as a web page."""
+    check_output(output, data)
+    with progress("reading", 8) as show:
+        from vicinal.report.answers import answers
+
+        table = vicinal.read_table(data, **reading)
+        table.column(target)  # A slip in the name is told before the slow imports.
+        study = vicinal.study_table(table, target, on_step=show, **rule, **picking)
+        show("drawing")
+        vicinal.write_report(study, output)
+    remark(study.model.remarks_)
+    print_json(study.figures()) if as_json else print_answers(answers(study))
+    remark([f"Wrote {output}"])
+
+
+@app.command()
+@with_groups
+def fit(
+    data: Data,
+    target: Target,
+    output: Annotated[Path, Option("--output", "-o", help="The model file to write.")] = Path("model.vicinal"),
+    keep: Annotated[
+        float | None, Option(help="Store only prototypes: this share of the rows, or this many if above 1.")
+    ] = None,
+    as_json: AsJson = False,
+    *,
+    rule: Group,
+    picking: Group,
+    reading: Group,
+) -> None:
+    """Choose k, the metric and the scaling, and save a model."""
+    check_output(output, data)
+    with progress("reading", 3) as show:
+        from vicinal.report.answers import best_classifier
+
+        table = vicinal.read_table(data, **reading)
+        show("choosing k, metric and scaling" if keep is None else "learning prototypes")
+        amount = int(keep) if keep is not None and keep > 1 and keep.is_integer() else keep
+        model = vicinal.TableClassifier(keep=amount, **rule, **picking).fit(table, target)
+        show("saving")
+        vicinal.save(model, output)
+    remark(model.remarks_)
+    print_json(model.figures()) if as_json else print_answers([best_classifier(model)])
+    remark([f"Wrote {output}"])
+
+
+@app.command()
+@with_groups
+def predict(
+    model: Annotated[Path, Argument(metavar="MODEL", help="A file that `vicinal fit` wrote.")],
+    data: Data,
+    output: CsvOutput = None,
+    explain: Annotated[bool, Option("--explain", help="Add the training rows that decided.")] = False,
+    *,
+    reading: Group,
+) -> None:
+    """Classify the rows of a table, and score them if labelled."""
+    check_output(output, model, data)
+    check_csv_name(output)
+    with progress("loading the model"):
+        from vicinal.study import Predictor
+
+        classifier = vicinal.load(model)
+    if not isinstance(classifier, vicinal.TableClassifier) or not classifier.__sklearn_is_fitted__():
+        raise ValueError(f"{model} holds no fitted TableClassifier, which `vicinal fit` makes. Load it in Python.")
+    predictor = Predictor(classifier, explain=explain)
+    write_frames(map(predictor, _scan(data, reading)), output)
+    remark(predictor.remarks())
+
+
+@app.command()
+@with_groups
+def density(
+    data: Data,
+    columns: Columns = None,
+    method: Annotated[Literal["parzen", "knn", "histogram"], Option(help="The estimator.")] = "parzen",
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="A CSV file, or a picture: .png, .svg or .pdf.")
+    ] = None,
+    grid: Annotated[int | None, Option(min=2, help="Give values at this many points a side, not at the rows.")] = None,
+    bandwidth: Annotated[
+        str | None, Option(help="For parzen: a width, scott, silverman, sheather-jones or cv.")
+    ] = None,
+    kernel: Annotated[str | None, Option(help="For parzen: such as gaussian, epanechnikov or hypercube.")] = None,
+    k: Annotated[int | None, Option("-k", "--k", min=1, help="For knn: the number of neighbours.")] = None,
+    bins: Annotated[int | None, Option(min=1, help="For histogram: the number of bins a side.")] = None,
+    *,
+    reading: Group,
+) -> None:
+    """Estimate the density of some columns, as values or a picture."""
+    check_output(output, data)
+    check_csv_name(output)
+    with progress("estimating"):
+        from vicinal.study import table_density
+
+        estimator = _density_estimator(method, {"bandwidth": bandwidth, "kernel": kernel, "k": k, "bins": bins})
+        found = table_density(vicinal.read_table(data, **reading), estimator, columns or ())
+        remark(found.remarks)
+        if output and (suffix := output.suffix.lower()[1:]) in ("png", "svg", "pdf"):
+            from vicinal.report.pictures import density_picture
+
+            picture = density_picture(found, suffix, grid)
+            with atomic_write(output) as file:
+                file.write(picture)
+            return
+        values = found.on_grid(grid) if grid else found.at_rows()
+    write_frames([values], output)
+
+
+@app.command()
+@with_groups
+def neighbors(
+    data: Data,
+    queries: Annotated[
+        Path | None, Argument(metavar="[QUERIES]", help="By default each row of DATA, less itself.")
+    ] = None,
+    k: Annotated[int, Option("-k", "--k", min=1, help="The number of neighbours.")] = 5,
+    output: CsvOutput = None,
+    metric: Annotated[str, Option(help="Such as euclidean, manhattan or cosine.")] = "euclidean",
+    scaling: Annotated[
+        Literal["none", "standard", "robust"] | None,
+        Option(help="By default none, or standard if there are categories."),
+    ] = None,
+    *,
+    picking: Group,
+    reading: Group,
+) -> None:
+    """List the exact nearest rows of DATA, by their lines."""
+    check_output(output, data, queries)
+    check_csv_name(output)
+    with progress("indexing"):
+        from vicinal.study import TableNeighbors
+
+        finder = TableNeighbors(vicinal.read_table(data, **reading), metric=metric, scaling=scaling, **picking)
+    write_frames(finder.of_rows(k) if queries is None else finder.of(_scan(queries, reading), k), output)
+    remark(finder.remarks)
+
+
+def _scan(path: Path, reading: Group) -> Iterator[Any]:
+    for batch in vicinal.scan_table(path, **reading):
+        yield batch
+    remark(batch.remarks)
+
+
+def _density_estimator(method: str, options: Group) -> Any:
+    name, own = {
+        "parzen": ("KernelDensity", {"bandwidth": "bandwidth", "kernel": "kernel"}),
+        "knn": ("KNeighborsDensity", {"k": "n_neighbors"}),
+        "histogram": ("HistogramDensity", {"bins": "bins"}),
+    }[method]
+    given = {key: value for key, value in options.items() if value is not None}
+    if foreign := [key for key in given if key not in own]:
+        raise ValueError(f"--{foreign[0]} does not apply to --method {method}.")
+    if given.get("bandwidth", "").lstrip("-")[:1] in tuple("0123456789."):
+        given["bandwidth"] = float(given["bandwidth"])
+    return getattr(vicinal, name)(**{own[key]: value for key, value in given.items()})

@@ -1,0 +1,180 @@
+import contextlib
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+from scipy.stats import norm
+
+from sample_tables import NAMES, birds, with_column, write
+from vicinal.study.predictions import FAR, UNKNOWN
+
+ROWS = birds()
+MEASURES = np.array([row[2:4] for row in ROWS], float)
+FIT = ("fit", "birds.csv", "--target", "species")
+
+
+@pytest.fixture(autouse=True)
+def table(tmp_path):
+    return write(tmp_path / "birds.csv", [NAMES, *ROWS])
+
+
+@pytest.fixture
+def model(run):
+    assert (
+        run(
+            *FIT,
+            "-k",
+            3,
+            "--weights",
+            "uniform",
+            "--metric",
+            "euclidean",
+            "--scaling",
+            "standard",
+            "--columns",
+            "bill,mass",
+            "-o",
+            "m",
+        ).status
+        == 0
+    )
+    return "m"
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "vicinal", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "neighbors" in done.stdout
+    assert not re.search(r"\| +(numpy|polars|sklearn|numba|matplotlib)$", done.stderr, re.MULTILINE)
+
+
+@pytest.mark.parametrize("options", [(), ("--keep", 0.1), ("--keep", 9)])
+def test_fit_then_predict_new_rows(options, run):
+    figures = json.loads(run(*FIT, "--json", *options).out)
+    assert figures["stored_rows"] == (9 if options else 90)
+    assert figures["error"] < 0.12 and figures["baseline_error"] == pytest.approx(2 / 3)
+    new = birds(seed=1)
+    result = run("predict", "model.vicinal", write(Path("new.csv"), [NAMES, *new]), "--explain")
+    n_wrong = sum(row[0] != answer for row, answer in zip(new, result.frame["prediction"], strict=True))
+    assert n_wrong < 9 and f"({n_wrong} of 90 labelled rows)" in result.err
+    np.testing.assert_allclose(result.frame.select(r"^p\(.*$").sum_horizontal(), 1, atol=1e-5)
+
+
+def test_explanations_name_the_nearest_lines(run, model):
+    frame = run("predict", model, write(Path("q.csv"), "mass,bill\n4400,45.03\n"), "--explain").frame
+    nearest = cdist([[45.03, 4400]], MEASURES, "seuclidean", V=MEASURES.var(axis=0))[0].argsort()[:3]
+    assert re.findall(r"line (\d+): (\w+)", frame["neighbors"][0]) == [(str(row + 2), ROWS[row][0]) for row in nearest]
+
+
+def test_far_and_empty_rows_are_marked(run, model):
+    result = run("predict", model, write(Path("q.csv"), "bill,mass\n38,3700\n380,3700\n1e300,1\nNA,NA\n,\n"))
+    assert result.frame["unsupported"].to_list() == [None, FAR, FAR, UNKNOWN, UNKNOWN]
+    assert "4 of 5 rows" in result.err
+
+
+def test_unseen_categories_and_labels_are_named(run):
+    run(*FIT, "--scaling", "standard")
+    rows = with_column(with_column(ROWS, 0, lambda label: label + "."), 1, lambda island: "Atlantis")
+    result = run("predict", "model.vicinal", write(Path("q.csv"), [NAMES, *rows]))
+    assert result.status == 0 and '"Atlantis"' in result.err and '"Adelie."' in result.err and "Error" not in result.err
+
+
+def test_a_bad_row_late_in_a_stream_leaves_the_old_output(run, model, monkeypatch):
+    monkeypatch.setattr("vicinal.tables.layout.BATCH_CELLS", 200)
+    output, good = write(Path("out.csv"), "precious"), "bill,mass\n" + "38.5,3700\n" * 450
+    result = run("predict", model, write(Path("q.csv"), good + "38.5,heavy\n"), "-o", output)
+    assert result.status == 1 and "line 452" in result.err and output.read_text() == "precious"
+    assert not list(Path().glob("*.part"))
+    assert run("predict", model, write(Path("q.csv"), good)).frame["line"].to_list() == list(range(2, 452))
+
+
+def test_neighbors_are_those_of_a_direct_search(run):
+    distances = cdist(MEASURES, MEASURES)
+    frame = run("neighbors", "birds.csv", "birds.csv", "-k", 3, "--columns", "bill,mass").frame
+    np.testing.assert_allclose(frame["distance"], np.sort(distances)[:, :3].ravel())
+    np.fill_diagonal(distances, np.inf)
+    frame = run("neighbors", "birds.csv", "-k", 3, "--columns", "bill,mass").frame
+    np.testing.assert_array_equal(frame["neighbor_line"], distances.argsort(kind="stable")[:, :3].ravel() + 2)
+
+
+def test_density_values_are_the_direct_sum(run):
+    frame = run("density", "birds.csv", "--columns", "bill", "--bandwidth", 2).frame
+    np.testing.assert_allclose(frame["density"], norm.pdf(MEASURES[:, :1], MEASURES[:, 0], 2).mean(axis=1), rtol=1e-7)
+    grid = run("density", "birds.csv", "--columns", "bill", "--grid", 300).frame
+    assert np.trapezoid(grid["density"], grid["bill"]) == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize(("method", "columns"), [("parzen", "bill,mass"), ("knn", "bill"), ("histogram", "mass")])
+def test_density_pictures(method, columns, run):
+    assert run("density", "birds.csv", "--columns", columns, "--method", method, "-o", "d.png").status == 0
+    assert Path("d.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("fit absent.csv -t x", "absent.csv: No such file"),
+        ("fit . -t x", "directory"),
+        ("fit birds.csv -t specie", 'no column "specie". Its columns are "species"'),
+        ("fit birds.csv -t bill", "looks continuous"),
+        ("fit birds.csv -t mass", "looks continuous"),
+        ("fit birds.csv -t seen", "too many for classes"),
+        ("fit birds.csv -t 1 -k 500", "500"),
+        ("fit birds.csv -t 1 --metric near", "Unknown metric"),
+        ("fit birds.csv -t 1 --keep 0", "keep must be"),
+        ("fit birds.csv -t 1 --keep 0.1 -k 3", "--keep"),
+        ("fit birds.csv -t 1 --encoding klingon", "--encoding"),
+        ("fit birds.csv -t 1 --columns species", "no column to measure"),
+        ("fit birds.csv -t 1 -o birds.csv", "is an input"),
+        ("report birds.csv -t 1 -o link.csv", "is an input"),
+        ("report birds.csv -t 1 -o nowhere/r.html", "No such folder"),
+        ("predict birds.csv birds.csv", "not a model file"),
+        ("predict m birds.csv -o out.xlsx", "CSV"),
+        ("density birds.csv --columns island", "needs numbers"),
+        ("density birds.csv -o d.png", "one or two columns"),
+        ("density birds.csv --bins 4", "does not apply"),
+        ("neighbors birds.csv -k 90", "only 89 rows"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_loses_nothing(arguments, message, run, table):
+    os.link(table, "link.csv")
+    before = table.read_bytes()
+    status, out, err = run(*arguments.split())
+    assert (status, out) == (1, "") and message in err.splitlines()[-1] and err.count("Error:") == 1
+    assert table.read_bytes() == before and sorted(os.listdir()) == ["birds.csv", "link.csv"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x,y\n1,a\n2,a\n8,b\n9,b\n",
+        "x,y\n" + "u,a\nv,b\nu,b\n" * 12,
+        "x,y\n" + "".join(f"{n**0.5},{'ab'[n == 7]}\n" for n in range(30)),
+    ],
+)
+def test_tiny_and_lopsided_tables_get_a_report(text, run):
+    result = run("report", write(Path("t.csv"), text), "-t", "y", "--json")
+    assert result.status == 0, result.err
+    assert np.sum(json.loads(result.out)["confusion"]) == text.count("\n") - 1
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+def test_a_terminal_gets_a_bar_and_a_pipe_only_the_figures(table):
+    ours, theirs = os.openpty()
+    command = [sys.executable, "-m", "vicinal", "neighbors", str(table), "-k", "1"]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=theirs, env=os.environ | {"TERM": "xterm"}
+    ) as process:
+        os.close(theirs)
+        shown = b""
+        with contextlib.suppress(OSError):
+            while chunk := os.read(ours, 4096):
+                shown += chunk
+        os.close(ours)
+        assert b"indexing" in shown and process.stdout.read().startswith(b"line,rank,neighbor_line,distance\n2,1,")
