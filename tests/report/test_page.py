@@ -65,6 +65,11 @@ def test_the_figures_fit_the_table(study):
     assert figures["learning_curve"]["rows"] == [11, 22, 45, 90, 180]
 
 
+def test_sharing_work_with_the_bayes_error_changes_no_suspect(study):
+    alone = vicinal.suspect_labels(*study.model.training_[:2])
+    np.testing.assert_array_equal(study.suspects.scores, alone.scores)
+
+
 def test_the_terminal_gets_no_escapes(study, capsys):
     remark(study.model.remarks_)
     print_answers(answers(study))

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
 
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.threads import checkpoint
@@ -28,9 +27,12 @@ class Components(NamedTuple):
     def log_densities(self, points: Array) -> Array:
         """log(count × density) up to a constant, with a line for each component."""
         roots = np.linalg.cholesky(self.covariances)
-        whitened = (points - self.means[:, None]) @ np.linalg.inv(roots).mT
+        # With the points as columns, one product serves all components, and NumPy's inner loops are long.
+        inverses = np.linalg.inv(roots)
+        whitened = (inverses.reshape(-1, points.shape[1]) @ points.T).reshape(*self.means.shape, -1)
+        whitened -= inverses @ self.means[:, :, None]
         heights = np.log(self.counts) - np.log(roots.diagonal(axis1=1, axis2=2)).sum(axis=1)
-        return heights[:, None] - np.einsum("mnd,mnd->mn", whitened, whitened) / 2
+        return heights[:, None] - np.einsum("mdn,mdn->mn", whitened, whitened) / 2
 
 
 def parametric_posteriors(points: Array, labels: Array, queries: Array, n_classes: int) -> Iterator[tuple[str, Array]]:
@@ -45,8 +47,8 @@ def parametric_posteriors(points: Array, labels: Array, queries: Array, n_classe
         logs = np.full((len(queries), n_classes), -np.inf)
         for label, components in zip(present, model, strict=True):
             checkpoint()
-            logs[:, label] = np.logaddexp.reduce(components.log_densities(queries))
-        return softmax(logs, axis=1)
+            logs[:, label] = _normalise(components.log_densities(queries))[1]
+        return _normalise(logs.T)[0].T
 
     shares = [np.ones((1, len(members))) for members in classes]
     yield "Gaussians with one covariance", posteriors(_maximise(classes, shares, 1e9, ridge))
@@ -57,11 +59,17 @@ def parametric_posteriors(points: Array, labels: Array, queries: Array, n_classe
         model = [_split(components) for components in model]
         for _ in range(_ROUNDS):
             checkpoint()
-            shares = [
-                softmax(each.log_densities(members), axis=0) for each, members in zip(model, classes, strict=True)
-            ]
+            shares = [_normalise(each.log_densities(members))[0] for each, members in zip(model, classes, strict=True)]
             model = _maximise(classes, shares, 2 * width + 2, ridge)
         yield f"mixtures of {2**doubling} Gaussians", posteriors(model)
+
+
+def _normalise(logs: Array) -> tuple[Array, Array]:
+    """Each column's softmax and log-sum-exp. On arrays this small, SciPy's checks cost more than the arithmetic."""
+    peaks = logs.max(axis=0)
+    terms = np.exp(logs - peaks)
+    totals = terms.sum(axis=0)
+    return terms / totals, peaks + np.log(totals)
 
 
 def _maximise(classes: list[Array], shares: list[Array], prior_rows: float, ridge: Array) -> list[Components]:
@@ -70,8 +78,8 @@ def _maximise(classes: list[Array], shares: list[Array], prior_rows: float, ridg
     for members, parts in zip(classes, shares, strict=True):
         counts = parts.sum(axis=1) + 1e-9
         means = parts @ members / counts[:, None]
-        deviations = (members - means[:, None]) * np.sqrt(parts)[:, :, None]
-        sums.append((counts, means, deviations.mT @ deviations))
+        deviations = np.ascontiguousarray(members.T) - means[:, :, None]
+        sums.append((counts, means, (deviations * parts[:, None]) @ deviations.mT))
     prior = sum(scatters.sum(axis=0) for _, _, scatters in sums) * prior_rows / sum(map(len, classes))
     return [
         Components(counts, means, (scatters + prior) / (counts + prior_rows)[:, None, None] + ridge)

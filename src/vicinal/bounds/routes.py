@@ -4,7 +4,9 @@ No posterior has seen the label of its own row. Scalings use no labels and are f
 densities are fitted without the row's fold.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple
 
 import numpy as np
@@ -35,10 +37,37 @@ class Opinions(NamedTuple):
     frequencies: Array  # Of the classes.
 
 
+_remembered: ContextVar[list[tuple[Array, Array, Opinions]] | None] = ContextVar("remembered", default=None)
+
+
+@contextmanager
+def remembering() -> Iterator[None]:
+    """Within this block, `consult` works only once on the same rows."""
+    token = _remembered.set([])
+    try:
+        yield
+    finally:
+        _remembered.reset(token)
+
+
 def consult(
     rows: Array, labels: Array, n_classes: int, n_scored: int, n_jobs: int | None, report: Progress
 ) -> Opinions:
     """Classify the first `n_scored` rows by every route. The rows must be in random order."""
+    memory = _remembered.get()
+    for known_rows, known_labels, opinions in memory or ():
+        is_alike = (len(opinions.labels), len(opinions.frequencies)) == (n_scored, n_classes)
+        if is_alike and np.array_equal(known_labels, labels) and np.array_equal(known_rows, rows):
+            return opinions
+    opinions = _ask_all(rows, labels, n_classes, n_scored, n_jobs, report)
+    if memory is not None:
+        memory.append((rows, labels, opinions))
+    return opinions
+
+
+def _ask_all(
+    rows: Array, labels: Array, n_classes: int, n_scored: int, n_jobs: int | None, report: Progress
+) -> Opinions:
     panel = _Panel(labels, n_classes, n_scored, n_jobs)
     is_wide = rows.shape[1] > MOST_DIMENSIONS
     if is_wide:

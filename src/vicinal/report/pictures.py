@@ -46,7 +46,7 @@ def render(draw: Callable[[Axes], object], file_format: str, size: tuple[float, 
             warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         # Fixed margins, since a layout engine would draw every figure twice.
         figure, file = Figure(size, dpi=130), io.BytesIO()
-        draw(figure.add_axes((0.85 / size[0], 0.55 / size[1], 1 - 1 / size[0], 1 - 0.75 / size[1])))
+        draw(figure.add_axes((1 / size[0], 0.55 / size[1], 1 - 1.15 / size[0], 1 - 0.75 / size[1])))
         figure.savefig(file, format=file_format, metadata={"Date": None} if file_format == "svg" else None)
     return file.getvalue()
 

@@ -181,9 +181,7 @@ class TableClassifier(BaseEstimator):
         from vicinal.editing import PrototypeClassifier
 
         if (self.n_neighbors, self.weights, self.metric) != (None, None, None) or self.scaling == "learned":
-            raise ValueError(
-                "--keep learns its own metric and asks one prototype, so it takes no k, weights or metric."
-            )
+            raise ValueError("--keep learns its own metric, so it takes no k, weights, metric or learned scaling.")
         points, labels, _ = training
         search = choose_plain_scaling(points, labels, "none" if self.encoder_.nominals else self.scaling, self.n_jobs)
         images, is_test = search.map_.apply(points, self.n_jobs), hold_out(points, labels)

@@ -9,6 +9,7 @@ import numpy as np
 
 from vicinal.bounds import BayesError, SuspectLabels, bayes_error, suspect_labels
 from vicinal.bounds.bayes import FEWEST_ROWS
+from vicinal.bounds.routes import remembering
 from vicinal.bounds.suspects import MOST_CELLS
 from vicinal.editing import Tradeoff, compare_editing
 from vicinal.editing.tradeoff import LEARNT
@@ -119,10 +120,11 @@ def study_table(data: Any, target: str | int, *, on_step: Callable[[str], object
     next(steps)
     held_out = cross_validate(model)
     next(steps)
-    bayes = bayes_error(points, labels, n_jobs=model.n_jobs) if has_enough else None
-    next(steps)
-    can_judge = has_enough and len(labels) * len(model.classes_) <= MOST_CELLS
-    suspects = suspect_labels(points, labels, n_jobs=model.n_jobs) if can_judge else None
+    with remembering():
+        bayes = bayes_error(points, labels, n_jobs=model.n_jobs) if has_enough else None
+        next(steps)
+        can_judge = has_enough and len(labels) * len(model.classes_) <= MOST_CELLS
+        suspects = suspect_labels(points, labels, n_jobs=model.n_jobs) if can_judge else None
     next(steps)
     tradeoffs = _compare_sizes(model, model.training_) if has_enough else []
     next(steps)
