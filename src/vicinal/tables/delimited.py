@@ -84,7 +84,7 @@ def _detect_encoding(head: bytes, name: str) -> str:
     # Cells of plain ASCII are the same in every encoding, and would drown the few that are not.
     lines = islice(filter(_is_telling, head.splitlines(keepends=True)), _LINES_FOR_ENCODING)
     cells: list[bytes] = re.findall(rb"[^,;\t\n]*[,;\t\n]?", b"".join(lines)[: 1 << 18])
-    sample = b"".join(filter(_is_telling, cells))
+    sample = b"".join(cell for cell in cells if _is_telling(cell))
     found = chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"]
     if found is None:
         raise TableError(f"{name} does not look like text. Give it the suffix of its format, or give --encoding.")
