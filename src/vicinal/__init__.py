@@ -8,8 +8,10 @@ settle ties so that the order of the training rows never changes a prediction.
 
 `KNeighborsClassifierCV` chooses k and the metric, `bayes_error` says how low the error can go, and `suspect_labels`
 which labels look wrong. `vicinal.theory` has the textbook's bounds.
+
 `HistogramDensity`, `KernelDensity` and `KNeighborsDensity` estimate densities. `BayesClassifier` decides by one density
 for each class, and `ParzenClassifier` by the vote in a window.
+
 `select_prototypes` and `PrototypeClassifier` shrink a training set, and `voronoi_cells` outlines its decisions.
 
 `read_table`, `TableClassifier`, `study_table` and `write_report` are the steps of the `vicinal` command. `save` and
@@ -22,18 +24,34 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
-__all__ = ["Index", "KNeighborsClassifier", "KNeighborsRegressor", "NearestNeighbors"]
-__all__ += ["KNeighborsClassifierCV", "bayes_error", "suspect_labels", "theory"]
-__all__ += [
+__all__ = [
     "BayesClassifier",
     "HistogramDensity",
+    "Index",
+    "KNeighborsClassifier",
+    "KNeighborsClassifierCV",
     "KNeighborsDensity",
+    "KNeighborsRegressor",
     "KernelDensity",
+    "NearestNeighbors",
     "NoSpreadWarning",
     "ParzenClassifier",
+    "PrototypeClassifier",
+    "PrototypeSelector",
+    "TableClassifier",
+    "bayes_error",
+    "compare_editing",
+    "load",
+    "read_table",
+    "save",
+    "scan_table",
+    "select_prototypes",
+    "study_table",
+    "suspect_labels",
+    "theory",
+    "voronoi_cells",
+    "write_report",
 ]
-__all__ += ["PrototypeClassifier", "PrototypeSelector", "compare_editing", "select_prototypes", "voronoi_cells"]
-__all__ += ["TableClassifier", "load", "read_table", "save", "scan_table", "study_table", "write_report"]
 
 _PACKAGE_OF = {
     "Index": "search",
