@@ -157,6 +157,10 @@ class FloatScreen(NamedTuple):
             store(keys, 2 * PITCH + slot, totals[2])
             store(keys, 3 * PITCH + slot, totals[3])
 
+    def budget(self) -> int:
+        """Terms that take some tens of milliseconds at most, even if they are powers."""
+        return 100_000_000
+
     def errors_from(self, slot: int) -> Any:
         return spread(self.blocks, 0, 32)
 

@@ -126,6 +126,10 @@ class ByteScreen(NamedTuple):
         four_steps = item(steps, tile[0]), item(steps, tile[1]), item(steps, tile[2]), item(steps, tile[3])
         _tile_keys(self.coder, self.codes, first, count, batch.tile, four_steps, keys)
 
+    def budget(self) -> int:
+        """Terms that take some tens of milliseconds at most."""
+        return 2_000_000_000
+
     def errors_from(self, slot: int) -> Any:
         return load(self.codes.errors, slot, 32)
 

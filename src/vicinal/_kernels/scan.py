@@ -135,7 +135,7 @@ def scan(
     step, resume, end = item(progress, NEXT_PANEL), item(progress, NEXT_QUERY), item(progress, PAIRS)
     squares, errors, queries, rank = batch.codes.squares, batch.codes.errors, len(lists.sizes), 0
     work_left, room = (
-        2_000_000_000 // (batch.points.shape[1] + 8),
+        screen.budget() // (batch.points.shape[1] + 8),
         len(pairs.slots) - queries * lists.capacity - 4 * PANEL,
     )
     while step < (len(route.bounds) - 1) * len(panels.spans):

@@ -102,7 +102,7 @@ def traverse(
     """
     norm, gaps, keys, slots = tree.norm, scratch.gaps, scratch.keys, pairs.slots
     top, room = len(tree.levels) - 1, len(slots) - LEAF - SPARE
-    most_visits, stop = scratch.visits[0] + 20_000_000 // (points.shape[1] + 8), 0
+    most_visits, stop = scratch.visits[0] + 5_000_000 // (points.shape[1] + 8), 0
     store(ends, first, 0)
     for query in range(first, len(points)):
         limit, inner, counted = item(goal.outer, query), item(goal.inner, query), 0
