@@ -9,8 +9,8 @@ import pytest
 from oracle import all_distances, assert_exact, assert_same, nearest
 from search.layouts import clusters, draw, flat, forced, islands, noise, one_hot, repeated
 from vicinal import Index
-from vicinal.search import index as index_module
 from vicinal.search import scanner, sweep
+from vicinal.search import shard as shard_module
 from vicinal.search.scan import ScanEngine, uses_bytes
 from vicinal.search.sweep import Guess
 
@@ -42,7 +42,7 @@ def test_few_columns_get_a_tree_and_wide_noise_a_plain_scan():
 def test_clusters_get_cells():
     X, Q = draw(clusters, 20_000, 40, dtype=np.float32)
     index = Index(X, algorithm="partial")
-    assert len(index._engine.centres) > 1
+    assert len(index._shard.engine.centres) > 1
     assert_exact(index, X, Q)
 
 
@@ -53,8 +53,8 @@ def test_rows_near_a_few_axes_are_projected(as_pixels):
     rows = (8 * rows + 128).round().clip(0, 255) if as_pixels else rows
     X, Q = rows[10:], rows[:10]
     index = Index(X, algorithm="partial")
-    assert index._engine.space.is_projected
-    assert index._engine.rows.values.itemsize == (1 if as_pixels else 4)
+    assert index._shard.engine.space.is_projected
+    assert index._shard.engine.rows.values.itemsize == (1 if as_pixels else 4)
     assert pickle.loads(pickle.dumps(index)).query(X[:5])[0].max() == 0
     assert_exact(index, X, Q)
 
@@ -63,7 +63,7 @@ def test_rows_near_a_few_axes_are_projected(as_pixels):
 def test_clusters_finer_than_float32_are_screened_in_float64(algorithm):
     X, Q = draw(islands, 5000, 8)
     index = Index(X, algorithm=algorithm)
-    assert index._engine.space.dtype == np.float64
+    assert index._shard.engine.space.dtype == np.float64
     assert_exact(index, X, Q)
 
 
@@ -80,7 +80,7 @@ def test_a_second_sweep_mends_a_rash_guess(path, caution, scans, monkeypatch):
     monkeypatch.setattr(scanner, "_CAUTION", caution)
     X, Q = draw(noise, 2000, 20, queries=100)
     index = forced(X, path)
-    if not uses_bytes(index._engine.space):
+    if not uses_bytes(index._shard.engine.space):
         pytest.skip("only 8-bit codes make a guess rash")
     assert_exact(index, X, Q)
     assert Guess.NONE in {guess for _, guess in scans}
@@ -88,7 +88,7 @@ def test_a_second_sweep_mends_a_rash_guess(path, caution, scans, monkeypatch):
 
 def test_a_careful_sweep_follows_when_the_nearest_rows_all_come_first(scans):
     X, Q = draw(noise, 6000, 8, queries=3)
-    X[forced(X, "panels")._engine.rows.ids[:60]] = 50 + X[:60]
+    X[forced(X, "panels")._shard.engine.rows.ids[:60]] = 50 + X[:60]
     assert_exact(forced(X, "panels"), X, Q + 50, ks=[70])
     assert Guess.CAREFUL in {guess for _, guess in scans}
 
@@ -117,7 +117,7 @@ def test_a_batch_with_too_many_ties_is_halved(path, scans, monkeypatch):
 
 @pytest.mark.parametrize("path", ["tree", "cells"])
 def test_queries_in_several_rounds(path, monkeypatch):
-    monkeypatch.setattr(index_module, "_ROUND", 150)
+    monkeypatch.setattr(shard_module, "_ROUND", 150)
     X, Q = draw(clusters, 400, 6, queries=400)
     assert_exact(forced(X, path), X, Q)
     assert_exact(forced(X, path), X)
@@ -173,5 +173,5 @@ def test_manhattan_lengths_are_screened_by_bytes(algorithm, width):
     X[::1500] *= 8  # rows and queries beyond the bytes' range
     Q[::4] *= 3
     index = Index(X, "manhattan", algorithm)
-    assert index._engine.space.byte_range
+    assert index._shard.engine.space.byte_range
     assert_exact(index, X, Q, metric="manhattan")

@@ -155,3 +155,14 @@ def scatter(found: Neighborhoods, skip_self: bool, offsets: Array, distances: Ar
     for position in range(len(found.queries)):
         query = item(found.queries, position)
         _copy_list(found, position, skip_self, item(offsets, query), item(offsets, query + 1), distances, rows)
+
+
+@kernel
+def append_lists(found: Neighborhoods, cursors: Array, out: Entries) -> None:
+    """Copy each whole list to where its query's cursor is, and move the cursor on."""
+    for position in range(len(found.queries)):
+        query = item(found.queries, position)
+        start = item(cursors, query)
+        stop = start + item(found.offsets, position + 1) - item(found.offsets, position)
+        _copy_list(found, position, False, start, stop, out.distances, out.rows)
+        store(cursors, query, stop)

@@ -20,6 +20,8 @@ _LARGEST_SINGLE_K = 256
 # Additions in one call that measures distances.
 _MEASURING_BUDGET = 1 << 27
 
+Visitor = Callable[[Neighborhoods], object]
+
 
 class RowSource(Protocol):
     def __len__(self) -> int: ...
@@ -61,7 +63,7 @@ class Engine(abc.ABC):
     def single_search(self, k: int) -> "SingleSearch | None":
         """The quick way for one query, if there is one."""
 
-    def visit_single(self, row: Array, k: int, visit: Callable[[Neighborhoods], object]) -> bool:
+    def visit_single(self, row: Array, k: int, visit: Visitor) -> bool:
         """Try to answer one query the quick way."""
         # Taking it out of the dict keeps other threads from using the same arrays.
         search = self._idle.pop(k, None) or (self.single_search(k) if k <= _LARGEST_SINGLE_K else None)

@@ -1,0 +1,23 @@
+"""Joining the answers of several shards."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from vicinal._kernels.ranking import Neighborhoods, append_lists
+from vicinal.search.engine import entries_for, ranked
+
+
+def merged(parts: Sequence[Neighborhoods], n_queries: int, k: int) -> Neighborhoods:
+    """For each query in turn, the k nearest of all that the parts list for it and their ties, or all if k is 0.
+
+    A part may cover any of the queries, in any order. The parts must number their rows alike.
+    """
+    ends = np.zeros(n_queries + 1, np.int64)
+    for part in parts:
+        ends[part.queries + 1] += np.diff(part.offsets)
+    np.cumsum(ends, out=ends)
+    listed, cursors = entries_for(int(ends[-1])), ends.copy()
+    for part in parts:
+        append_lists(part, cursors, listed)
+    return ranked(np.arange(n_queries), ends, listed, np.full(n_queries, np.inf), k)

@@ -1,0 +1,74 @@
+"""Rows in memory, laid out once for searching."""
+
+import numpy as np
+
+from vicinal._kernels.copies import Copies
+from vicinal._runtime.arrays import Array, spans
+from vicinal._runtime.threads import run, run_in_pieces
+from vicinal.search import planner
+from vicinal.search.copies import find_copies
+from vicinal.search.engine import Engine, Request, RowSource, Visitor
+from vicinal.search.metrics import Metric
+
+# Queries that are put in order together; this bounds the workspace.
+_ROUND = 1 << 19
+
+
+class _OwnRows:
+    """A shard's rows in their first order, read from its copy as they are needed."""
+
+    def __init__(self, engine: Engine, copies: Copies | None) -> None:
+        self._engine, places = engine, engine.places_of_rows()
+        self._places = places if copies is None else places[copies.group_of]
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __getitem__(self, span: slice, /) -> Array:
+        return self._engine.rows_at(self._places[span])
+
+    def take(self, numbers: Array, /, axis: int) -> Array:
+        return self._engine.rows_at(self._places[numbers])
+
+
+class Shard:
+    """An engine over the distinct rows. `metric` must have been made for these rows."""
+
+    def __init__(self, metric: Metric, rows: Array, algorithm: str, expected_k: int, n_jobs: int | None) -> None:
+        peak = check_rows(metric, rows, "X", n_jobs)
+        self.metric, self.n_rows, self.copies = metric, len(rows), find_copies(rows)
+        if self.copies is not None:
+            rows = rows.take(self.copies.members[self.copies.offsets[:-1]], axis=0)
+        self.algorithm, self.engine = planner.build(algorithm, metric, rows, peak, min(expected_k, len(rows)), n_jobs)
+
+    def own_rows(self) -> RowSource:
+        return _OwnRows(self.engine, self.copies)
+
+    def search(
+        self, queries: RowSource, visit: Visitor, k: int, radii: Array | None, counts: Array | None, n_jobs: int | None
+    ) -> None:
+        """See `Searchable._search`."""
+        engine, k = self.engine, min(k, self.engine.size)
+        if k and radii is None and len(queries) == 1 and engine.visit_single(queries[:1], k, visit):
+            return
+
+        def search(task: tuple[Array, Array | None]) -> None:
+            batch, hints = task
+            limits = np.full(len(batch), np.inf) if radii is None else radii[batch]
+            unlisted = None if counts is None else np.zeros(len(batch), np.int64)
+            for found in engine.search(Request(batch, queries.take(batch, 0), k, limits, unlisted, hints)):
+                visit(found)
+            if counts is not None:
+                counts[batch] += unlisted
+
+        for span in spans(len(queries), _ROUND):
+            run(search, engine.batches(queries, range(span.start, span.stop), k, n_jobs), n_jobs)
+
+
+def check_rows(metric: Metric, rows: Array, name: str, n_jobs: int | None) -> float:
+    """`Metric.check`, on several threads if there is much to check."""
+    if rows.size < 1 << 18:
+        return metric.check(rows, name)
+    peaks: list[float] = []
+    run_in_pieces(lambda at: peaks.append(metric.check(rows[at], name, at.start)), len(rows), rows.shape[1], n_jobs)
+    return max(peaks)
