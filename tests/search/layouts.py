@@ -6,6 +6,7 @@ import numpy as np
 
 from vicinal import Index
 from vicinal.search import planner
+from vicinal.search.projected import ProjectedEngine
 from vicinal.search.sampling import sample_of
 from vicinal.search.scan import ScanEngine
 from vicinal.search.space import Space
@@ -87,7 +88,7 @@ def forced(X, path, dtype=np.float32, **options):
             return "tree", TreeEngine(space, rows, n_jobs)
         if path == "axes":
             square = np.linalg.qr(noise(np.random.default_rng(0), space.width, space.width))[0]
-            space = space.projected(square[: -(-space.width // 2)])
+            return "partial", ProjectedEngine(space, square[: -(-space.width // 2)], rows, min(9, len(rows)), n_jobs)
         return "partial", ScanEngine(space, rows, 1 if path == "panels" else min(9, len(rows)), True, n_jobs)
 
     with mock.patch.object(planner, "build", build):

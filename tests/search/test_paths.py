@@ -11,6 +11,7 @@ from search.layouts import clusters, draw, flat, forced, islands, noise, one_hot
 from vicinal import Index
 from vicinal.search import scanner, sweep
 from vicinal.search import shard as shard_module
+from vicinal.search.merging import merged
 from vicinal.search.scan import ScanEngine, uses_bytes
 from vicinal.search.sweep import Guess
 
@@ -175,3 +176,39 @@ def test_manhattan_lengths_are_screened_by_bytes(algorithm, width):
     index = Index(X, "manhattan", algorithm)
     assert index._shard.engine.space.byte_range
     assert_exact(index, X, Q, metric="manhattan")
+
+
+@pytest.mark.parametrize("as_pixels", [False, True])
+def test_queries_far_from_the_axes_are_screened_in_all_columns(as_pixels, measured_pairs):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 100))
+    X = np.round(X * 20 + 128).clip(0, 255) if as_pixels else X
+    Q = np.concatenate([X[:40] + 1, X[:200][:, ::-1]])
+    index = forced(X, "axes")
+    assert_exact(index, X, Q[::8], [3])
+    measured_pairs.clear()
+    index.query(Q, 3)
+    assert sum(measured_pairs) < len(Q) * len(X) / 20
+
+
+@pytest.mark.parametrize("width", [96, 127, 300])
+def test_rows_of_bytes_are_measured_exactly_from_any_query(width):
+    rng = np.random.default_rng(0)
+    X, Q = (rng.choice([0, 1, 254, 255], (count, width)).astype(np.float32) for count in (400, 30))
+    index = Index(X, algorithm="brute")
+    for queries in (Q, Q + 0.5, Q + 1, Q - 1):
+        assert_exact(index, X, queries, [4])
+
+
+@pytest.mark.parametrize("path", ["tree", "panels", "cells", "axes"])
+@pytest.mark.parametrize("k", [1, 5, 50])
+def test_a_search_for_the_nearest_stays_within_its_radii(path, k):
+    X, Q = draw(clusters, 700, 6, queries=70)
+    index = forced(X, path)
+    distances, rows = index.query(Q, 60)
+    radii, parts = distances[np.arange(len(Q)), np.arange(len(Q)) % 60] * (np.arange(len(Q)) % 7 > 0), []
+    index._search(Q, parts.append, k, radii)
+    found = merged(parts, len(Q), 0)
+    for query, radius in enumerate(radii):
+        listed = found.rows[found.offsets[query] : found.offsets[query + 1]]
+        assert listed.tolist() == rows[query, :k][distances[query, :k] <= radius].tolist()

@@ -57,6 +57,12 @@ def slacks(points: Array, share: float, floor: float, far: float, out: Array) ->
     return all_near
 
 
+@inline
+def block_start(slot: int, shift: int, width: int) -> int:
+    """Where a slot's first coordinate lies, in blocks of 2**shift."""
+    return ((slot >> shift) * width << shift) + (slot & (1 << shift) - 1)
+
+
 @kernel
 def pack(points: Array, order: Array, first: int, last: int, shift: int, blocks: Array) -> None:
     """Put point order[slot] in each slot from `first` to `last` of blocks of 2**shift."""
@@ -65,34 +71,41 @@ def pack(points: Array, order: Array, first: int, last: int, shift: int, blocks:
         ahead = item(order, min(slot + 12, last - 1)) * width
         prefetch(points, ahead)
         prefetch(points, ahead + width - 1)
-        source, at = item(order, slot) * width, ((slot >> shift) * width << shift) + (slot & (1 << shift) - 1)
+        source, at = item(order, slot) * width, block_start(slot, shift, width)
         for column in range(width):
             store(blocks, at + (column << shift), item(points, source + column))
 
 
 @inline
-def _tile_keys(norm: Norm, blocks: Array, at: int, points: Array, starts: Tile, totals: Any) -> Any:
-    x = load(blocks, at, BLOCK)
-    return (
-        norm.add(totals[0], x, item(points, starts[0])),
-        norm.add(totals[1], x, item(points, starts[1])),
-        norm.add(totals[2], x, item(points, starts[2])),
-        norm.add(totals[3], x, item(points, starts[3])),
-    )
+def _add_columns(
+    norm: Norm, blocks: Array, at: int, points: Array, starts: Tile, columns: Any, span: range, keys: Any
+) -> Any:
+    """The keys of a tile to the block at `at`, with the terms of some more columns."""
+    a, b, c, d = norm.resumed(keys[0]), norm.resumed(keys[1]), norm.resumed(keys[2]), norm.resumed(keys[3])
+    for position in span:
+        column = position if columns is None else item(columns, position)
+        x = load(blocks, at + column * BLOCK, BLOCK)
+        a, b = norm.add(a, x, item(points, starts[0] + column)), norm.add(b, x, item(points, starts[1] + column))
+        c, d = norm.add(c, x, item(points, starts[2] + column)), norm.add(d, x, item(points, starts[3] + column))
+    return norm.settled(keys[0], a), norm.settled(keys[1], b), norm.settled(keys[2], c), norm.settled(keys[3], d)
 
 
 @kernel
 def all_keys(norm: Norm, points: Array, blocks: Array, keys: Array) -> None:
     """keys[i, j] for point i and slot j."""
     count, width, slots = points.shape[0], points.shape[1], keys.shape[1]
-    zero = spread(blocks, 0, BLOCK)
+    zero, stretch = spread(blocks, 0, BLOCK), norm.longest_stretch()
     for i in range(0, count, 4):
         a, b, c, d = i, min(i + 1, count - 1), min(i + 2, count - 1), min(i + 3, count - 1)
+        starts = a * width, b * width, c * width, d * width
         for slot in range(0, slots, BLOCK):
-            totals = zero, zero, zero, zero
-            for column in range(width):
-                starts = a * width + column, b * width + column, c * width + column, d * width + column
-                totals = _tile_keys(norm, blocks, slot * width + column * BLOCK, points, starts, totals)
+            totals, done = (zero, zero, zero, zero), 0
+            while done < width:
+                span = range(done, min(done + stretch, width))
+                totals, done = (
+                    _add_columns(norm, blocks, slot * width, points, starts, None, span, totals),
+                    done + stretch,
+                )
             store(keys, a * slots + slot, totals[0])
             store(keys, b * slots + slot, totals[1])
             store(keys, c * slots + slot, totals[2])
@@ -130,8 +143,8 @@ class FloatScreen(NamedTuple):
     def fill(self, batch: Any, tile: Tile, reach: Array, first: int, count: int, keys: Array) -> None:
         """Row i of `keys` gets tile[i]'s keys to `count` slots, or lower ones that are still out of its reach."""
         width = batch.points.shape[1]
-        a, b, c, d = tile[0] * width, tile[1] * width, tile[2] * width, tile[3] * width
-        zero, norm = spread(keys, 0, BLOCK), self.norm
+        starts = tile[0] * width, tile[1] * width, tile[2] * width, tile[3] * width
+        zero, norm, stretch = spread(keys, 0, BLOCK), self.norm, min(self.stretch, self.norm.longest_stretch())
         limits = (
             norm.key(item(reach, tile[0])),
             norm.key(item(reach, tile[1])),
@@ -141,14 +154,11 @@ class FloatScreen(NamedTuple):
         for slot in range(0, count, BLOCK):
             totals, done, alive = (zero, zero, zero, zero), 0, 1
             while done < width and alive:
-                for position in range(done, min(done + self.stretch, width)):
-                    column = item(self.columns, position)
-                    at, starts = (
-                        (first + slot) * width + column * BLOCK,
-                        (a + column, b + column, c + column, d + column),
-                    )
-                    totals = _tile_keys(self.norm, self.blocks, at, batch.points, starts, totals)
-                done += self.stretch
+                span = range(done, min(done + stretch, width))
+                totals = _add_columns(
+                    norm, self.blocks, (first + slot) * width, batch.points, starts, self.columns, span, totals
+                )
+                done += stretch
                 if done < width:
                     alive = bits(totals[0] <= limits[0]) | bits(totals[1] <= limits[1])
                     alive |= bits(totals[2] <= limits[2]) | bits(totals[3] <= limits[3])

@@ -7,33 +7,13 @@ import numpy as np
 
 from vicinal._kernels.methods import with_methods
 from vicinal._kernels.norms import CHEBYSHEV, EUCLIDEAN, Norm
-from vicinal._kernels.ranking import Entries
-from vicinal._kernels.simd import convert, gather, item, lane_numbers, lane_sum, load, prefetch, spread, store, where
+from vicinal._kernels.simd import item, lane_sum, spread, store
 from vicinal._kernels.summation import STACK, Differences, Stored, Weighted, key_of
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.compiling import inline, kernel, subroutine
 
 # A key below this may have lost terms to underflow.
-_SMALLEST_SAFE_KEY = 1e-280
-# Rows are fetched about this many cache lines early.
-_LOOKAHEAD = 48
-
-
-class Rows(NamedTuple):
-    """An index's copy of its rows. A *slot* is a place in it; blocks of 2**shift slots lie transposed."""
-
-    values: Array
-    width: int
-    shift: int
-    ids: Array  # the number of the row in each slot
-    by_slot: bool  # if not, rows lie in their first order
-
-
-class Pairs(NamedTuple):
-    """What a screen could not rule out."""
-
-    queries: Array
-    slots: Array
+SMALLEST_SAFE_KEY = 1e-280
 
 
 def scratch_for(width: int) -> Array:
@@ -46,11 +26,10 @@ def _term(terms: Any, column: int) -> float:
 
 
 @inline
-def _quick_length(norm: Norm, terms: Any, width: int, scratch: Array) -> float:
-    """The length, or NaN if its key is out of float64's range."""
-    key = key_of(norm, terms, width, scratch)
-    if _SMALLEST_SAFE_KEY < key < math.inf:
-        return norm.length(key)
+def safe_key(key: float, terms: Any, width: int) -> float:
+    """The key, or NaN if it is out of float64's range."""
+    if SMALLEST_SAFE_KEY < key < math.inf:
+        return key
     column = 0
     while column < width and _term(terms, column) == 0:
         column += 1
@@ -105,7 +84,8 @@ class Distance(NamedTuple):
 
     def between(self, pair: Differences, width: int, scratch: Array) -> float:
         """The distance, or NaN if it must be `Rescaled`."""
-        return _quick_length(self.norm, self.terms(pair, width, scratch), width, scratch)
+        terms = self.terms(pair, width, scratch)
+        return self.norm.length(safe_key(key_of(self.norm, terms, width, scratch), terms, width))
 
 
 class WeightedDistance(Distance):
@@ -175,56 +155,3 @@ class HaversineDistance(Distance):
         cosines = math.cos(np.float64(item(pair.values, pair.start))) * item(pair.queries, pair.query_start + 2)
         haversine = north * north + cosines * (east * east)
         return 2 * math.asin(math.sqrt(min(max(haversine, 0.0), 1.0)))
-
-
-@kernel
-def measure(distance: Any, rows: Rows, queries: Array, pairs: Pairs, count: int, out: Entries, scratch: Array) -> int:
-    """Write the distance and row of the first `count` pairs, and return how many distances are NaN."""
-    values, width, shift, ids, by_slot = rows
-    failures, line = 0, 64 // values.itemsize
-    lead = 1 + min(_LOOKAHEAD * line // width, 8)
-    for at in range(count):
-        if width >= 8 and shift == 0 and at + lead < count:
-            ahead, column = item(pairs.slots, at + lead), 0
-            ahead = (ahead if by_slot else item(ids, ahead)) * width
-            while column < width:
-                prefetch(values, ahead + column)
-                column += line
-            prefetch(values, ahead + width - 1)
-        row = item(ids, item(pairs.slots, at))
-        slot = item(pairs.slots, at) if by_slot else row
-        start = ((slot >> shift) * width << shift) + (slot & (1 << shift) - 1)
-        pair = Differences(values, start, 1 << shift, queries, item(pairs.queries, at) * queries.shape[1])
-        result = distance.between(pair, width, scratch)
-        store(out.distances, at, result)
-        store(out.rows, at, row)
-        failures += result != result
-    return failures
-
-
-@kernel
-def measure_narrow(
-    distance: Distance, rows: Rows, queries: Array, pairs: Pairs, count: int, out: Entries, _: Array
-) -> int:
-    """`measure` for a plain Distance and under eight columns, where a vector is better filled with four pairs."""
-    values, width, shift, ids, by_slot = rows
-    for at in range(0, count, 4):
-        present = lane_numbers(4) < count - at
-        slots = convert(where(present, load(pairs.slots, at, 4), 0), np.int64)
-        numbers = convert(gather(ids, slots), np.int64)
-        places = slots if by_slot else numbers
-        starts = ((places >> shift) * width << shift) + (places & (1 << shift) - 1)
-        query_starts = convert(where(present, load(pairs.queries, at, 4), 0), np.int64) * width
-        keys = peaks = spread(np.float64, 0, 4)
-        for column in range(width):
-            x, q = convert(gather(values, starts + (column << shift)), keys), gather(queries, query_starts + column)
-            keys, peaks = distance.norm.add(keys, x, q), CHEBYSHEV.add(peaks, x, q)
-        safe = (keys > _SMALLEST_SAFE_KEY) & (keys < math.inf)
-        store(out.distances, at, where(safe, keys, where(peaks == 0, peaks, math.nan)))
-        store(out.rows, at, numbers)
-    failures = 0
-    for at in range(count):
-        key = item(out.distances, at)
-        store(out.distances, at, distance.norm.length(key))
-        failures += key != key
-    return failures

@@ -56,6 +56,10 @@ class Emitter:
     def pieces(self, vector: Any, lanes: int) -> list[Any]:
         return [self.shuffle(vector, range(at, at + lanes)) for at in range(0, vector.type.count, lanes)]
 
+    def alternate(self, vector: Any) -> list[Any]:
+        """The even lanes, and the odd."""
+        return [self.shuffle(vector, range(first, vector.type.count, 2)) for first in (0, 1)]
+
     def join(self, pieces: list[Any]) -> Any:
         while len(pieces) > 1:
             pairs = zip(pieces[::2], pieces[1::2], strict=True)

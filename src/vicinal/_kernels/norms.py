@@ -10,7 +10,17 @@ import numpy as np
 
 from vicinal._kernels.methods import with_methods
 from vicinal._kernels.rough_power import rough_power
-from vicinal._kernels.simd import Lanes, convert, differing_bits, largest, magnitude, maximum, ordered_sum, raised
+from vicinal._kernels.simd import (
+    Lanes,
+    add_differing_bits,
+    bit_totals,
+    convert,
+    largest_of_eights,
+    magnitude,
+    maximum,
+    raised,
+    sums_of_eights,
+)
 
 
 @with_methods
@@ -23,10 +33,22 @@ class Norm(NamedTuple):
         """`total` with the terms for the coordinates x and q."""
         raise NotImplementedError
 
-    def fold(self, totals: Lanes) -> Any:
-        return ordered_sum(totals)
+    def longest_stretch(self) -> int:
+        """The most columns that may be added to a total before it is `settled`."""
+        return 1 << 40
 
-    def join(self, a: float, b: float) -> float:
+    def resumed(self, keys: Lanes) -> Lanes:
+        """The total that a stretch of columns starts from, given the keys so far."""
+        return keys
+
+    def settled(self, before: Lanes, total: Lanes) -> Lanes:
+        """The keys after a stretch."""
+        return total
+
+    def fold(self, totals: Lanes) -> Lanes:
+        return sums_of_eights(totals)
+
+    def join(self, a: Lanes, b: Lanes) -> Lanes:
         return a + b
 
     def length(self, key: Any) -> Any:
@@ -58,11 +80,11 @@ class Chebyshev(Norm):
     def add(self, total: Lanes, x: Lanes, q: Any) -> Lanes:
         return maximum(total, magnitude(x - q))
 
-    def fold(self, totals: Lanes) -> Any:
-        return largest(totals)
+    def fold(self, totals: Lanes) -> Lanes:
+        return largest_of_eights(totals)
 
-    def join(self, a: float, b: float) -> float:
-        return a if a > b else b
+    def join(self, a: Lanes, b: Lanes) -> Lanes:
+        return maximum(a, b)
 
 
 class Minkowski(Norm):
@@ -92,7 +114,16 @@ class BitMismatches(Mismatches):
     """For screens only: each float32 stands for its 32 bits."""
 
     def add(self, total: Lanes, x: Lanes, q: Any) -> Lanes:
-        return total + differing_bits(x, q)
+        return add_differing_bits(total, x, q)
+
+    def settled(self, before: Lanes, total: Lanes) -> Lanes:
+        return before + bit_totals(total)
+
+    def resumed(self, keys: Lanes) -> Lanes:
+        return keys * 0
+
+    def longest_stretch(self) -> int:
+        return 31
 
 
 class InnerProduct(Norm):

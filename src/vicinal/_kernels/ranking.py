@@ -1,8 +1,24 @@
 """Putting each query's neighbours in order of (distance, row)."""
 
+import math
 from typing import NamedTuple
 
-from vicinal._kernels.simd import convert, item, lane_numbers, load, minimum, prefetch, spread, store
+import numpy as np
+
+from vicinal._kernels.simd import (
+    bits,
+    convert,
+    item,
+    lane_numbers,
+    largest,
+    load,
+    maximum,
+    minimum,
+    prefetch,
+    spread,
+    store,
+    where,
+)
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.compiling import inline, kernel, subroutine
 
@@ -11,7 +27,7 @@ RUN = 256
 # The lists and the scratch have this many spare elements, which whole vectors may read.
 OVERRUN = 16
 
-_LEVELS = 2.0**22
+_FEW, _LEVELS = 12, 2.0**22
 
 
 class Neighborhoods(NamedTuple):
@@ -29,9 +45,27 @@ class Entries(NamedTuple):
 
 
 @inline
-def _sort_run(source: Entries, start: int, count: int, largest: float, target: Entries, to: int, marks: Array) -> None:
+def _farthest(distances: Array, start: int, stop: int) -> float:
+    peaks = spread(distances, 0, 8)
+    for at in range(start, stop, 8):
+        peaks = maximum(peaks, where(lane_numbers(8) < stop - at, load(distances, at, 8), 0))
+    return largest(peaks)
+
+
+@inline
+def _is_in_order(entries: Entries, start: int, stop: int) -> bool:
+    for at in range(start, stop - 1, 8):
+        these, following = load(entries.distances, at, 8), load(entries.distances, at + 1, 8)
+        tied = (these == following) & (load(entries.rows, at, 8) > load(entries.rows, at + 1, 8))
+        if bits((these > following) | tied) & (1 << min(stop - 1 - at, 8)) - 1:
+            return False
+    return True
+
+
+@inline
+def _sort_run(source: Entries, start: int, count: int, farthest: float, target: Entries, to: int, marks: Array) -> None:
     """Place each entry by counting the smaller marks, which are rough distances made distinct. Then mend the order."""
-    scale = _LEVELS / largest
+    scale = _LEVELS / farthest
     for at in range(0, count, 16):
         levels = convert(minimum(load(source.distances, start + at, 16) * scale, _LEVELS), marks)
         store(marks, at, levels * RUN + lane_numbers(16) + at)
@@ -81,6 +115,42 @@ def _merge_runs(source: Entries, start: int, target: Entries, at: int, count: in
             left, right, at = left + from_left, right + 1 - from_left, at + 1
 
 
+@inline
+def _sort_few(source: Entries, start: int, count: int, target: Entries, to: int, marks: Array) -> None:
+    """Place each entry by counting those before it."""
+    for at in range(0, count, 4):
+        distances = load(source.distances, start + at, 4)
+        # With its place in the list, even a row that is listed twice is distinct.
+        rows = (load(source.rows, start + at, 4) << 4) + convert(lane_numbers(4), np.int64) + at
+        before = spread(np.int64, 0, 4)
+        for other in range(count):
+            distance, row = item(source.distances, start + other), (item(source.rows, start + other) << 4) + other
+            before += convert((distances > distance) | (distances == distance) & (rows > row), before)
+        store(marks, at, convert(before, marks))
+    for at in range(count):
+        store(target.distances, to + item(marks, at), item(source.distances, start + at))
+        store(target.rows, to + item(marks, at), item(source.rows, start + at))
+
+
+@subroutine
+def _sort_many(source: Entries, first: int, count: int, target: Entries, at: int, marks: Array) -> None:
+    """Spoils the source."""
+    if _is_in_order(source, first, first + count):
+        _copy(source, first, target, at, count)
+        return
+    farthest = _farthest(source.distances, first, first + count)
+    for start in range(0, count, RUN):
+        _sort_run(source, first + start, min(RUN, count - start), farthest, target, at + start, marks)
+    run = RUN
+    while run < count:
+        _merge_runs(target, at, source, first, count, run)
+        if 2 * run < count:
+            _merge_runs(source, first, target, at, count, 2 * run)
+        else:
+            _copy(source, first, target, at, count)
+        run *= 4
+
+
 @kernel
 def rank(ends: Array, listed: Entries, limits: Array, k: int, out: Neighborhoods, marks: Array) -> None:
     """Sort each list, listed[ends[i] : ends[i + 1]], into `out`, and spoil `listed`.
@@ -90,32 +160,19 @@ def rank(ends: Array, listed: Entries, limits: Array, k: int, out: Neighborhoods
     target, at = Entries(out.distances, out.rows), 0
     store(out.offsets, 0, 0)
     for query in range(len(limits)):
-        first, stop, largest, limit = item(ends, query), item(ends, query + 1), -1.0, item(limits, query)
-        count, in_order, last_row = stop - first, True, 0
-        for entry in range(first, stop):
-            distance, row = item(listed.distances, entry), item(listed.rows, entry)
-            in_order &= (distance > largest) | (distance == largest) & (row > last_row)
-            largest, last_row = distance if distance > largest else largest, row
-        if largest > limit:
-            count, largest = 0, limit
+        first, stop, limit = item(ends, query), item(ends, query + 1), item(limits, query)
+        count = stop - first
+        if limit < math.inf and _farthest(listed.distances, first, stop) > limit:
+            count = 0
             for entry in range(first, stop):
                 distance = item(listed.distances, entry)
                 store(listed.distances, first + count, distance)
                 store(listed.rows, first + count, item(listed.rows, entry))
                 count += distance <= limit
-        if in_order:
-            _copy(listed, first, target, at, count)
+        if count <= _FEW:
+            _sort_few(listed, first, count, target, at, marks)
         else:
-            for start in range(0, count, RUN):
-                _sort_run(listed, first + start, min(RUN, count - start), largest, target, at + start, marks)
-        run = RUN
-        while run < count and not in_order:
-            _merge_runs(target, at, listed, first, count, run)
-            if 2 * run < count:
-                _merge_runs(listed, first, target, at, count, 2 * run)
-            else:
-                _copy(listed, first, target, at, count)
-            run *= 4
+            _sort_many(listed, first, count, target, at, marks)
         while 0 < k < count and item(target.distances, at + count - 1) > item(target.distances, at + k - 1):
             count -= 1
         if 0 < k <= count:
@@ -128,12 +185,17 @@ def rank(ends: Array, listed: Entries, limits: Array, k: int, out: Neighborhoods
 def _copy_list(
     found: Neighborhoods, position: int, skip_self: bool, start: int, stop: int, distances: Array, rows: Array
 ) -> None:
-    at, own_row = item(found.offsets, position), item(found.queries, position) if skip_self else -1
+    shift = item(found.offsets, position) - start
+    if not skip_self:
+        for place in range(start, stop):
+            store(distances, place, item(found.distances, place + shift))
+            store(rows, place, item(found.rows, place + shift))
+        return
+    own_row, passed = item(found.queries, position), False
     for place in range(start, stop):
-        at += item(found.rows, at) == own_row
-        store(distances, place, item(found.distances, at))
-        store(rows, place, item(found.rows, at))
-        at += 1
+        passed |= item(found.rows, place + shift) == own_row
+        store(distances, place, item(found.distances, place + shift + passed))
+        store(rows, place, item(found.rows, place + shift + passed))
 
 
 @kernel

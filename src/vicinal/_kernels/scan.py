@@ -12,7 +12,7 @@ import numpy as np
 from vicinal._kernels.blocks import PANEL, PITCH
 from vicinal._kernels.coders import CodeScratch
 from vicinal._kernels.codes import Codes
-from vicinal._kernels.distances import Pairs
+from vicinal._kernels.measuring import Pairs
 from vicinal._kernels.selection import kth_smallest
 from vicinal._kernels.shortlist import Shortlists, guess_reach, trim
 from vicinal._kernels.simd import (

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from vicinal._kernels.simd import (
+    Lanes,
     append_lanes,
     bit_count,
     bits,
@@ -25,15 +26,21 @@ SPARE = 32
 
 
 @inline
-def _kth_of_few(keys: Array, start: int, count: int, k: int) -> float:
-    """For up to 32 keys: the smallest that has at most count - k keys above it."""
-    lanes = where(lane_numbers(32) < count, load(keys, start, 32), math.inf)
+def kth_of_lanes(lanes: Lanes, keys: Array, start: int, count: int, k: int) -> float:
+    """The smallest lane with at most count - k keys above it. The lanes hold the keys, and then infinities."""
     if k > 1:
-        above = spread(np.int32, 0, 32)
-        for at in range(start, start + count):
+        above = convert(lanes < item(keys, start), np.int32)
+        for at in range(start + 1, start + count):
             above += convert(lanes < item(keys, at), above)
         lanes = where(above <= count - k, lanes, math.inf)
     return smallest(lanes)
+
+
+@inline
+def _kth_of_few(keys: Array, start: int, count: int, k: int) -> float:
+    if count <= 16:
+        return kth_of_lanes(where(lane_numbers(16) < count, load(keys, start, 16), math.inf), keys, start, count, k)
+    return kth_of_lanes(where(lane_numbers(32) < count, load(keys, start, 32), math.inf), keys, start, count, k)
 
 
 @subroutine

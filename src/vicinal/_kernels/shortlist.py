@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from vicinal._kernels.distances import Pairs
+from vicinal._kernels.measuring import Pairs
 from vicinal._kernels.selection import kth_smallest
 from vicinal._kernels.simd import append_lanes, bits, item, load, store
 from vicinal._runtime.arrays import Array

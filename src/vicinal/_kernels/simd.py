@@ -13,15 +13,17 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, type_callable
 
-from vicinal._kernels.lowering import I1, I8, I32, I64, Emitter, Vector, operation
+from vicinal._kernels.lowering import I1, I8, I16, I32, I64, Emitter, Vector, operation
 from vicinal._kernels.target import FEATURES, HAS_AVX2
 
 # A vector inside a kernel, which only Numba can check.
 Lanes = Any
 
+_COUNTS_WORDS = "avx512vpopcntdq" in FEATURES
+
 _ARITHMETIC = {operator.add: "add", operator.sub: "sub", operator.mul: "mul", operator.truediv: "div"}
 _IN_PLACE = {operator.iadd: "add", operator.isub: "sub"}
-_BITWISE = {operator.and_: "and_", operator.lshift: "shl", operator.rshift: "lshr"}
+_BITWISE = {operator.and_: "and_", operator.or_: "or_", operator.lshift: "shl", operator.rshift: "lshr"}
 _COMPARISONS = {operator.lt: "<", operator.le: "<=", operator.eq: "==", operator.ne: "!=", operator.gt: ">"}
 
 
@@ -61,18 +63,6 @@ def load(array: Any, offset: Any, lanes: Any) -> Any:
         return e.ir.load(e.address(values, at, e.result), align=1)
 
     return Vector(array.dtype, lanes.literal_value)(array, types.intp, lanes), emit
-
-
-@operation
-def gather(array: Any, offsets: Any) -> Any:
-    def emit(e: Emitter, values: Any, at: Any) -> Any:
-        result = e.result(None)
-        for lane in map(I32, range(offsets.lanes)):
-            element = e.ir.load(e.address(values, e.ir.extract_element(at, lane), e.result.element))
-            result = e.ir.insert_element(result, element, lane)
-        return result
-
-    return Vector(array.dtype, offsets.lanes)(array, Vector(types.int64, offsets.lanes)), emit
 
 
 @operation
@@ -187,15 +177,28 @@ def _pairwise(name: str) -> Any:
     return operation(describe)
 
 
-def _reduction(name: str, *, neighbours_first: bool = False) -> Any:
+def _reduction(name: str) -> Any:
     def describe(vector: Any) -> Any:
         def emit(e: Emitter, value: Any) -> Any:
             while (lanes := value.type.count) > 1:
-                alternate = (e.shuffle(value, range(first, lanes, 2)) for first in (0, 1))
-                value = _arithmetic(e, vector, name, *(alternate if neighbours_first else e.pieces(value, lanes // 2)))
+                value = _arithmetic(e, vector, name, *e.pieces(value, lanes // 2))
             return e.ir.extract_element(value, I32(0))
 
         return vector.element(vector), emit
+
+    return operation(describe)
+
+
+def _by_eights(name: str) -> Any:
+    """Combine each eight lanes into one, in NumPy's order: ((0, 1), (2, 3)), ((4, 5), (6, 7))."""
+
+    def describe(vector: Any) -> Any:
+        def emit(e: Emitter, value: Any) -> Any:
+            for _ in range(3):
+                value = _arithmetic(e, vector, name, *e.alternate(value))
+            return value
+
+        return Vector(vector.element, vector.lanes // 8)(vector), emit
 
     return operation(describe)
 
@@ -204,24 +207,56 @@ magnitude, nearest_integer = lanewise("fabs"), lanewise("rint")
 minimum, maximum = _pairwise("min"), _pairwise("max")  # the second operand wins against NaN
 smallest, largest = _reduction("min"), _reduction("max")
 lane_sum = _reduction("add")
-ordered_sum = _reduction("add", neighbours_first=True)  # ((0 + 1) + (2 + 3)) + ..., NumPy's order
+sums_of_eights, largest_of_eights = _by_eights("add"), _by_eights("max")
 
 
 @operation
-def differing_bits(a: Any, b: Any) -> Any:
-    """In each float32 lane, the number of bits in which it differs from the float32 `b`."""
+def joined(vectors: Any) -> Any:
+    """The lanes of a tuple of vectors, one after another."""
+    kind = Vector(vectors.dtype.element, vectors.dtype.lanes * len(vectors))
+    return kind(vectors), lambda e, values: e.join(cgutils.unpack_tuple(e.ir, values))
+
+
+@operation
+def squared_differences(a: Any, b: Any) -> Any:
+    """Of two vectors of bytes, as 32-bit integers that each hold the sum of two neighbours."""
 
     def emit(e: Emitter, x: Any, y: Any) -> Any:
+        halves, words = ir.VectorType(I16, a.lanes), ir.VectorType(I32, a.lanes)
+        difference = e.ir.sext(e.ir.sub(e.ir.zext(x, halves), e.ir.zext(y, halves)), words)
+        return e.ir.add(*e.alternate(e.ir.mul(difference, difference)))
+
+    return Vector(types.int32, a.lanes // 2)(a, b), emit
+
+
+@operation
+def add_differing_bits(counts: Any, a: Any, b: Any) -> Any:
+    """Count the bits in which each float32 lane differs from the float32 `b`.
+
+    Each byte of `counts` keeps its own count, so it has room for 31 additions. `bit_totals` reads them.
+    """
+
+    def emit(e: Emitter, sums: Any, x: Any, y: Any) -> Any:
         words = ir.VectorType(I32, a.lanes)
         different = e.ir.xor(e.ir.bitcast(x, words), e.ir.bitcast(e.spread(y, a.lanes), words))
-        if "avx512vpopcntdq" in FEATURES or not HAS_AVX2:
-            return e.ir.sitofp(e.call(f"llvm.ctpop.v{a.lanes}i32", words, different), e.result)
-        # One product adds up the counts of four bytes, in fewer instructions than LLVM's own way.
-        octets = e.recast(different, I8)
-        counts = e.recast(e.call(f"llvm.ctpop.v{4 * a.lanes}i8", octets.type, octets), I32)
-        return e.ir.sitofp(e.ir.lshr(e.ir.mul(counts, words([0x01010101] * a.lanes)), words([24] * a.lanes)), e.result)
+        parts = different if _COUNTS_WORDS else e.recast(different, I8)
+        more = e.call(f"llvm.ctpop.v{parts.type.count}{parts.type.element}", parts.type, parts)
+        return e.ir.bitcast(e.ir.add(e.ir.bitcast(sums, parts.type), more), e.result)
 
-    return a(a, types.float32), emit
+    return a(a, a, types.float32), emit
+
+
+@operation
+def bit_totals(counts: Any) -> Any:
+    def emit(e: Emitter, sums: Any) -> Any:
+        words = ir.VectorType(I32, counts.lanes)
+        totals = e.ir.bitcast(sums, words)
+        for shift, mask in () if _COUNTS_WORDS else ((8, 0x00FF00FF), (16, 0xFFFF)):
+            kept, moved = words([mask] * counts.lanes), e.ir.lshr(totals, words([shift] * counts.lanes))
+            totals = e.ir.add(e.ir.and_(totals, kept), e.ir.and_(moved, kept))
+        return e.ir.sitofp(totals, e.result)
+
+    return counts(counts), emit
 
 
 @operation

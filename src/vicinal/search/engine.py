@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 import numpy as np
 
 from vicinal._kernels.blocks import pack
-from vicinal._kernels.distances import Distance, Pairs, Rescaled, Rows, measure, measure_narrow, scratch_for
+from vicinal._kernels.distances import Distance, Rescaled, scratch_for
+from vicinal._kernels.measuring import WIDEST_BYTES, Pairs, Rows, measure, measure_bytes, measure_plain
 from vicinal._kernels.ranking import OVERRUN, RUN, Entries, Neighborhoods, rank
 from vicinal._runtime.arrays import Array, aligned, as_rows, frozen, spans
 from vicinal._runtime.threads import checkpoint, run_in_pieces
+from vicinal.search.sampling import sample_of
 from vicinal.search.space import Space
 
 if TYPE_CHECKING:
@@ -46,7 +48,7 @@ class Request(NamedTuple):
 class Engine(abc.ABC):
     def __init__(self, space: Space, rows: Rows, size: int) -> None:
         self.space, self.rows, self.size = space, rows, size
-        self.measure = measure_narrow if type(space.metric.exact) is Distance and rows.width < 8 else measure
+        self.measure = measure_plain if type(space.metric.exact) is Distance else measure
         self._idle: dict[int, SingleSearch] = {}
 
     @abc.abstractmethod
@@ -85,14 +87,21 @@ class Engine(abc.ABC):
         blocks = values.reshape(-1, width, 1 << shift)
         return as_rows(blocks[places >> shift, :, places & (1 << shift) - 1], "X")
 
+    def exact_form(self, queries: Array) -> Array:
+        """Queries as `measured` takes them: bytes if they and the rows are, where that is quicker."""
+        metric, in_bytes = self.space.metric, self.rows.values.dtype == np.uint8 and self.rows.width <= WIDEST_BYTES
+        small = copy_as_bytes(queries, 1) if in_bytes and metric.name == "euclidean" else None
+        return metric.exact_form(queries) if small is None else frozen(small)
+
     def measured(self, queries: Array, pairs: Pairs, count: int) -> Entries:
-        """The exact distances and the rows of the first `count` pairs. `queries` are in the metric's exact form."""
+        """The exact distances and the rows of the first `count` pairs. `queries` are in their `exact_form`."""
         exact, out, scratch = self.space.metric.exact, entries_for(count), scratch_for(self.rows.width)
+        kernel = measure_bytes if queries.dtype == np.uint8 else self.measure
         for part in spans(count, max(1, _MEASURING_BUDGET // self.space.metric.cost)):
             checkpoint()
             some, size = Pairs(pairs.queries[part.start :], pairs.slots[part.start :]), part.stop - part.start
             into = Entries(out.distances[part.start :], out.rows[part.start :])
-            if self.measure(exact, self.rows, queries, some, size, into, scratch):
+            if kernel(exact, self.rows, queries, some, size, into, scratch):
                 failed = np.flatnonzero(np.isnan(into.distances[:size]))
                 some, again = Pairs(some.queries[failed], some.slots[failed]), entries_for(len(failed))
                 measure(Rescaled(exact), self.rows, queries, some, len(failed), again, scratch)
@@ -111,6 +120,21 @@ def packed(points: Array, order: Array, shift: int, n_jobs: int | None) -> Array
         1 << shift,
     )
     return blocks
+
+
+def copy_as_bytes(rows: Array, n_jobs: int | None) -> Array | None:
+    """Pixels and the like as bytes, if that loses nothing: measuring wide rows waits on memory."""
+
+    def convert(source: Array, target: Array) -> bool:
+        with np.errstate(invalid="ignore"):
+            np.copyto(target, source, "unsafe")
+        return np.array_equal(source, target)
+
+    sample, copy, lossless = sample_of(rows, 8), np.empty(rows.shape, np.uint8), list[bool]()
+    if not convert(sample, copy[: len(sample)]):
+        return None
+    run_in_pieces(lambda at: lossless.append(convert(rows[at], copy[at])), len(rows), 2 * rows.shape[1], n_jobs)
+    return copy if all(lossless) else None
 
 
 def entries_for(count: int) -> Entries:

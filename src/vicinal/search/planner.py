@@ -14,6 +14,7 @@ from vicinal._runtime.arrays import Array
 from vicinal.search.axes import principal_axes
 from vicinal.search.engine import Engine
 from vicinal.search.metrics import Hamming, Metric
+from vicinal.search.projected import ProjectedEngine
 from vicinal.search.sampling import sample_of
 from vicinal.search.scan import ScanEngine, uses_bytes
 from vicinal.search.space import Space
@@ -36,9 +37,9 @@ _AXIS_COUNTS = (8, 16, 24, 32, 48, 64, 96, 128, 160)
 
 class _ScanPlan(NamedTuple):
     cost: float
-    space: Space
     cells: int
     trust: float = 1.0  # above 1 where the cost is surer than a tree's estimate
+    axes: Array | None = None
 
 
 def build(algorithm: str, metric: Metric, rows: Array, peak: float, k: int, n_jobs: int | None) -> tuple[str, Engine]:
@@ -94,7 +95,7 @@ def build(algorithm: str, metric: Metric, rows: Array, peak: float, k: int, n_jo
     plan = _plan_scan(space, survey, len(rows), k)
     tree_cost = _tree_cost(space, len(rows), _likely_leaves(survey, len(rows)), k) if may_be_tree else math.inf
     if tree_cost > _PROJECTION_OVERHEAD:
-        plan = _project(plan, survey, rows, k)
+        plan = _project(plan, space, survey, rows, k)
     if len(rows) < _WORTH_A_TRIAL and tree_cost < plan.cost:
         return "tree", grow_tree(space)
     if len(rows) >= _WORTH_A_TRIAL and tree_cost * plan.trust < 1.6 * plan.cost:
@@ -104,8 +105,10 @@ def build(algorithm: str, metric: Metric, rows: Array, peak: float, k: int, n_jo
         if _tree_cost(space, len(rows), leaves, k) * plan.trust < 1.15 * plan.cost:
             return "tree", tree
         del tree
-    plain = algorithm == "auto" and plan.cells == 1 and uses_bytes(space) and not plan.space.is_projected
-    return "brute" if plain else "partial", scan(plan.space, plan.cells, True)
+    if plan.axes is not None:
+        return "partial", ProjectedEngine(space, plan.axes, rows, plan.cells, n_jobs)
+    plain = algorithm == "auto" and plan.cells == 1 and uses_bytes(space)
+    return "brute" if plain else "partial", scan(space, plan.cells, True)
 
 
 def _is_rounded(space: Space) -> bool:
@@ -155,7 +158,6 @@ def _cell_plan(space: Space, survey: Survey, size: int, k: int, width: int) -> _
     assigning += visited * cells * (100 + 2 * width)  # a query is coded anew for each cell
     return _ScanPlan(
         2100 + _LISTING * k + assigning + 1.15 * visited * size * _row_cost(space, width),
-        space,
         cells,
         1.5 if separate else 1.0,
     )
@@ -164,13 +166,13 @@ def _cell_plan(space: Space, survey: Survey, size: int, k: int, width: int) -> _
 def _plan_scan(space: Space, survey: Survey, size: int, k: int) -> _ScanPlan:
     # Codes about one centre are coarse where neighbours are much nearer than most rows, and more rows pass them.
     coarseness = 1 + 0.6 * uses_bytes(space) * (1 - survey.share_within(2.5))
-    plain = _ScanPlan(1000 + _LISTING * k + coarseness * size * _row_cost(space, space.width), space, 1)
+    plain = _ScanPlan(1000 + _LISTING * k + coarseness * size * _row_cost(space, space.width), 1)
     return min(plain, _cell_plan(space, survey, size, k, space.width), key=lambda plan: plan.cost)
 
 
-def _project(best: _ScanPlan, survey: Survey, rows: Array, k: int) -> _ScanPlan:
+def _project(best: _ScanPlan, space: Space, survey: Survey, rows: Array, k: int) -> _ScanPlan:
     """The plan, or a better one on the leading principal axes."""
-    space, size, queries = best.space, len(rows), _expected_queries(len(rows))
+    size, queries = len(rows), _expected_queries(len(rows))
     if not isinstance(space.norm, norms.Euclidean) or space.dtype != np.float32 or survey.share_within(1.25) > 0.2:
         return best
     # Axes are found only where that is cheap beside the search, and the many only if the few leave much to gain.
@@ -193,7 +195,7 @@ def _project(best: _ScanPlan, survey: Survey, rows: Array, k: int) -> _ScanPlan:
                 + measured * (40 + 0.09 * space.width * rows.itemsize)
             )
             if cost < best.cost:
-                best = _ScanPlan(cost, space.projected(axes[:count]), plan.cells)
-        if best.space.width < most:
+                best = _ScanPlan(cost, plan.cells, axes=axes[:count])
+        if best.axes is not None and len(best.axes) < most:
             break
     return best

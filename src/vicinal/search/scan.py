@@ -9,7 +9,7 @@ from vicinal._kernels.blocks import FloatScreen
 from vicinal._kernels.coders import SMALLEST_STEP, WIDEST, EuclideanCoder, ManhattanCoder, code_scratch
 from vicinal._kernels.codes import ByteScreen, Codes, encode, words_for
 from vicinal._kernels.counting_sort import sorted_by_key
-from vicinal._kernels.distances import Rows
+from vicinal._kernels.measuring import BlockRows, Rows
 from vicinal._kernels.norms import BitMismatches, Euclidean
 from vicinal._kernels.ranking import Neighborhoods
 from vicinal._kernels.scan import Panels
@@ -17,7 +17,7 @@ from vicinal._kernels.target import BLOCK
 from vicinal._runtime.arrays import Array, aligned, frozen, round_up, spans
 from vicinal._runtime.threads import run_in_pieces, thread_count
 from vicinal.search.cells import Layout, many_cells, one_cell
-from vicinal.search.engine import Engine, Request, RowSource, packed
+from vicinal.search.engine import Engine, Request, RowSource, copy_as_bytes, packed
 from vicinal.search.products import BLOCK_SHIFT, Products
 from vicinal.search.sampling import sample_of
 from vicinal.search.scanner import list_capacity
@@ -28,6 +28,8 @@ from vicinal.search.sweep import Guess, SingleSweep, Sweep, TooManyPairsError
 _ENTRIES = 1 << 19
 # Partial distance asks after this many columns whether a tile is still in reach.
 _STRETCH = 16
+# From this width on, rows are kept as bytes if they can be.
+_WORTH_BYTES = 96
 
 
 def uses_bytes(space: Space) -> bool:
@@ -65,32 +67,22 @@ def _copy(rows: Array, n_jobs: int | None) -> Array:
     return copy
 
 
-def _copy_as_bytes(rows: Array, n_jobs: int | None) -> Array | None:
-    """Pixels and the like as bytes, if that loses nothing: measuring wide rows waits on memory."""
-
-    def convert(source: Array, target: Array) -> bool:
-        with np.errstate(invalid="ignore"):
-            np.copyto(target, source, "unsafe")
-        return np.array_equal(source, target)
-
-    sample, copy, lossless = sample_of(rows, 8), np.empty(rows.shape, np.uint8), list[bool]()
-    if not convert(sample, copy[: len(sample)]):
-        return None
-    run_in_pieces(lambda at: lossless.append(convert(rows[at], copy[at])), len(rows), 2 * rows.shape[1], n_jobs)
-    return copy if all(lossless) else None
-
-
 class ScanEngine(Engine):
-    def __init__(self, space: Space, rows: Array, cells: int, partial: bool, n_jobs: int | None) -> None:
+    def __init__(
+        self, space: Space, rows: Array, cells: int, partial: bool, n_jobs: int | None, copy: Array | None = None
+    ) -> None:
+        """`copy` holds the same rows, and may be kept."""
         as_bytes, (size, width) = uses_bytes(space), rows.shape
         points = space.all_points(rows, n_jobs)
         row_bytes = space.width * (1 if as_bytes else points.itemsize)
         layout = (
             many_cells(space, points, cells, row_bytes, n_jobs) if cells > 1 else one_cell(space, points, row_bytes)
         )
+        if copy is None and as_bytes and width >= _WORTH_BYTES:
+            copy = copy_as_bytes(rows, n_jobs)
         # Our own copy is quicker to gather from, being on large pages. But other points should be gone before it comes.
-        copy = _copy(rows, n_jobs) if as_bytes and space.points_are_rows else None
-        points = points if copy is None else frozen(copy)
+        if copy is None and as_bytes and space.points_are_rows:
+            points = frozen(copy := _copy(rows, n_jobs))
         self.screen: ByteScreen | FloatScreen
         if as_bytes:
             self.screen = _byte_screen(space, points, layout, n_jobs)
@@ -101,9 +93,8 @@ class ScanEngine(Engine):
         self.centres, self.shuffled = frozen(layout.centres), layout.shuffled
         del points
         if isinstance(self.screen, FloatScreen) and space.points_are_rows:
-            stored = Rows(self.screen.blocks, width, BLOCK_SHIFT, layout.order, True)
+            stored: Rows = BlockRows(self.screen.blocks, width, BLOCK_SHIFT, layout.order, True)
         else:
-            copy = _copy_as_bytes(rows, n_jobs) if space.is_projected else copy
             stored = Rows((_copy(rows, n_jobs) if copy is None else copy).ravel(), width, 0, layout.order, False)
         super().__init__(space, stored, size)
 
@@ -130,7 +121,7 @@ class ScanEngine(Engine):
         return [(order[span], None) for span in spans(count, round_up(-(-count // parts), 4))]
 
     def single_search(self, k: int) -> SingleSweep | None:
-        return None if self.space.is_projected else SingleSweep(self, k)
+        return SingleSweep(self, k)
 
     def search(self, request: Request, guess: Guess = Guess.BOLD) -> Iterator[Neighborhoods]:
         """A sweep guesses how far the k-th neighbour is. Where the distances prove it wrong, another one follows."""

@@ -89,7 +89,7 @@ class Sweep:
     def __init__(self, engine: "ScanEngine", request: Request, guess: Guess) -> None:
         space = engine.space
         self._engine, self._request, self._guess, self._limits = engine, request, guess, request.radii.copy()
-        (self._points, self._slack), self._exact = space.queries(request.rows), space.metric.exact_form(request.rows)
+        (self._points, self._slack), self._exact = space.queries(request.rows), engine.exact_form(request.rows)
         # Projected lengths fall short, so no guess from them holds. A first sweep then only looks for a good radius.
         self._scouting = guess is Guess.BOLD and space.is_projected and len(engine.centres) > 1
         self._k = request.k * 3 // 2 + 1 if space.is_projected and request.k else request.k
@@ -105,8 +105,8 @@ class Sweep:
         if self._scouting:
             route = route._replace(bounds=route.bounds[:-1])
         reach = scanner.reach[: len(self._limits)]
-        if self._guess is Guess.NONE:
-            reach[:] = space.reach(self._limits, self._slack)
+        if self._guess is Guess.NONE or self._limits.min() < np.inf:
+            self._shorten(reach)
         while True:
             count, done = scanner.advance(route)
             queries, listed = scanner.pairs.queries[:count], self._engine.measured(self._exact, scanner.pairs, count)
@@ -114,8 +114,7 @@ class Sweep:
                 break
             checkpoint()
             if count and self._keep(queries, listed):
-                # The factor makes up for rounding to the reach's type.
-                reach[:] = np.minimum(reach, space.reach(self._limits, self._slack) * (1 + 1e-6))
+                self._shorten(reach)
         if self._kept or scanner.ends[0]:
             found = self._rank([*self._kept, (queries, listed.distances[:count], listed.rows[:count])])
         else:
@@ -124,6 +123,10 @@ class Sweep:
             return found, None, self._limits
         proven = np.zeros(len(reach), bool) if self._scouting else space.reach(self._limits, self._slack) <= reach
         return found, None if np.count_nonzero(proven) == len(proven) else proven, self._limits
+
+    def _shorten(self, reach: Array) -> None:
+        # The factor makes up for rounding to the reach's type.
+        reach[:] = np.minimum(reach, self._engine.space.reach(self._limits, self._slack) * (1 + 1e-6))
 
     def _keep(self, queries: Array, listed: Entries) -> bool:
         """Set measured pairs aside. When they have doubled, only the nearest stay; return whether that happened."""

@@ -8,11 +8,11 @@ import numpy as np
 from vicinal._kernels.blocks import pack
 from vicinal._kernels.build_tree import FAN, LEAF, LEAF_SHIFT, Splits, SplitScratch, bound_leaves, locate, split
 from vicinal._kernels.counting_sort import sorted_by_key
-from vicinal._kernels.distances import Rows
+from vicinal._kernels.measuring import BlockRows, Rows
 from vicinal._kernels.norms import Norm
 from vicinal._kernels.ranking import Neighborhoods
 from vicinal._kernels.selection import SPARE
-from vicinal._kernels.traverse import Goal, Tree, WalkScratch, traverse
+from vicinal._kernels.traverse import GROUP, Goal, Tree, WalkScratch, traverse
 from vicinal._runtime.arrays import Array, aligned, spans
 from vicinal._runtime.threads import checkpoint, run, run_in_pieces, thread_count
 from vicinal.search.engine import Engine, Request, RowSource, packed, pairs_for, ranked
@@ -85,7 +85,7 @@ class TreeEngine(Engine):
         self.tree = grow(space.norm, points, order, n_jobs)
         del points
         if space.points_are_rows:
-            stored = Rows(self.tree.leaves, rows.shape[1], LEAF_SHIFT, order, True)
+            stored: Rows = BlockRows(self.tree.leaves, rows.shape[1], LEAF_SHIFT, order, True)
         else:
             stored = Rows(packed(rows, order, 0, n_jobs), rows.shape[1], 0, order, True)
         super().__init__(space, stored, len(rows))
@@ -111,7 +111,7 @@ class TreeEngine(Engine):
         return [(numbered[span], homes[span]) for span in spans(count, max(size, 32))]
 
     def search(self, request: Request, visits: Array | None = None) -> Iterator[Neighborhoods]:
-        (points, slack), exact = self.space.queries(request.rows), self.space.metric.exact_form(request.rows)
+        (points, slack), exact = self.space.queries(request.rows), self.exact_form(request.rows)
         goal, ends, homes = _goal(self.space, request, slack), np.empty(len(points) + 1, np.int64), request.hints
         if homes is None:
             locate(points, self.splits, homes := np.empty(len(points), np.int32))
@@ -155,7 +155,7 @@ class _SingleWalk(SingleSearch):
             np.empty(1, np.int32),
             pairs_for(room),
         )
-        self._goal = _goal(engine.space, Request(self.ends, self.point, k, self.slack), self.slack)
+        self._goal = _goal(engine.space, Request(self.ends, self.point, k, np.full(1, np.inf)), self.slack)
         self._walk_scratch = _scratch(engine.tree, room, None)
 
     def screen(self) -> bool:
@@ -166,13 +166,24 @@ class _SingleWalk(SingleSearch):
 
 
 def _scratch(tree: Tree, room: int, visits: Array | None) -> WalkScratch:
-    gaps, keys = np.empty(len(tree.levels) * FAN, tree.leaves.dtype), np.empty((2, room), tree.leaves.dtype)
-    return WalkScratch(gaps, keys[0], keys[1], np.zeros(1, np.int64) if visits is None else visits)
+    def keys(count: int) -> Array:
+        return np.empty(count, tree.leaves.dtype)
+
+    return WalkScratch(
+        keys(room),
+        np.empty(room, np.int32),
+        keys(room),
+        keys(len(tree.levels) * FAN),
+        np.empty(FAN * FAN + FAN, np.int32),
+        keys((GROUP + FAN * FAN + 1) * LEAF),
+        keys(GROUP),
+        np.zeros(1, np.int64) if visits is None else visits,
+    )
 
 
 def _goal(space: Space, request: Request, slack: Array) -> Goal:
     outer, inner = np.full(len(slack), space.largest_key, space.dtype), np.zeros(len(slack), space.dtype)
-    if not request.k:
+    if not request.k or request.radii.min() < np.inf:
         outer[:] = np.minimum(space.norm.key(space.reach(request.radii, slack)), space.largest_key)
     if request.counts is not None:
         inner[:] = space.norm.key(space.certainty(request.radii, slack))
