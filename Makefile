@@ -1,7 +1,7 @@
 # Each target makes its own virtual environment, and makes it again when pyproject.toml changes.
 PYTHON ?= python3
 
-.PHONY: demo test bench
+.PHONY: demo test fuzz bench
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/digits.py
@@ -13,6 +13,9 @@ test: .venv-test/installed
 	.venv-test/bin/mypy
 	.venv-test/bin/lint-imports
 	.venv-test/bin/pytest -n 2 --dist worksteal $(ARGS)
+
+fuzz: .venv-test/installed
+	NUMBA_BOUNDSCHECK=1 VICINAL_CASES=5000 .venv-test/bin/pytest -n 2 tests/search $(ARGS)
 
 bench: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks $(ARGS)
