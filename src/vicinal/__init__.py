@@ -4,7 +4,8 @@
 whatever the algorithm, the thread count or the batch.
 
 `NearestNeighbors`, `KNeighborsClassifier` and `KNeighborsRegressor` put scikit-learn's interface on an index, and
-settle ties so that the order of the training rows never changes a prediction.
+settle ties so that the order of the training rows never changes a prediction. The radius estimators, transformers
+and graph functions complete that interface, and `vicinal.neighbors` has every name of `sklearn.neighbors`.
 
 `KNeighborsClassifierCV` chooses k and the metric, `bayes_error` says how low the error can go, and `suspect_labels`
 which labels look wrong. `vicinal.theory` has the textbook's bounds.
@@ -32,16 +33,22 @@ __all__ = [
     "KNeighborsClassifierCV",
     "KNeighborsDensity",
     "KNeighborsRegressor",
+    "KNeighborsTransformer",
     "KernelDensity",
     "NearestNeighbors",
     "NoSpreadWarning",
     "ParzenClassifier",
     "PrototypeClassifier",
     "PrototypeSelector",
+    "RadiusNeighborsClassifier",
+    "RadiusNeighborsRegressor",
+    "RadiusNeighborsTransformer",
     "TableClassifier",
     "bayes_error",
     "compare_editing",
+    "kneighbors_graph",
     "load",
+    "radius_neighbors_graph",
     "read_table",
     "save",
     "scan_table",
@@ -58,6 +65,12 @@ _PACKAGE_OF = {
     "KNeighborsClassifier": "classify",
     "KNeighborsRegressor": "classify",
     "NearestNeighbors": "classify",
+    "KNeighborsTransformer": "classify",
+    "RadiusNeighborsClassifier": "classify",
+    "RadiusNeighborsRegressor": "classify",
+    "RadiusNeighborsTransformer": "classify",
+    "kneighbors_graph": "classify",
+    "radius_neighbors_graph": "classify",
     "KNeighborsClassifierCV": "selection",
     "bayes_error": "bounds",
     "suspect_labels": "bounds",
@@ -84,7 +97,17 @@ _PACKAGE_OF = {
 if TYPE_CHECKING:
     from vicinal import theory
     from vicinal.bounds import bayes_error, suspect_labels
-    from vicinal.classify import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
+    from vicinal.classify import (
+        KNeighborsClassifier,
+        KNeighborsRegressor,
+        KNeighborsTransformer,
+        NearestNeighbors,
+        RadiusNeighborsClassifier,
+        RadiusNeighborsRegressor,
+        RadiusNeighborsTransformer,
+        kneighbors_graph,
+        radius_neighbors_graph,
+    )
     from vicinal.density import (
         BayesClassifier,
         HistogramDensity,
@@ -104,7 +127,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        if name in ("plot", "theory"):
+        if name in ("neighbors", "plot", "theory"):
             return import_module(f"{__name__}.{name}")
         if name not in _PACKAGE_OF:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -83,6 +84,12 @@ def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
 def spans(count: int, size: int) -> Iterator[slice]:
     """Consecutive slices of at most `size` that cover range(count)."""
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
+
+
+def split_at(values: Array, offsets: Array) -> Array:
+    """An object array of the views between consecutive offsets."""
+    pieces = (values[start:end] for start, end in pairwise(offsets.tolist()))
+    return np.fromiter(pieces, object, len(offsets) - 1)
 
 
 def round_up(count: int, multiple: int) -> int:

@@ -9,10 +9,65 @@ from sklearn.base import ClassifierMixin, MultiOutputMixin
 from vicinal._runtime.arrays import Array
 from vicinal.classify import inputs, voting
 from vicinal.classify.ballots import make_ballots
-from vicinal.classify.neighbors import NeighborsEstimator
+from vicinal.classify.neighbors import KNeighborsQueries, NeighborsEstimator
 
 
-class KNeighborsClassifier(MultiOutputMixin, ClassifierMixin, NeighborsEstimator):
+class NeighborsClassifier(MultiOutputMixin, ClassifierMixin, NeighborsEstimator):
+    """A vote among the neighbours that `_rule` picks."""
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Index a copy of the training rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+        sample_weight : array-like of shape (n_samples,), optional
+            Multiplies each row's vote. Among k neighbours, a row takes one place whatever its weight.
+        """
+        rows = self._start_fit(X)
+        self._rule()
+        outputs = inputs.check_labels(inputs.check_targets(self, y, rows.shape[0]))
+        weights = inputs.check_sample_weight(sample_weight, rows.shape[0])
+        priors = inputs.check_priors(self.priors, [classes for classes, _ in outputs])
+        index = self._build_index(rows)
+        self._ballots = [
+            make_ballots(labels, len(classes), weights, class_priors, index.copies)
+            for (classes, labels), class_priors in zip(outputs, priors, strict=True)
+        ]
+        self.outputs_2d_ = len(outputs) > 1
+        self.classes_: Any = [classes for classes, _ in outputs] if self.outputs_2d_ else outputs[0][0]
+        return self._finish_fit(index)
+
+    def predict(self, X: ArrayLike | None) -> Array:
+        """Return the class of each query, with shape (n_queries,) or (n_queries, n_outputs).
+
+        If X is None, classify each training row by the others.
+        """
+        winners = voting.classify(*self._prepare_search(X), self._rule(), self._ballots)
+        if self.outputs_2d_:
+            return np.column_stack([classes[codes] for classes, codes in zip(self.classes_, winners, strict=True)])
+        return self.classes_[winners[0]]
+
+    def predict_proba(self, X: ArrayLike | None) -> Any:
+        """Return each class's share of the vote, with shape (n_queries, n_classes), or a list for several outputs.
+
+        The winner of a tied vote is raised by the least possible step, so that argmax agrees with `predict`.
+        If X is None, classify each training row by the others.
+        """
+        posteriors = voting.estimate_posteriors(*self._prepare_search(X), self._rule(), self._ballots)
+        return posteriors if self.outputs_2d_ else posteriors[0]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    def _rule(self) -> voting.Rule:
+        raise NotImplementedError
+
+
+class KNeighborsClassifier(KNeighborsQueries, NeighborsClassifier):
     """Give each query the class with the most votes among its k nearest training rows.
 
     Parameters
@@ -54,7 +109,7 @@ class KNeighborsClassifier(MultiOutputMixin, ClassifierMixin, NeighborsEstimator
         algorithm: str = "auto",
         leaf_size: int = 30,
         p: float | None = 2,
-        metric: str = "minkowski",
+        metric: inputs.Metric = "minkowski",
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         priors: inputs.Priors | list[inputs.Priors] = None,
@@ -70,54 +125,6 @@ class KNeighborsClassifier(MultiOutputMixin, ClassifierMixin, NeighborsEstimator
         self.n_jobs = n_jobs
         self.priors = priors
         self.ties = ties
-
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Index a copy of the training rows.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
-        sample_weight : array-like of shape (n_samples,), optional
-            Multiplies each row's vote. A row takes one of the k places whatever its weight.
-        """
-        rows = self._start_fit(X)
-        self._rule()
-        outputs = inputs.check_labels(inputs.check_targets(self, y, len(rows)))
-        weights = inputs.check_sample_weight(sample_weight, len(rows))
-        priors = inputs.check_priors(self.priors, [classes for classes, _ in outputs])
-        index = self._build_index(rows)
-        self._ballots = [
-            make_ballots(labels, len(classes), weights, class_priors, index.copies)
-            for (classes, labels), class_priors in zip(outputs, priors, strict=True)
-        ]
-        self.outputs_2d_ = len(outputs) > 1
-        self.classes_: Any = [classes for classes, _ in outputs] if self.outputs_2d_ else outputs[0][0]
-        return self._finish_fit(index)
-
-    def predict(self, X: ArrayLike | None) -> Array:
-        """Return the class of each query, with shape (n_queries,) or (n_queries, n_outputs).
-
-        If X is None, classify each training row by the others.
-        """
-        winners = voting.classify(*self._prepare_search(X), self._rule(), self._ballots)
-        if self.outputs_2d_:
-            return np.column_stack([classes[codes] for classes, codes in zip(self.classes_, winners, strict=True)])
-        return self.classes_[winners[0]]
-
-    def predict_proba(self, X: ArrayLike | None) -> Any:
-        """Return each class's share of the vote, with shape (n_queries, n_classes), or a list for several outputs.
-
-        The winner of a tied vote is raised by the least possible step, so that argmax agrees with `predict`.
-        If X is None, classify each training row by the others.
-        """
-        posteriors = voting.estimate_posteriors(*self._prepare_search(X), self._rule(), self._ballots)
-        return posteriors if self.outputs_2d_ else posteriors[0]
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label = True
-        return tags
 
     def _rule(self) -> voting.Rule:
         return inputs.check_rule(self.n_neighbors, self.weights, self.ties)

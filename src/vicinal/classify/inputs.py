@@ -5,8 +5,8 @@ infinity itself.
 """
 
 import warnings
-from collections.abc import Mapping
-from numbers import Integral
+from collections.abc import Callable, Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -17,13 +17,15 @@ from sklearn.utils.validation import check_array, validate_data
 from vicinal._kernels.votes import Floats
 from vicinal._runtime.arrays import Array, as_rows
 from vicinal.classify.ballots import encode
-from vicinal.classify.voting import Rule, Weights
+from vicinal.classify.voting import EVERY_PLACE, Rule, Weights
+from vicinal.search.searchable import whole_number
 
+Metric = str | Callable[..., float]
 Priors = str | Mapping[Any, float] | ArrayLike | None
 
 
-def check_rows(estimator: Any, X: Any, *, fitting: bool) -> Array:
-    """Return X as a 2-D array, and record its columns in the estimator or compare them with the record."""
+def check_rows(estimator: Any, X: Any, *, fitting: bool, accept_sparse: bool = False) -> Array:
+    """Return X as a matrix, and record its columns in the estimator or compare them with the record."""
     is_plain = type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and X.dtype.kind in "biuf"
     if is_plain and not hasattr(estimator, "feature_names_in_"):
         if fitting:
@@ -32,14 +34,12 @@ def check_rows(estimator: Any, X: Any, *, fitting: bool) -> Array:
             return X
     if isinstance(X, np.ma.MaskedArray):  # scikit-learn would drop the mask.
         X = as_rows(X, "X")
-    return validate_data(estimator, X, reset=fitting, ensure_all_finite=False)
+    return validate_data(estimator, X, reset=fitting, accept_sparse=accept_sparse, ensure_all_finite=False)
 
 
 def check_neighbor_count(k: Any) -> int:
     """Return n_neighbors as an int. The index knows its upper limit."""
-    if not isinstance(k, (int, Integral)) or k < 1:
-        raise ValueError(f"n_neighbors must be a positive integer, not {k!r}.")
-    return int(k)
+    return whole_number(k, "n_neighbors")
 
 
 def check_rule(k: Any, weights: Weights, ties: str) -> Rule:
@@ -49,6 +49,18 @@ def check_rule(k: Any, weights: Weights, ties: str) -> Rule:
     if ties not in ("nearest", "first"):
         raise ValueError(f"ties must be 'nearest' or 'first', not {ties!r}.")
     return Rule(check_neighbor_count(k), weights, share_ties=ties == "nearest")
+
+
+def check_radius_rule(radius: Any, weights: Weights, ties: str) -> Rule:
+    """As `check_rule`, for a vote of all rows within a radius."""
+    if not isinstance(radius, Real) or not float(radius) >= 0:
+        raise ValueError(f"radius must be a number of at least 0, not {radius!r}.")
+    return check_rule(EVERY_PLACE, weights, ties)._replace(radius=float(radius))
+
+
+def check_mode(mode: str) -> None:
+    if mode not in ("connectivity", "distance"):
+        raise ValueError(f'Unsupported mode, must be one of "connectivity", or "distance" but got "{mode}" instead.')
 
 
 def check_targets(estimator: Any, y: Any, n_rows: int, dtype: type | None = None) -> Array:

@@ -1,6 +1,6 @@
 """scikit-learn's neighbour queries on an `Index`: the base of every estimator here, and `NearestNeighbors`."""
 
-from itertools import pairwise
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -10,9 +10,10 @@ from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from vicinal._runtime.arrays import Array
+from vicinal._runtime.arrays import Array, split_at
 from vicinal.classify import inputs
-from vicinal.search import Index
+from vicinal.pairwise import build_index, definition_of, for_sparse_queries
+from vicinal.search.searchable import Searchable
 
 Graph = sparse.csr_matrix | sparse.csr_array
 
@@ -20,12 +21,61 @@ Graph = sparse.csr_matrix | sparse.csr_array
 class NeighborsEstimator(BaseEstimator):
     """An estimator that keeps an index of its training rows."""
 
-    n_neighbors: int
+    n_neighbors: Any = None
     algorithm: str
-    metric: str
+    metric: inputs.Metric
     p: float | None
     metric_params: dict[str, Any] | None
     n_jobs: int | None
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "index_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse, tags.input_tags.allow_nan = True, self.metric == "nan_euclidean"
+        tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
+        return tags
+
+    def _start_fit(self, X: ArrayLike) -> Array:
+        """Check the training rows. Until `_finish_fit`, the estimator is unfitted rather than half old and half new."""
+        rows = training_rows(X)
+        self.__dict__.pop("index_", None)
+        if self.p is not None and "p" in (self.metric_params or {}):
+            warnings.warn("Parameter p is found in metric_params, so p itself is ignored.", SyntaxWarning, stacklevel=3)
+        return inputs.check_rows(self, rows, fitting=True, accept_sparse=True)
+
+    def _build_index(self, rows: Array) -> Any:
+        k = 1 if self.n_neighbors is None else inputs.check_neighbor_count(self.n_neighbors)
+        p = 2 if self.p is None else self.p
+        return build_index(rows, self.metric, self.algorithm, self.n_jobs, p, self.metric_params, k)
+
+    def _finish_fit(self, index: Any) -> Self:
+        self.n_samples_fit_ = index.n_rows
+        self.effective_metric_ = index.metric
+        self.effective_metric_params_ = dict(self.metric_params or {})
+        if index.metric == "minkowski":
+            self.effective_metric_params_ = {"p": self.p, "w": None, **self.effective_metric_params_}
+        self.index_ = index
+        return self
+
+    def _prepare_search(self, X: ArrayLike | None) -> tuple[Searchable, Array | None]:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first.")
+        self.index_.n_jobs = self.n_jobs
+        Q = None if X is None else inputs.check_rows(self, X, fitting=False, accept_sparse=True)
+        return for_sparse_queries(self.index_, Q, self.algorithm) if sparse.issparse(Q) else (self.index_, Q)
+
+    def _make_graph(self, distances: Array, indices: Array, offsets: Array, mode: str) -> Graph:
+        inputs.check_mode(mode)
+        values = distances if mode == "distance" else np.ones(len(indices))
+        # Built as a matrix, which narrows the indices to the 32 bits that SciPy's graph routines want.
+        graph = sparse.csr_matrix((values, indices, offsets), shape=(len(offsets) - 1, self.n_samples_fit_))
+        return sparse.csr_array(graph) if get_config()["sparse_interface"] == "sparray" else graph
+
+
+class KNeighborsQueries(NeighborsEstimator):
+    """The methods of the estimators that have `n_neighbors`."""
 
     def kneighbors(
         self, X: ArrayLike | None = None, n_neighbors: int | None = None, return_distance: bool = True
@@ -62,109 +112,11 @@ class NeighborsEstimator(BaseEstimator):
         offsets = np.arange(0, indices.size + 1, indices.shape[1])
         return self._make_graph(distances.ravel(), indices.ravel(), offsets, mode)
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "index_")
 
-    def _start_fit(self, X: ArrayLike) -> Array:
-        """Check the training rows. Until `_finish_fit`, the estimator is unfitted rather than half old and half new."""
-        self.__dict__.pop("index_", None)
-        if not isinstance(self.metric, str) or self.metric == "precomputed":
-            raise ValueError(f"metric={self.metric!r}: precomputed and callable metrics are not supported.")
-        return inputs.check_rows(self, X, fitting=True)
+class RadiusQueries(NeighborsEstimator):
+    """The methods of the estimators that have a `radius`."""
 
-    def _build_index(self, rows: Array) -> Index:
-        k = 1 if self.n_neighbors is None else inputs.check_neighbor_count(self.n_neighbors)
-        p = 2 if self.p is None else self.p
-        return Index(
-            rows, self.metric, self.algorithm, self.n_jobs, p=p, metric_params=self.metric_params, expected_k=k
-        )
-
-    def _finish_fit(self, index: Index) -> Self:
-        self.n_samples_fit_ = index.n_rows
-        self.effective_metric_ = index.metric
-        self.effective_metric_params_ = dict(self.metric_params or {})
-        if index.metric == "minkowski":
-            self.effective_metric_params_ = {"p": self.p, "w": None, **self.effective_metric_params_}
-        self.index_ = index
-        return self
-
-    def _prepare_search(self, X: ArrayLike | None) -> tuple[Index, Array | None]:
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first.")
-        self.index_.n_jobs = self.n_jobs
-        return self.index_, None if X is None else inputs.check_rows(self, X, fitting=False)
-
-    def _make_graph(self, distances: Array, indices: Array, offsets: Array, mode: str) -> Graph:
-        if mode not in ("connectivity", "distance"):
-            raise ValueError(f"mode must be 'connectivity' or 'distance', not {mode!r}.")
-        values = distances if mode == "distance" else np.ones(len(indices))
-        # Built as a matrix, which narrows the indices to the 32 bits that SciPy's graph routines want.
-        graph = sparse.csr_matrix((values, indices, offsets), shape=(len(offsets) - 1, self.n_samples_fit_))
-        return sparse.csr_array(graph) if get_config()["sparse_interface"] == "sparray" else graph
-
-
-class NearestNeighbors(NeighborsEstimator):
-    """Exact neighbour search, with scikit-learn's interface.
-
-    Parameters
-    ----------
-    n_neighbors : int, default=5
-        The default for `kneighbors`.
-    radius : float, default=1.0
-        The default for `radius_neighbors`.
-    algorithm : {"auto", "brute", "partial", "tree", "kd_tree", "ball_tree"}, default="auto"
-        Changes the time, never the answer.
-    leaf_size : int, default=30
-        Accepted and unused: leaves are sized to the processor's vectors.
-    metric : str, default="minkowski"
-        Any metric of `vicinal.Index`.
-    p : float, default=2
-        The power of the Minkowski metric.
-    metric_params : dict, optional
-        `p` or `w` for Minkowski, `V` for standardised Euclidean, `V` or `VI` for Mahalanobis.
-    n_jobs : int, optional
-        The number of threads. By default all available cores.
-
-    Attributes
-    ----------
-    index_ : vicinal.Index
-    effective_metric_ : str
-    effective_metric_params_ : dict
-    n_samples_fit_ : int
-    n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features_in_,)
-        Only if the columns of X have names.
-
-    Examples
-    --------
-    >>> NearestNeighbors(n_neighbors=2).fit([[0], [3], [1]]).kneighbors([[2.5]])
-    (array([[0.5, 1.5]]), array([[1, 2]]))
-    """
-
-    def __init__(
-        self,
-        *,
-        n_neighbors: int = 5,
-        radius: float = 1.0,
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        metric: str = "minkowski",
-        p: float | None = 2,
-        metric_params: dict[str, Any] | None = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.n_neighbors = n_neighbors
-        self.radius = radius
-        self.algorithm = algorithm
-        self.leaf_size = leaf_size
-        self.metric = metric
-        self.p = p
-        self.metric_params = metric_params
-        self.n_jobs = n_jobs
-
-    def fit(self, X: ArrayLike, y: object = None) -> Self:
-        """Index a copy of X, of shape (n_samples, n_features). `y` is ignored."""
-        return self._finish_fit(self._build_index(self._start_fit(X)))
+    radius: float
 
     def radius_neighbors(
         self,
@@ -192,7 +144,8 @@ class NearestNeighbors(NeighborsEstimator):
         indices : ndarray of shape (n_queries,), of arrays
         """
         distances, indices, offsets = self._search_radius(X, radius)
-        return (_split(distances, offsets), _split(indices, offsets)) if return_distance else _split(indices, offsets)
+        rows = split_at(indices, offsets)
+        return (split_at(distances, offsets), rows) if return_distance else rows
 
     def radius_neighbors_graph(
         self,
@@ -212,6 +165,78 @@ class NearestNeighbors(NeighborsEstimator):
         return index.query_radius(Q, radius=self.radius if radius is None else radius)
 
 
-def _split(values: Array, offsets: Array) -> Array:
-    pieces = (values[start:end] for start, end in pairwise(offsets.tolist()))
-    return np.fromiter(pieces, object, len(offsets) - 1)
+class NearestNeighbors(KNeighborsQueries, RadiusQueries):
+    """Exact neighbour search, with scikit-learn's interface.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=5
+        The default for `kneighbors`.
+    radius : float, default=1.0
+        The default for `radius_neighbors`.
+    algorithm : {"auto", "brute", "partial", "tree", "kd_tree", "ball_tree"}, default="auto"
+        Changes the time, never the answer.
+    leaf_size : int, default=30
+        Accepted and unused: leaves are sized to the processor's vectors.
+    metric : str or callable, default="minkowski"
+        Any metric of `vicinal.Index` or of scikit-learn, or a function of two rows. Sparse rows take "euclidean",
+        "sqeuclidean", "manhattan", "cosine" or a function. With "precomputed", X holds distances to the training
+        rows, as a full table or a sparse graph.
+    p : float, default=2
+        The power of the Minkowski metric.
+    metric_params : dict, optional
+        `p` or `w` for Minkowski, `V` for standardised Euclidean, `V` or `VI` for Mahalanobis; or the keyword
+        arguments of a function.
+    n_jobs : int, optional
+        The number of threads. By default all available cores.
+
+    Attributes
+    ----------
+    index_ : vicinal.Index
+        Or, for inputs that it does not take, an object with the same queries.
+    effective_metric_ : str
+    effective_metric_params_ : dict
+    n_samples_fit_ : int
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Only if the columns of X have names.
+
+    Examples
+    --------
+    >>> NearestNeighbors(n_neighbors=2).fit([[0], [3], [1]]).kneighbors([[2.5]])
+    (array([[0.5, 1.5]]), array([[1, 2]]))
+    """
+
+    def __init__(
+        self,
+        *,
+        n_neighbors: int = 5,
+        radius: float = 1.0,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        metric: inputs.Metric = "minkowski",
+        p: float | None = 2,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.radius = radius
+        self.algorithm = algorithm
+        self.leaf_size = leaf_size
+        self.metric = metric
+        self.p = p
+        self.metric_params = metric_params
+        self.n_jobs = n_jobs
+
+    def fit(self, X: ArrayLike, y: object = None) -> Self:
+        """Index a copy of X, of shape (n_samples, n_features). `y` is ignored."""
+        return self._finish_fit(self._build_index(self._start_fit(X)))
+
+
+def training_rows(X: Any) -> Any:
+    """X itself, or its rows if it is a fitted neighbours estimator or one of scikit-learn's trees."""
+    if isinstance(X, NeighborsEstimator):
+        return definition_of(X._prepare_search(None)[0])["X"]
+    if type(X).__module__.startswith("sklearn.neighbors."):
+        return X._fit_X if isinstance(X, BaseEstimator) else np.asarray(X.data)
+    return X

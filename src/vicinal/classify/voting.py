@@ -1,5 +1,6 @@
 """The k-nearest-neighbour rule: search an index, and count the votes of each chunk of queries as it is found."""
 
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -9,10 +10,15 @@ from numpy.typing import ArrayLike, NDArray
 from vicinal._kernels import votes
 from vicinal._kernels.votes import Ballots, Floats, Integers, Poll, Tally, Targets
 from vicinal._runtime.arrays import frozen, spans
-from vicinal.search import Index, Neighborhoods
+from vicinal.classify.weighing import weigh_lists, weigh_places, without_own_rows
+from vicinal.search import Neighborhoods
+from vicinal.search.searchable import Searchable
 
 Weights = str | Callable[[Floats], ArrayLike] | None
 Queries = NDArray[Any] | None  # None asks for every training row, each left out of its own vote.
+
+# The k of a vote in which every row within a radius has a place.
+EVERY_PLACE = 1 << 62
 
 _NEIGHBORS_PER_BATCH = 1 << 20
 _NO_INTEGERS = np.empty(0, np.int64)
@@ -20,63 +26,73 @@ _NO_TABLE = np.empty((0, 0))
 
 
 class Rule(NamedTuple):
-    """How neighbours vote."""
+    """How neighbours vote. Under a radius, a query with no vote is no error: it gets NO_WINNER, zeros or NaN."""
 
     k: int
     weights: Weights
     share_ties: bool
+    radius: float | None = None
 
 
-def classify(index: Index, Q: Queries, rule: Rule, outputs: Sequence[Ballots]) -> Integers:
+def classify(index: Searchable, Q: Queries, rule: Rule, outputs: Sequence[Ballots]) -> Integers:
     """Return the winning class of each query, with a line for each output."""
     return _elect(index, Q, rule, outputs, [_NO_TABLE] * len(outputs))
 
 
-def estimate_posteriors(index: Index, Q: Queries, rule: Rule, outputs: Sequence[Ballots]) -> list[Floats]:
+def estimate_posteriors(index: Searchable, Q: Queries, rule: Rule, outputs: Sequence[Ballots]) -> list[Floats]:
     """Return for each output the classes' shares of each query's vote. The first largest share is the winner's."""
     posteriors = [np.zeros((_count_queries(index, Q), ballots.n_classes)) for ballots in outputs]
     for shares, winners in zip(posteriors, _elect(index, Q, rule, outputs, posteriors), strict=True):
-        shares /= shares.sum(axis=1, keepdims=True)
+        has_winner = winners != votes.NO_WINNER
+        shares /= shares.sum(axis=1, keepdims=True) + ~has_winner[:, None]
         leaders = shares.argmax(axis=1)
-        (tied,) = (leaders != winners).nonzero()
+        (tied,) = ((leaders != winners) & has_winner).nonzero()
         if len(tied):
             shares[tied, winners[tied]] = np.nextafter(shares[tied, leaders[tied]], 1)
     return posteriors
 
 
-def regress(index: Index, Q: Queries, rule: Rule, targets: Targets) -> Floats:
+def regress(index: Searchable, Q: Queries, rule: Rule, targets: Targets) -> Floats:
     """Return the weighted mean of the targets of each query's neighbours, with a column for each output."""
     totals = np.zeros((_count_queries(index, Q), len(targets.part_offsets) - 1))
     targets = Targets(frozen(targets.amounts), frozen(targets.part_offsets), targets.n_rows)
     _hold_polls(index, Q, rule, lambda poll: votes.sum_targets(poll, targets, totals))
-    _check_turnout(totals[:, 0] > 0)
-    return totals[:, 1:] / totals[:, :1]
+    _check_turnout(rule, totals[:, 0] > 0)
+    return totals[:, 1:] / np.where(totals[:, :1] > 0, totals[:, :1], np.nan)
 
 
-def _elect(index: Index, Q: Queries, rule: Rule, outputs: Sequence[Ballots], totals: list[Floats]) -> Integers:
+def _elect(index: Searchable, Q: Queries, rule: Rule, outputs: Sequence[Ballots], totals: list[Floats]) -> Integers:
     winners = np.empty((len(outputs), _count_queries(index, Q)), np.int64)
 
     def count(poll: Poll) -> None:
         for output, (labels, amounts, offsets, factors, n_classes) in enumerate(outputs):
             ballots = Ballots(frozen(labels), frozen(amounts), frozen(offsets), frozen(factors), n_classes)
             pending = np.zeros((n_classes, amounts.shape[1]))
-            tally = Tally(pending, np.zeros(n_classes, votes.STANDING), np.zeros(rule.k + 1 + n_classes, votes.VOTE))
+            n_votes = rule.k + 1 + n_classes if rule.radius is None else _most_votes(poll, ballots)
+            tally = Tally(pending, np.zeros(n_classes, votes.STANDING), np.zeros(n_votes, votes.VOTE))
             votes.elect(poll, ballots, tally, winners[output], totals[output])
 
     _hold_polls(index, Q, rule, count)
-    _check_turnout(winners != votes.NO_WINNER)
+    _check_turnout(rule, winners != votes.NO_WINNER)
     return winners
 
 
-def _hold_polls(index: Index, Q: Queries, rule: Rule, count: Callable[[Poll], None]) -> None:
+def _most_votes(poll: Poll, ballots: Ballots) -> int:
+    """A bound on the ballots in one list, where a group has one for each of its classes."""
+    longest = int(np.diff(poll.offsets).max(initial=0))
+    return min(longest * (ballots.n_classes if poll.grouped else 1), len(ballots.labels))
+
+
+def _hold_polls(index: Searchable, Q: Queries, rule: Rule, count: Callable[[Poll], None]) -> None:
     """Call `count`, perhaps from several threads at once, on polls that together cover every query once."""
     place_weights, table = _NO_TABLE, None
-    if callable(rule.weights):
+    weighs_lists = callable(rule.weights) and rule.radius is not None
+    if callable(rule.weights) and rule.radius is None:
         # The function sees all queries at once, as in scikit-learn, so its answer cannot depend on the chunks.
         table = index.query(Q, rule.k)
-        place_weights = _weigh_places(rule.weights, table[0])
+        place_weights = weigh_places(rule.weights, table[0])
 
-    copies = index.copies if rule.share_ties else None
+    copies = index.copies if rule.share_ties and not weighs_lists else None
     group_offsets = _NO_INTEGERS if copies is None else copies.offsets
     left_out = _NO_INTEGERS
     if Q is None:
@@ -84,20 +100,31 @@ def _hold_polls(index: Index, Q: Queries, rule: Rule, count: Callable[[Poll], No
     group_offsets, left_out = frozen(group_offsets), frozen(left_out)
     options = (copies is not None, rule.weights == "distance", rule.share_ties)
 
+    # The user's function is called from one thread at a time.
+    lock = threading.Lock()
+
     def visit(found: Neighborhoods) -> None:
+        found = without_own_rows(found) if weighs_lists and Q is None else found
         level_ends, shares = np.zeros(len(found.rows), np.int64), np.empty(len(found.rows))
         poll = Poll(found.queries, found.offsets, found.distances, found.rows, level_ends, shares, left_out, *options)
         votes.share_places(poll, rule.k, group_offsets, place_weights)
+        if weighs_lists and len(found.rows):
+            with lock:
+                weights = weigh_lists(rule.weights, found)
+            starts = np.flatnonzero(level_ends)
+            shares[starts] = np.add.reduceat(weights, starts) / (level_ends[starts] - starts)
         count(poll)
 
-    if rule.share_ties:
+    if rule.radius is not None:
+        index.visit_within(Q, rule.radius, visit, as_rows=copies is None)
+    elif rule.share_ties:
         index.visit_nearest(Q, rule.k, visit)
     else:
         _visit_first(index, Q, rule.k, table, visit)
 
 
 def _visit_first(
-    index: Index, Q: Queries, k: int, table: tuple[Floats, Integers] | None, visit: Callable[[Neighborhoods], None]
+    index: Searchable, Q: Queries, k: int, table: tuple[Floats, Integers] | None, visit: Callable[[Neighborhoods], None]
 ) -> None:
     """Visit lists of exactly k rows, in which the lowest rows win ties, taking them from `table` if there is one."""
     if table is None and Q is None:
@@ -111,28 +138,15 @@ def _visit_first(
         visit(Neighborhoods(queries, np.arange(0, rows.size + 1, k), distances.ravel(), rows.ravel()))
 
 
-def _weigh_places(function: Callable[[Floats], ArrayLike], distances: Floats) -> Floats:
-    """Apply a user's weight function, and scale each query's weights to at most 1 so that no sum overflows."""
-    weights = np.array(function(distances.copy()), np.float64, order="C")
-    if weights.shape != distances.shape:
+def _check_turnout(rule: Rule, has_votes: NDArray[np.bool_]) -> None:
+    if rule.radius is None and np.count_nonzero(has_votes) < has_votes.size:
+        # The first two sentences are scikit-learn's, which programs may match.
         raise ValueError(
-            f"The weights function returned shape {weights.shape} for distances of shape {distances.shape}."
-        )
-    if not (weights >= 0).all():
-        raise ValueError("The weights function returned a negative weight or NaN.")
-    is_infinite = np.isinf(weights)
-    dominated = is_infinite.any(axis=1)
-    weights[dominated] = is_infinite[dominated]
-    return np.ldexp(weights, -np.frexp(weights.max(axis=1, keepdims=True))[1])
-
-
-def _check_turnout(has_votes: NDArray[np.bool_]) -> None:
-    if np.count_nonzero(has_votes) < has_votes.size:
-        raise ValueError(
-            f"All neighbors of some sample are getting zero weights (query {np.argwhere(~has_votes)[0, -1]}). Check "
-            "weights, sample_weight and priors: a row with no vote still takes one of the n_neighbors places."
+            "All neighbors of some sample is getting zero weights. Please modify 'weights' to avoid this case if you "
+            f"are using a user-defined function. Otherwise check sample_weight and priors at query "
+            f"{np.argwhere(~has_votes)[0, -1]}: a row with no vote still takes one of the n_neighbors places."
         )
 
 
-def _count_queries(index: Index, Q: Queries) -> int:
-    return index.n_rows if Q is None else len(Q)
+def _count_queries(index: Searchable, Q: Queries) -> int:
+    return index.n_rows if Q is None else Q.shape[0]

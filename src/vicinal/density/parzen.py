@@ -101,10 +101,11 @@ class KernelDensity(Density):
         if len(box.limited_columns) and (isinstance(geometry, Sphere) or geometry.stretch.ndim == 2):
             raise ValueError(f"bounds cannot be kept under the {self.metric} metric, whose windows do not reflect")
         box.check_holds(rows)
-        if isinstance(self.bandwidth, str) and self.bandwidth in bandwidths.RULES:
-            window = bandwidths.chosen_window(self.bandwidth, Sample(rows, weights), geometry, kernel, box, self.n_jobs)
+        bandwidth = self._bandwidth_for(rows)
+        if isinstance(bandwidth, str) and bandwidth in bandwidths.RULES:
+            window = bandwidths.chosen_window(bandwidth, Sample(rows, weights), geometry, kernel, box, self.n_jobs)
         else:
-            window = bandwidths.given_window(self.bandwidth, rows.shape[1])
+            window = bandwidths.given_window(bandwidth, rows.shape[1])
         if len(box.limited_columns) and window.ndim == 2:
             raise ValueError("bounds need a bandwidth without correlations, since a tilted window does not reflect")
         self._rows, self._weights, self._kernel, self._box = rows, weights, kernel, box
@@ -121,8 +122,12 @@ class KernelDensity(Density):
         if not isinstance(n_samples, numbers.Integral) or n_samples < 0:
             raise ValueError(f"n_samples must be an integer of at least 0, not {n_samples!r}")
         random = random_state if isinstance(random_state, np.random.Generator) else check_random_state(random_state)
-        shares = None if self._weights is None else self._weights / self._weights.sum()
-        chosen, drawn = random.choice(len(self._rows), n_samples, p=shares), np.empty((n_samples, self.n_features_in_))
+        # One uniform number picks each row, so a seed draws the same from weights as from repeated rows.
+        if self._weights is None:
+            chosen = (random.random(n_samples) * len(self._rows)).astype(np.intp)
+        else:
+            chosen = random.choice(len(self._rows), n_samples, p=self._weights / self._weights.sum())
+        drawn = np.empty((n_samples, self.n_features_in_))
         for span in spans(n_samples, 1 + ROUND // self.n_features_in_):
             rows, widths = self._rows[chosen[span]], self._widths()[chosen[span]]
             drawn[span] = self._box.fold(self._geometry.scatter(rows, self._kernel, widths, random))
@@ -158,6 +163,9 @@ class KernelDensity(Density):
             raise ValueError(f"Unknown algorithm {self.algorithm!r}; choose one of {', '.join(_ALGORITHMS)}")
         if not isinstance(self.adaptive, bool | np.bool_):
             raise ValueError(f"adaptive must be True or False, not {self.adaptive!r}")
+
+    def _bandwidth_for(self, X: Array) -> str | ArrayLike:
+        return self.bandwidth
 
     def _place_windows(self, factors: Array | None) -> None:
         """Fold each window's normalising constant into its row's weight, and keep what they have in common."""

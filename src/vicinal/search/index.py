@@ -18,6 +18,12 @@ _ALGORITHMS = {name: name for name in ("auto", "brute", "partial", "tree")} | {"
 _MOST_ROWS = 2_000_000_000
 
 
+def main_algorithm(algorithm: str) -> str:
+    if not isinstance(algorithm, str) or algorithm not in _ALGORITHMS:
+        raise ValueError(f"Unknown algorithm {algorithm!r}; choose one of {', '.join(_ALGORITHMS)}")
+    return _ALGORITHMS[algorithm]
+
+
 class Index(Searchable):
     """Exact nearest neighbours among the rows of X.
 
@@ -73,8 +79,7 @@ class Index(Searchable):
         metric_params: Mapping[str, Any] | None = None,
         expected_k: int = 10,
     ) -> None:
-        if not isinstance(algorithm, str) or algorithm not in _ALGORITHMS:
-            raise ValueError(f"Unknown algorithm {algorithm!r}; choose one of {', '.join(_ALGORITHMS)}")
+        plan = main_algorithm(algorithm)
         check_n_jobs(n_jobs)
         rows = as_rows(X, "X")
         if len(rows) > _MOST_ROWS:
@@ -92,7 +97,7 @@ class Index(Searchable):
         self._shard = Shard(
             make_metric(metric, p, parameters, rows),
             rows,
-            _ALGORITHMS[algorithm],
+            plan,
             whole_number(expected_k, "expected_k"),
             n_jobs,
         )

@@ -14,14 +14,22 @@ from vicinal.search.metrics import Cosine, Hamming, Haversine, Mahalanobis, Metr
 _ALIASES = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan", "infinity": "chebyshev", "p": "minkowski"}
 _POWERS = {"euclidean": 2.0, "manhattan": 1.0, "chebyshev": math.inf}
 _PARAMETERS = {"minkowski": {"p", "w"}, "seuclidean": {"V"}, "mahalanobis": {"V", "VI"}}
-_NAMES = sorted([*_POWERS, *_PARAMETERS, "cosine", "hamming", "haversine", "sqeuclidean"])
+NAMES = sorted([*_POWERS, *_PARAMETERS, "cosine", "hamming", "haversine", "sqeuclidean"])
+
+
+class IndefiniteMatrixError(ValueError):
+    """A matrix for the Mahalanobis metric gives some differences a negative square."""
+
+
+def main_name(name: str) -> str:
+    return _ALIASES.get(name, name)
 
 
 def make_metric(name: str, p: float, parameters: Mapping[str, Any], rows: Array) -> Metric:
     """Variances that are not given are those of `rows`."""
-    if not isinstance(name, str) or _ALIASES.get(name, name) not in _NAMES:
-        raise ValueError(f"Unknown metric {name!r}; choose one of {', '.join(_NAMES)}")
-    name, width = _ALIASES.get(name, name), rows.shape[1]
+    if not isinstance(name, str) or main_name(name) not in NAMES:
+        raise ValueError(f"Unknown metric {name!r}; choose one of {', '.join(NAMES)}")
+    name, width = main_name(name), rows.shape[1]
     given = {key: value for key, value in parameters.items() if value is not None}
     if unknown := given.keys() - _PARAMETERS.get(name, set()):
         raise ValueError(f"The {name} metric takes no parameter {', '.join(sorted(unknown))}")
@@ -113,7 +121,7 @@ def _whitening(given: Mapping[str, Any], rows: Array) -> Array:
     matrix = matrix / diagonal / diagonal[:, None]
     values, vectors = np.linalg.eigh((matrix + matrix.T) / 2)
     if values[0] < -1e-6 * width:
-        raise ValueError(f"{name} must be positive semi-definite, but it has a negative eigenvalue")
+        raise IndefiniteMatrixError(f"{name} must be positive semi-definite, but it has a negative eigenvalue")
     if name == "VI":
         return np.array(diagonal[:, None] * vectors * np.sqrt(np.maximum(values, 0)), order="C")
     if values[0] <= 1e-14 * width:

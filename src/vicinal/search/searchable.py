@@ -81,6 +81,12 @@ class Searchable(abc.ABC):
         """
         self._search(self._queries(Q), visit, self._wanted(k, Q is None))
 
+    def visit_within(self, Q: ArrayLike | None, radius: ArrayLike, visit: Visitor, *, as_rows: bool = False) -> None:
+        """As `visit_nearest`, for all rows within the radius. With `as_rows`, the lists never hold groups."""
+        queries = self._queries(Q)
+        visitor = (lambda found: visit(self._as_rows(found, 0))) if as_rows else visit
+        self._search(queries, visitor, 0, _radii(radius, len(queries)))
+
     @abc.abstractmethod
     def _queries(self, Q: ArrayLike | None) -> RowSource:
         """Q once it is checked, or the index's own rows."""
@@ -106,7 +112,7 @@ class Searchable(abc.ABC):
 
 def whole_number(value: Any, name: str) -> int:
     if not isinstance(value, (int, numbers.Integral)) or isinstance(value, bool) or value < 1:
-        raise ValueError(f"{name} must be an integer of at least 1, not {value!r}")
+        raise ValueError(f"{name} must be a positive integer, not {value!r}")
     return int(value)
 
 

@@ -21,7 +21,7 @@ class Recipe(NamedTuple):
     restore: Callable[[Any, State], Any]
 
     def find(self, name: str) -> Any:
-        return getattr(import_module(self.module), name)
+        return getattr(import_module(self.module), name.rpartition(".")[2])
 
 
 def _record(module: str, fields: str) -> Recipe:
@@ -66,9 +66,25 @@ def _index_state(index: Any) -> State:
 
 
 def _neighbors_data(model: Any) -> State:
+    from vicinal.pairwise import definition_of
+
     # The index has the options of the fit, which the parameters may have left since.
-    index = _index_state(model.index_)
-    return {"X": index["X"], "fitted_with": {name: index[name] for name in ("metric", "p", "metric_params")}}
+    fitted_with = definition_of(model.index_)
+    return {"X": fitted_with.pop("X"), "fitted_with": fitted_with}
+
+
+def _regressor_data(model: Any) -> State:
+    return _neighbors_data(model) | _named("y", "sample_weight")(model)
+
+
+def _restore_sparse(kind: Any, state: State) -> Any:
+    matrix = kind((state["data"], state["indices"], state["indptr"]), shape=state["shape"])
+    matrix.check_format()
+    return matrix
+
+
+def _window_data(model: Any) -> State:
+    return {"X": model._rows, "sample_weight": model._weights}
 
 
 def _classifier_data(model: Any) -> State:
@@ -151,15 +167,16 @@ RECIPES = {
     "Index": Recipe("vicinal.search", _index_state, lambda kind, state: kind(**state)),
     "NearestNeighbors": _estimator("vicinal.classify", "", _neighbors_data, _refit_neighbors),
     "KNeighborsClassifier": _estimator("vicinal.classify", "classes_", _classifier_data, _refit_classifier),
-    "KNeighborsRegressor": _estimator(
-        "vicinal.classify", "", lambda it: _neighbors_data(it) | _named("y", "sample_weight")(it), _refit_neighbors
+    "KNeighborsRegressor": _estimator("vicinal.classify", "", _regressor_data, _refit_neighbors),
+    "RadiusNeighborsClassifier": _estimator(
+        "vicinal.classify", "classes_ outlier_label_", _classifier_data, _refit_classifier
     ),
-    "KernelDensity": _estimator(
-        "vicinal.density",
-        "bandwidth_",
-        lambda it: {"X": it._rows, "sample_weight": it._weights},
-        _refit_with("bandwidth"),
-    ),
+    "RadiusNeighborsRegressor": _estimator("vicinal.classify", "", _regressor_data, _refit_neighbors),
+    "KNeighborsTransformer": _estimator("vicinal.classify", "", _neighbors_data, _refit_neighbors),
+    "RadiusNeighborsTransformer": _estimator("vicinal.classify", "", _neighbors_data, _refit_neighbors),
+    "csr_array": _record("scipy.sparse", "data indices indptr shape")._replace(restore=_restore_sparse),
+    "KernelDensity": _estimator("vicinal.density", "bandwidth_", _window_data, _refit_with("bandwidth")),
+    "neighbors.KernelDensity": _estimator("vicinal.neighbors", "bandwidth_", _window_data, _refit_with("bandwidth")),
     "KNeighborsDensity": _estimator("vicinal.density", "n_neighbors_", _WEIGHTED, _refit_with("n_neighbors")),
     "HistogramDensity": _estimator("vicinal.density", "edges_ bins_ shares_", rebuild=_refit_histogram),
     "ParzenClassifier": _estimator(

@@ -19,7 +19,7 @@ class UnknownTypeError(Exception):
 
 def pack(value: Any, arrays: list[Array]) -> Any:
     """Return the value as JSON, and append its arrays."""
-    name = type(value).__name__
+    name = "neighbors." * (type(value).__module__ == "vicinal.neighbors") + type(value).__name__
     if name in RECIPES and RECIPES[name].find(name) is type(value):
         return {"type": name, "state": {key: pack(each, arrays) for key, each in RECIPES[name].state(value).items()}}
     if isinstance(value, np.generic):

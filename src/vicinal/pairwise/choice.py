@@ -1,0 +1,96 @@
+"""Which kind of index serves an input and a metric."""
+
+import warnings
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from scipy.sparse import issparse
+
+from vicinal._runtime.threads import check_n_jobs
+from vicinal.pairwise import measures, sparse
+from vicinal.pairwise.batches import BatchedIndex, Matrix
+from vicinal.pairwise.measured import MeasuredIndex
+from vicinal.pairwise.precomputed import PrecomputedIndex, as_graph
+from vicinal.search import Index
+from vicinal.search.index import main_algorithm
+from vicinal.search.metric_options import NAMES, IndefiniteMatrixError, main_name
+from vicinal.search.searchable import Searchable
+
+_NAMES = sorted([*NAMES, *measures.QUOTIENTS, *measures.BOOLEAN, "correlation", "precomputed", "pyfunc"])
+# In more columns the triangle inequality rules little out. scikit-learn stops relying on it at the same width.
+_MOST_COLUMNS_FOR_PIVOTS = 15
+
+
+def build_index(
+    X: Matrix, metric: Any, algorithm: str, n_jobs: int | None, p: float, metric_params: Any, expected_k: int
+) -> Index | BatchedIndex:
+    """An `Index` wherever it takes the rows and the metric, and otherwise something that answers the same queries."""
+    name = main_name(metric) if isinstance(metric, str) else None
+    if name not in _NAMES and not (callable(metric) or hasattr(metric, "pairwise")):
+        raise ValueError(f"Unknown metric {metric!r}; give a function of two rows, or one of {', '.join(_NAMES)}")
+    if name in NAMES and not issparse(X):
+        try:
+            return Index(X, metric, algorithm, n_jobs, p=p, metric_params=metric_params, expected_k=expected_k)
+        except IndefiniteMatrixError as error:
+            if algorithm != "brute" or "VI" not in metric_params:
+                raise
+            warnings.warn(f"{error}. Pairs without a real distance count as infinitely far apart.", stacklevel=4)
+    check_n_jobs(n_jobs)
+    parameters, algorithm = dict(metric_params or {}), main_algorithm(algorithm)
+    index: BatchedIndex
+    if name == "precomputed":
+        index = PrecomputedIndex(X, n_jobs)
+    elif issparse(X) and name not in (None, "pyfunc"):
+        index = sparse.SparseIndex(X, _sparse_metric(metric, p, parameters))
+    else:
+        is_narrow = algorithm == "tree" or (algorithm == "auto" and X.shape[1] <= _MOST_COLUMNS_FOR_PIVOTS)
+        tries_pivots = is_narrow and name != "nan_euclidean" and not issparse(X)
+        index = MeasuredIndex(X, metric, _measure(metric, parameters, X.shape[1]), tries_pivots, expected_k)
+    index.n_jobs, index.definition = n_jobs, {"metric": metric, "p": p, "metric_params": parameters}
+    return index
+
+
+def definition_of(index: Any) -> dict[str, Any]:
+    """The rows of an index as `X`, and the `metric`, `p` and `metric_params` that it was built with."""
+    state = {"X": index.rows, **index.definition} if isinstance(index, BatchedIndex) else index.__getstate__()
+    return {name: state[name] for name in ("X", "metric", "p", "metric_params")}
+
+
+def for_sparse_queries(index: Index | BatchedIndex, Q: Matrix, algorithm: str) -> tuple[Searchable, Matrix]:
+    """The index as one that takes sparse queries, and those in CSR format."""
+    if isinstance(index, PrecomputedIndex):
+        return index, as_graph(Q)
+    if isinstance(index, BatchedIndex) and issparse(index.rows):
+        return index, Q.tocsr()
+    if algorithm in ("kd_tree", "ball_tree"):
+        raise ValueError(f"{algorithm} does not work with sparse matrices. Use algorithm='auto', or dense queries.")
+    return sparse.SparseQueries(index), Q.tocsr()
+
+
+def _sparse_metric(metric: str, p: float, parameters: Mapping[str, Any]) -> str:
+    name, given = main_name(metric), {key: value for key, value in parameters.items() if value is not None}
+    if name == "minkowski":
+        name = {1.0: "manhattan", 2.0: "euclidean"}.get(given.pop("p", p), name)
+    if name not in sparse.METRICS or given:
+        what = f"Metric {name!r} with {', '.join(given)}" if given else f"Metric {name!r}"
+        raise ValueError(f"{what} not valid for sparse input. Use a function, or one of {', '.join(sparse.METRICS)}.")
+    return name
+
+
+def _measure(metric: Any, parameters: Mapping[str, Any], width: int) -> measures.Measure:
+    if callable(metric):
+        return measures.Function(metric, parameters)
+    if not isinstance(metric, str):  # one of scikit-learn's DistanceMetric objects
+        return measures.Tabulated(metric.pairwise)
+    if metric == "pyfunc":
+        if not callable(parameters.get("func")):
+            raise ValueError("The pyfunc metric needs a function of two rows as metric_params['func']")
+        return measures.Function(parameters["func"], {key: parameters[key] for key in parameters.keys() - {"func"}})
+    if metric in measures.QUOTIENTS and not parameters:
+        return measures.Quotient(metric, width)
+    if metric == "nan_euclidean":  # with its own marker for missing values
+        from sklearn.metrics.pairwise import nan_euclidean_distances
+
+        return measures.Tabulated(partial(nan_euclidean_distances, **{**parameters, "copy": True}))
+    return measures.by_scipy(metric, parameters)

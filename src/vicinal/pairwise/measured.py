@@ -1,0 +1,115 @@
+"""Search under a measure: of all pairs, or of those that the triangle inequality cannot rule out.
+
+Two rows are at least as far apart as their distances to any third row differ. So the distances to a few *pivots* make
+points whose Chebyshev distance is a lower bound, and an `Index` of those points is a screen.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from vicinal._kernels.ranking import Neighborhoods
+from vicinal._runtime.arrays import Array
+from vicinal.pairwise.batches import Batch, BatchedIndex, Matrix, Queries, cut_graph, cut_table
+from vicinal.pairwise.measures import Measure, PairMeasure
+from vicinal.pairwise.sparse import checked_csr
+from vicinal.search import Index
+from vicinal.search.sampling import sample_of
+
+_FEWEST_ROWS_FOR_PIVOTS = 128
+# Covers a function that computes in float32.
+_TOLERANCE = 1e-6
+# Listing a pair takes about as long as this many compiled distances.
+_COST_OF_LISTING = 10
+_PAIRS_PER_PART = 1 << 18
+
+
+class MeasuredIndex(BatchedIndex):
+    """`tries_pivots` says whether the measure may be taken for a metric, if no triangle at the pivots denies it."""
+
+    def __init__(self, X: Matrix, metric: Any, measure: Measure, tries_pivots: bool, expected_k: int) -> None:
+        super().__init__(measure.checked(X, "X"), metric)
+        self._measure, self.uses_threads, self._pivots = measure, measure.is_compiled, None
+        if tries_pivots and isinstance(measure, PairMeasure) and self.n_rows >= _FEWEST_ROWS_FOR_PIVOTS:
+            self._pivots = _find_pivots(measure, self.rows, min(expected_k, self.n_rows))
+        self.algorithm = "brute" if self._pivots is None else "tree"
+
+    def _queries(self, Q: Any) -> Any:
+        if Q is None:
+            return Queries(self.rows, are_own=True)
+        return Queries(checked_csr(Q, "Q") if sparse.issparse(self.rows) else self._measure.checked(Q, "Q"), False)
+
+    def _batch_size(self, queries: Queries) -> int:
+        return 1024 if self._pivots is not None else int(np.clip((1 << 20) // self.n_rows, 16, 1024))
+
+    def _answer(self, batch: Batch) -> Iterator[Neighborhoods]:
+        if self._pivots is not None:
+            return self._pivots.answer(batch)
+        return cut_table(batch, self._measure.table(batch.rows, self.rows))
+
+
+class _Pivots:
+    def __init__(self, measure: PairMeasure, rows: Array, chosen: list[int], points: Array) -> None:
+        self._measure, self._rows, self._pivots = measure, rows, rows[chosen]
+        self._screen, self._largest = Index(points, "chebyshev", "tree", n_jobs=1), points.max()
+
+    def answer(self, batch: Batch) -> Iterator[Neighborhoods]:
+        points, reaches = self.plan(batch)
+        counts = self._screen.count_radius(points, reaches)
+        parts = counts.cumsum() // _PAIRS_PER_PART
+        for part in np.split(np.arange(len(points)), np.flatnonzero(np.diff(parts)) + 1):
+            some = Batch(batch.numbers[part], batch.rows[part], batch.k, batch.radii[part], batch.are_own)
+            _, rows, offsets = self._screen.query_radius(points[part], reaches[part])
+            yield from cut_graph(some, self._measured(some, rows, np.diff(offsets)), offsets, rows)
+
+    def plan(self, batch: Batch) -> tuple[Array, Array]:
+        """The queries' points, and how far from each the points of its neighbours may lie."""
+        points = self._measure.lengths(self._measure.table(batch.rows, self._pivots))
+        is_lost = ~np.isfinite(points).all(axis=1)
+        points[is_lost], radii = 0, batch.radii
+        if batch.k:
+            # The k-th nearest of any rows bounds the k-th nearest of all.
+            _, rows = self._screen.query(points, min(2 * batch.k + 2, len(self._rows)))
+            distances = self._measured(batch, rows.ravel(), rows.shape[1]).reshape(rows.shape)
+            radii = np.fmin(radii, np.partition(distances, batch.k - 1)[:, batch.k - 1])
+        slack = _TOLERANCE * (self._largest + np.abs(points).max(axis=1))
+        return points, np.where(is_lost, np.inf, np.maximum(self._measure.lengths(radii), 0) + slack)
+
+    def share_listed(self, k: int) -> float:
+        probes = sample_of(self._rows, 16)
+        batch = Batch(np.arange(len(probes)), probes, min(k + 1, len(self._rows)), np.full(len(probes), np.inf), False)
+        return float(self._screen.count_radius(*self.plan(batch)).mean()) / len(self._rows)
+
+    def _measured(self, batch: Batch, rows: Array, counts: Array | int) -> Array:
+        owners = np.arange(len(batch.numbers)).repeat(counts)
+        distances = self._measure.pairs(batch.rows, owners, self._rows, rows)
+        if batch.are_own:
+            distances[batch.numbers[owners] == rows] = 0
+        return distances
+
+
+def _find_pivots(measure: PairMeasure, rows: Array, k: int) -> _Pivots | None:
+    """Take each pivot far from the others. None if the measure shows itself to be no metric, or if they do not pay."""
+    count = min(len(rows).bit_length() - 5, 2 * rows.shape[1] + 2)
+    chosen, points = [0], np.empty((len(rows), count))
+    for column in range(count):
+        points[:, column] = measure.lengths(measure.table(rows[chosen[-1:]], rows)[0])
+        if not _obeys_triangles(points[:, : column + 1], chosen):
+            return None
+        chosen.append(int(points[:, : column + 1].min(axis=1).argmax()))
+    pivots = _Pivots(measure, rows, chosen[:count], points)
+    return None if measure.is_compiled and pivots.share_listed(k) * _COST_OF_LISTING > 1 else pivots
+
+
+def _obeys_triangles(points: Array, chosen: list[int]) -> bool:
+    """Test every triangle of a row, the newest pivot and any pivot. That also tests signs, zeros and symmetry."""
+    newest, sides = points[:, -1:], points[chosen[-1]]
+    if not np.isfinite(newest).all():
+        return False
+    slack = _TOLERANCE / 4 * points.max()
+    is_metric = abs(sides[-1]) <= slack and (np.abs(newest[chosen, 0] - sides) <= slack).all()
+    return bool(
+        is_metric and (np.abs(points - newest) <= sides + slack).all() and (points + newest >= sides - slack).all()
+    )

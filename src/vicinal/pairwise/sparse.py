@@ -1,0 +1,160 @@
+"""Sparse rows, searched through the columns in which a query has values."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from vicinal._kernels.postings import Lines, SparseRows, search_postings
+from vicinal._kernels.ranking import Neighborhoods
+from vicinal._runtime.arrays import Array, frozen, spans, unit_for
+from vicinal.pairwise.batches import Batch, BatchedIndex, Matrix, Queries, cut_in_parts
+from vicinal.search.engine import Visitor
+from vicinal.search.searchable import Searchable
+
+METRICS = ("cosine", "euclidean", "manhattan", "sqeuclidean")
+
+_MOST_COLUMNS = 2**31 - 1
+# Queries may be this much larger than the rows, and squares still fit in a float64.
+_LARGEST_RATIO = 1e100
+# Values of sparse queries that are made dense at a time.
+_DENSE_VALUES = 1 << 22
+
+
+def checked_csr(matrix: Matrix, name: str) -> Matrix:
+    """A CSR copy in float64, with each row's columns in order and none repeated. NaN and infinity are refused."""
+    if max(matrix.shape) > _MOST_COLUMNS:
+        raise ValueError(f"{name} has shape {matrix.shape}; sparse input has at most {_MOST_COLUMNS:,} of either")
+    rows = sparse.csr_array(matrix, dtype=np.float64, copy=True)
+    rows.check_format()
+    rows.sum_duplicates()
+    if not np.isfinite(rows.data).all():
+        entry = int(np.argmin(np.isfinite(rows.data)))
+        what, row = "NaN" if np.isnan(rows.data[entry]) else "infinity", rows.indptr.searchsorted(entry, "right") - 1
+        raise ValueError(f"{name} contains {what}, at row {row}, column {rows.indices[entry]}")
+    return rows
+
+
+class SparseIndex(BatchedIndex):
+    """A query costs a step for each row, and one for each value that the rows have in its columns."""
+
+    def __init__(self, X: Matrix, metric: str) -> None:
+        super().__init__(checked_csr(X, "X"), metric)
+        self._peak = _peak(self.rows) or 1.0
+        self._unit = 1.0 if metric == "cosine" or 1e-20 < self._peak < 1e20 else unit_for(self._peak)
+        self._prepared = self._prepare(self.rows)
+        offsets, columns, values = self._prepared.lines
+        # Hashed features have far more columns than values, and then only those in use get postings.
+        self._used_columns, width = None, self.n_columns + 1
+        if width > 8 * len(values) + (1 << 20):
+            self._used_columns, columns = np.unique(columns, return_inverse=True)
+            width = len(self._used_columns) + 1
+        if len(values) <= _MOST_COLUMNS:
+            offsets = offsets.astype(np.int32)  # or SciPy would widen the columns to match
+        postings = sparse.csr_array((values, columns, offsets), shape=(self.n_rows, width)).tocsc()
+        self._postings = _lines(postings.indptr, postings.indices, postings.data)
+
+    def _queries(self, Q: Any) -> Any:
+        if Q is None:
+            return Queries(self.rows, are_own=True)
+        rows = checked_csr(Q, "Q")
+        if self.metric != "cosine" and _peak(rows) / _LARGEST_RATIO > self._peak:
+            raise ValueError(f"Q has a value of magnitude {_peak(rows):g}, over {_LARGEST_RATIO:g} times X's largest")
+        return Queries(rows, are_own=False)
+
+    def _batch_size(self, queries: Queries) -> int:
+        return max(64, (1 << 23) // self.n_rows)
+
+    def _answer(self, batch: Batch) -> Iterator[Neighborhoods]:
+        queries, keys = self._prepare(batch.rows), np.empty(self.n_rows)
+        # A pickle gives the arrays back writeable.
+        rows = SparseRows(_lines(*self._prepared.lines), frozen(self._prepared.sizes), self._prepared.tolerance)
+        arguments = self.metric != "manhattan", rows, _lines(*self._postings), queries, self._postings_of(queries), keys
+        limits = self._keys_of(batch.radii)
+        return cut_in_parts(batch, limits, self.n_rows, lambda *at: search_postings(*arguments, *at), self._unscale)
+
+    def _prepare(self, rows: Matrix) -> SparseRows:
+        offsets, columns, values = rows.indptr, rows.indices, rows.data
+        if self.metric == "cosine":
+            offsets, columns, values = _unit_rows(offsets, columns, values, self.n_columns)
+            sizes = np.ones(len(offsets) - 1)
+        else:
+            values = values if self._unit == 1 else values * self._unit
+            sizes = _by_row(np.add, np.abs(values) if self.metric == "manhattan" else values * values, offsets)
+        tolerance = (int(np.diff(offsets).max()) + 8) * 2.0**-51
+        return SparseRows(_lines(offsets, columns, values), frozen(sizes), tolerance)
+
+    def _postings_of(self, queries: SparseRows) -> Array:
+        columns, used = queries.lines.places, self._used_columns
+        if used is None:
+            return columns
+        lines = used.searchsorted(columns)
+        lines[np.append(used, -1)[lines] != columns] = len(used)  # the last line, which is empty
+        return frozen(lines.astype(np.int32))
+
+    def _keys_of(self, distances: Array) -> Array:
+        with np.errstate(over="ignore"):
+            lengths = (np.sqrt(distances) if self.metric == "sqeuclidean" else distances) * self._unit
+            return lengths if self.metric == "manhattan" else 2 * lengths if self.metric == "cosine" else lengths**2
+
+    def _unscale(self, keys: Array) -> None:
+        """Turn keys into distances, in place."""
+        if self.metric == "euclidean":
+            np.sqrt(keys, out=keys)
+        with np.errstate(over="ignore"):
+            keys /= 2 if self.metric == "cosine" else self._unit
+            if self.metric == "sqeuclidean":
+                keys /= self._unit
+
+
+class SparseQueries(Searchable):
+    """An index of dense rows that takes sparse queries, which it makes dense a few at a time."""
+
+    def __init__(self, index: Searchable) -> None:
+        self._index, self.n_rows, self.n_jobs, self.copies = index, index.n_rows, index.n_jobs, index.copies
+
+    def _queries(self, Q: Any) -> Any:
+        return Queries(Q.tocsr(), are_own=False)
+
+    def _search(
+        self, queries: Any, visit: Visitor, k: int, radii: Array | None = None, counts: Array | None = None
+    ) -> None:
+        def search(span: slice) -> None:
+            def renumber(found: Neighborhoods) -> None:
+                visit(found._replace(queries=found.queries + span.start))
+
+            dense = self._index._queries(queries.matrix[span].toarray())
+            self._index._search(dense, renumber, k, None if radii is None else radii[span])
+
+        for span in spans(len(queries), max(1, _DENSE_VALUES // queries.matrix.shape[1])):
+            search(span)
+
+
+def _peak(rows: Matrix) -> float:
+    return float(max(rows.data.max(initial=0), -rows.data.min(initial=0)))
+
+
+def _lines(offsets: Array, places: Array, values: Array) -> Lines:
+    return Lines(
+        frozen(offsets.astype(np.int64, copy=False)), frozen(places.astype(np.int32, copy=False)), frozen(values)
+    )
+
+
+def _by_row(operation: np.ufunc, values: Array, offsets: Array) -> Array:
+    """Reduce each row's values, to 0 if it has none."""
+    results, has_values = np.zeros(len(offsets) - 1), offsets[1:] > offsets[:-1]
+    results[has_values] = operation.reduceat(values, offsets[:-1][has_values])
+    return results
+
+
+def _unit_rows(offsets: Array, columns: Array, values: Array, width: int) -> tuple[Array, Array, Array]:
+    """Rows of unit length, as in `Index`: parallel rows become equal, and zero rows get an axis of their own."""
+    counts, peaks = np.diff(offsets), _by_row(np.maximum, np.abs(values), offsets)
+    is_zero = peaks == 0
+    values = values / np.where(is_zero, 1, peaks).repeat(counts)
+    values /= np.sqrt(np.where(is_zero, 1, _by_row(np.add, values * values, offsets))).repeat(counts)
+    if is_zero.any():
+        ends = offsets[1:][is_zero]
+        return offsets + np.append(0, is_zero.cumsum()), np.insert(columns, ends, width), np.insert(values, ends, 1)
+    return offsets, columns, values
