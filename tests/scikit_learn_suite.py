@@ -15,16 +15,17 @@ import pytest
 MODULES = ("test_neighbors", "test_kde", "test_graph", "test_neighbors_pipeline")
 LEAST_SHARE = 0.9
 
+_PRIVATE = "reads the private _fit_method"
 EXCEPTIONS = {
-    "test_auto_algorithm": "reads the private _fit_method",
-    "test_neighbors_minkowski_semimetric_algo_warn": "reads the private _fit_method",
-    "test_neighbors_minkowski_semimetric_algo_error": "expects trees to refuse p < 1, for which ours is exact",
-    "test_neighbors_metrics": "expects kd_tree to refuse some metrics, for which ours is exact",
-    "test_neighbors_validate_parameters": "expects haversine to fit 3 columns and fail later; we refuse them in fit",
-    "test_radius_neighbors_sort_results": "expects an error for sorted indices without distances, which we return",
-    "test_k_and_radius_neighbors_train_is_not_query": "expects radius lists by row; ours are always nearest first",
-    "test_k_and_radius_neighbors_duplicates": "as above, and expects ties in another order than (distance, row)",
-    "test_kernel_density_sampling": "expects four kernels to refuse sampling, which ours do",
+    "test_neighbors::test_auto_algorithm": _PRIVATE,
+    "test_neighbors::test_neighbors_minkowski_semimetric_algo_warn": _PRIVATE,
+    "test_neighbors::test_neighbors_minkowski_semimetric_algo_error": "trees must refuse p < 1; ours is exact for it",
+    "test_neighbors::test_neighbors_metrics": "kd_tree must refuse some metrics; ours is exact for them",
+    "test_neighbors::test_neighbors_validate_parameters": "haversine must fit 3 columns and fail later; our fit fails",
+    "test_neighbors::test_radius_neighbors_sort_results": "sorted indices must need distances; ours do not",
+    "test_neighbors::test_k_and_radius_neighbors_train_is_not_query": "radius lists by row; ours are nearest first",
+    "test_neighbors::test_k_and_radius_neighbors_duplicates": "the same, and ties in no order; ours go by row",
+    "test_kde::test_kernel_density_sampling": "four kernels must refuse to sample; ours sample",
 }
 
 _outcomes = defaultdict(set)
@@ -50,13 +51,16 @@ def pytest_configure():
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if reason := EXCEPTIONS.get(item.originalname):
+        # Reports name no file for tests outside the project, and two modules have a function of the same name.
+        function = f"{item.path.stem}::{item.originalname}"
+        item.user_properties.append(("function", function))
+        if reason := EXCEPTIONS.get(function):
             # Some cases of a function may pass, so the verdict is on all of them together.
             item.add_marker(pytest.mark.xfail(reason=reason, strict=False))
 
 
 def pytest_runtest_logreport(report):
-    function = report.nodeid.partition("[")[0].rpartition("::")[2]
+    function = dict(report.user_properties)["function"]
     if report.failed or (report.skipped and hasattr(report, "wasxfail")):
         _outcomes[function].add("failed")
     elif report.when == "call" or report.skipped:

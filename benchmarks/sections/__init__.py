@@ -16,12 +16,14 @@ from benchmarks.sections import (
     planner,
     selection,
     startup,
+    switching,
 )
 
 SECTIONS: dict[str, Callable[[str], None]] = {
     "search": partial(comparison.run, workloads.SEARCH),
     "metrics": partial(comparison.run, workloads.METRICS),
     "radius": partial(comparison.run, workloads.RADIUS),
+    "switching": switching.run,
     "planner": planner.run,
     "peaks": peaks.run,
     "latency": latency.run,

@@ -11,27 +11,32 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
-from scipy import sparse
 from sklearn import neighbors as peer
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
 
+import vicinal
 from vicinal import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
 from vicinal._kernels import votes
 
 PREDICTORS = [KNeighborsClassifier, KNeighborsRegressor]
-ESTIMATORS = [NearestNeighbors, *PREDICTORS]
+ESTIMATORS = [NearestNeighbors, *PREDICTORS, vicinal.KNeighborsTransformer]
+WITH_RADIUS = [vicinal.RadiusNeighborsClassifier, vicinal.RadiusNeighborsRegressor, vicinal.RadiusNeighborsTransformer]
 
 rng = np.random.default_rng(0)
 X, Q, Y = rng.normal(size=(80, 4)), rng.normal(size=(20, 4)), rng.integers(0, 3, (80, 2))
 y = Y[:, 0]
 
 
+def expected_failures(estimator):
+    reason = "a weight scales a row's vote; copies would fill more places"
+    checks = [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")]
+    return dict.fromkeys(checks if type(estimator) in PREDICTORS else [], reason)
+
+
 @parametrize_with_checks(
-    [estimator() for estimator in ESTIMATORS],
-    expected_failed_checks=lambda _: {
-        "check_sample_weight_equivalence_on_dense_data": "a weight scales a row's vote; copies would fill more places"
-    },
+    [estimator() for estimator in [*ESTIMATORS, *WITH_RADIUS[1:]]] + [WITH_RADIUS[0](outlier_label="most_frequent")],
+    expected_failed_checks=expected_failures,
 )
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
@@ -46,14 +51,14 @@ def test_column_names_are_checked(estimator):
     assert not hasattr(model.fit(X, y), "feature_names_in_")
 
 
-@pytest.mark.parametrize("estimator", ESTIMATORS)
+@pytest.mark.parametrize("estimator", ESTIMATORS + WITH_RADIUS)
 def test_parameters_and_attributes_include_scikit_learns(estimator):
     ours, theirs = estimator().fit(X, y), getattr(peer, estimator.__name__)().fit(X, y)
     assert theirs.get_params().items() <= ours.get_params().items()
     assert {name for name in dir(theirs) if not name.startswith("_")} - {"radius"} <= set(dir(ours))
 
 
-@pytest.mark.parametrize("estimator", ESTIMATORS)
+@pytest.mark.parametrize("estimator", [*ESTIMATORS, WITH_RADIUS[0]])
 def test_docstring_examples(estimator):
     failures, attempts = doctest.testmod(inspect.getmodule(estimator))
     assert attempts > failures == 0
@@ -158,8 +163,8 @@ def test_bad_queries_name_their_cause(estimator, ties, k, queries, cause):
         ({"n_neighbors": 2.5}, {}, "n_neighbors"),
         ({"weights": "near"}, {}, "weights"),
         ({"ties": "last"}, {}, "ties"),
-        ({"metric": "precomputed"}, {}, "not supported"),
-        ({"metric": np.dot}, {}, "not supported"),
+        ({"metric": "precomputed"}, {}, "square"),
+        ({"metric": "near"}, {}, "Unknown metric.*jaccard"),
         ({"priors": [0.5, 0.5]}, {}, "each class"),
         ({"priors": [2, -1, 0]}, {}, "negative"),
         ({"priors": {0: 0.5, 1: 0.5}}, {}, r"classes \[2\]"),
@@ -179,11 +184,6 @@ def test_a_bad_fit_names_its_cause_and_leaves_no_model(options, arguments, cause
         model.fit(**{"X": X, "y": y, **arguments})
     with pytest.raises(NotFittedError):
         model.predict(Q)
-
-
-def test_sparse_input_is_refused():
-    with pytest.raises(TypeError, match=r"Sparse.*toarray"):
-        NearestNeighbors().fit(sparse.csr_array(X))
 
 
 @pytest.mark.parametrize("estimator", PREDICTORS)

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from vicinal._kernels.cutting import Cut, cut_lines
 from vicinal._kernels.ranking import Entries, Neighborhoods
-from vicinal._runtime.arrays import Array, frozen, spans
+from vicinal._runtime.arrays import Array, as_rows, frozen, spans
 from vicinal._runtime.threads import check_n_jobs, checkpoint, run, thread_count
 from vicinal.search.engine import Visitor, entries_for, ranked
 from vicinal.search.searchable import Searchable
@@ -43,7 +44,7 @@ class Batch(NamedTuple):
 
 
 class BatchedIndex(Searchable):
-    """An index that answers runs of consecutive queries. The estimators have checked the number of columns."""
+    """An index that answers runs of consecutive queries."""
 
     algorithm, copies = "brute", None
     # Functions written in Python hold the GIL, and may not be safe to call from two threads.
@@ -63,6 +64,18 @@ class BatchedIndex(Searchable):
 
     @abc.abstractmethod
     def _batch_size(self, queries: Queries) -> int: ...
+
+    @abc.abstractmethod
+    def _checked(self, Q: Matrix) -> Matrix:
+        """Queries of the right shape, in the form that `_answer` takes."""
+
+    def _queries(self, Q: Any) -> Any:
+        if Q is None:
+            return Queries(self.rows, are_own=True)
+        rows = Q if sparse.issparse(Q) else as_rows(Q, "Q")
+        if rows.shape[1:] != (self.n_columns,) or not rows.shape[0]:
+            raise ValueError(f"Q has shape {rows.shape}, but the index takes rows of {self.n_columns} columns")
+        return Queries(self._checked(rows), are_own=False)
 
     def _search(
         self, queries: Any, visit: Visitor, k: int, radii: Array | None = None, counts: Array | None = None

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from vicinal._kernels.ranking import Neighborhoods
-from vicinal._runtime.arrays import Array
+from vicinal._runtime.arrays import Array, as_rows
 from vicinal.pairwise.batches import Batch, BatchedIndex, Matrix, Queries, cut_graph, cut_table
 from vicinal.pairwise.measures import Measure, PairMeasure
 from vicinal.pairwise.sparse import checked_csr
@@ -36,10 +36,10 @@ class MeasuredIndex(BatchedIndex):
             self._pivots = _find_pivots(measure, self.rows, min(expected_k, self.n_rows))
         self.algorithm = "brute" if self._pivots is None else "tree"
 
-    def _queries(self, Q: Any) -> Any:
-        if Q is None:
-            return Queries(self.rows, are_own=True)
-        return Queries(checked_csr(Q, "Q") if sparse.issparse(self.rows) else self._measure.checked(Q, "Q"), False)
+    def _checked(self, Q: Matrix) -> Matrix:
+        if sparse.issparse(self.rows):
+            return checked_csr(Q, "Q")
+        return self._measure.checked(as_rows(Q, "Q"), "Q")
 
     def _batch_size(self, queries: Queries) -> int:
         return 1024 if self._pivots is not None else int(np.clip((1 << 20) // self.n_rows, 16, 1024))
@@ -98,7 +98,9 @@ def _find_pivots(measure: PairMeasure, rows: Array, k: int) -> _Pivots | None:
         points[:, column] = measure.lengths(measure.table(rows[chosen[-1:]], rows)[0])
         if not _obeys_triangles(points[:, : column + 1], chosen):
             return None
-        chosen.append(int(points[:, : column + 1].min(axis=1).argmax()))
+        # Not the very farthest: under a bounded metric, an outlier is equally far from all rows.
+        rank = len(rows) * 9 // 10
+        chosen.append(int(points[:, : column + 1].min(axis=1).argpartition(rank)[rank]))
     pivots = _Pivots(measure, rows, chosen[:count], points)
     return None if measure.is_compiled and pivots.share_listed(k) * _COST_OF_LISTING > 1 else pivots
 

@@ -27,8 +27,8 @@ class PrecomputedIndex(BatchedIndex):
         distances = _checked(X, "X", n_jobs)
         super().__init__(distances.copy() if sparse.issparse(X) else distances, "precomputed")
 
-    def _queries(self, Q: Any) -> Any:
-        return Queries(self.rows if Q is None else _checked(Q, "Q", self.n_jobs), are_own=Q is None)
+    def _checked(self, Q: Matrix) -> Matrix:
+        return _checked(Q, "Q", self.n_jobs)
 
     def _search(
         self, queries: Any, visit: Visitor, k: int, radii: Array | None = None, counts: Array | None = None

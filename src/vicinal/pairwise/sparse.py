@@ -55,13 +55,11 @@ class SparseIndex(BatchedIndex):
         postings = sparse.csr_array((values, columns, offsets), shape=(self.n_rows, width)).tocsc()
         self._postings = _lines(postings.indptr, postings.indices, postings.data)
 
-    def _queries(self, Q: Any) -> Any:
-        if Q is None:
-            return Queries(self.rows, are_own=True)
+    def _checked(self, Q: Matrix) -> Matrix:
         rows = checked_csr(Q, "Q")
         if self.metric != "cosine" and _peak(rows) / _LARGEST_RATIO > self._peak:
             raise ValueError(f"Q has a value of magnitude {_peak(rows):g}, over {_LARGEST_RATIO:g} times X's largest")
-        return Queries(rows, are_own=False)
+        return rows
 
     def _batch_size(self, queries: Queries) -> int:
         return max(64, (1 << 23) // self.n_rows)

@@ -1,0 +1,155 @@
+"""The same programs with scikit-learn's neighbours and with ours: each kind of input, and whole pipelines."""
+
+import math
+import warnings
+from collections.abc import Callable
+from functools import cache, partial
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+from sklearn import neighbors as theirs
+from sklearn.cluster import DBSCAN
+from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.metrics import pairwise_distances
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from benchmarks.datasets import clusters, uniform
+from benchmarks.markdown import Table, duration, times
+from benchmarks.timing import REPEAT_FOR, settle, timed
+from vicinal import neighbors as ours
+
+# A program takes the module of neighbours and its `n_jobs`. A workload makes the data, and then gives the program.
+Program = Callable[[ModuleType, int | None], Any]
+
+
+@cache
+def text(n: int, queries: int) -> tuple[Any, Any]:
+    """Tf-idf of documents of 100 words, drawn by Zipf's law from 50,000."""
+    frequencies = 1 / np.arange(10, 50_010)
+    words = np.random.default_rng(0).choice(50_000, 100 * (n + queries), p=frequencies / frequencies.sum())
+    X = TfidfTransformer().fit_transform(
+        sparse.csr_matrix((np.ones(len(words)), (np.arange(len(words)) // 100, words)))
+    )
+    return X[:n], X[n:]
+
+
+def changed(change: Callable[[np.ndarray], Any], *shape: int) -> tuple[Any, ...]:
+    return tuple(map(change, clusters(*shape)))
+
+
+def with_gaps(rows: np.ndarray) -> np.ndarray:
+    return np.where(np.random.default_rng(0).random(rows.shape) < 0.1, np.nan, rows)
+
+
+def table() -> tuple[Any, Any]:
+    X, Q = clusters(5000, 8, 2000)
+    return pairwise_distances(X), pairwise_distances(Q, X)
+
+
+def graph() -> tuple[Any, ...]:
+    X, Q = uniform(50_000, 3, 50_000)
+    return tuple(map(ours.KNeighborsTransformer(n_neighbors=30).fit(X).transform, (X, Q)))
+
+
+def predicting(
+    data: Callable[[], tuple[Any, ...]], estimator: str = "KNeighborsClassifier", outputs: int = 1, **options: Any
+) -> Program:
+    X, Q = data()
+    y = np.random.default_rng(0).integers(5, size=(X.shape[0], outputs)).squeeze()
+    y = y * 1.0 if estimator.endswith("Regressor") else y
+    return lambda module, n_jobs: getattr(module, estimator)(n_jobs=n_jobs, **options).fit(X, y).predict(Q)
+
+
+def clustering() -> Program:
+    X, _ = clusters(30_000, 12, 1)
+
+    def cluster(module: ModuleType, n_jobs: int | None) -> Any:
+        neighbors = module.RadiusNeighborsTransformer(radius=0.8, n_jobs=n_jobs)
+        return make_pipeline(StandardScaler(), neighbors, DBSCAN(0.8, metric="precomputed")).fit_predict(X)
+
+    return cluster
+
+
+def finding_outliers() -> Program:
+    X, _ = clusters(30_000, 32, 1)
+
+    def find(module: ModuleType, n_jobs: int | None) -> Any:
+        neighbors = module.KNeighborsTransformer(n_neighbors=20, n_jobs=n_jobs)
+        return make_pipeline(StandardScaler(), neighbors, theirs.LocalOutlierFactor(metric="precomputed")).fit_predict(
+            X
+        )
+
+    return find
+
+
+def distance(a: np.ndarray, b: np.ndarray) -> float:
+    return math.sqrt((difference := a - b) @ difference)
+
+
+def _case(data: Callable[..., Any], *arguments: Any, **options: Any) -> Callable[[], Program]:
+    return partial(predicting, partial(data, *arguments), **options)
+
+
+_RADIUS = {"estimator": "RadiusNeighborsClassifier", "outlier_label": 0}
+WORKLOADS: dict[str, Callable[[], Program]] = {
+    "sparse text 20,000 × 50,000, 1,000 queries, cosine": _case(text, 20_000, 1000, metric="cosine"),
+    "sparse text, the same, Euclidean": _case(text, 20_000, 1000),
+    "sparse text, 100 queries, Manhattan": _case(text, 20_000, 100, metric="manhattan"),
+    "sparse text 200 × 50,000, 10 queries, cosine": _case(text, 200, 10, metric="cosine"),
+    "precomputed table of 5,000, 2,000 queries": _case(table, metric="precomputed"),
+    "precomputed graph of 50,000 × 31, 50,000 queries": _case(graph, metric="precomputed"),
+    "function 3,000 × 3, 300 queries": _case(uniform, 3000, 3, 300, metric=distance),
+    "function 1,000 × 12, 200 queries": _case(uniform, 1000, 12, 200, metric=distance),
+    "function 1,000 × 20, 200 queries": _case(uniform, 1000, 20, 200, metric=distance),
+    **{
+        f"{metric} {n:,} × {d}, 1,000 queries": _case(changed, change, n, d, 1000, metric=metric)
+        for metric, change, shapes in [
+            ("nan_euclidean", with_gaps, [(10_000, 20), (3000, 500)]),
+            ("canberra", np.abs, [(50_000, 3), (10_000, 12), (10_000, 50)]),
+            ("braycurtis", np.abs, [(50_000, 3), (10_000, 12), (10_000, 50)]),
+            ("correlation", np.asarray, [(10_000, 50)]),
+            *((metric, np.signbit, [(5000, 12), (5000, 64)]) for metric in ("jaccard", "dice")),
+            *((metric, np.signbit, [(5000, 64)]) for metric in ("rogerstanimoto", "russellrao", "sokalsneath", "yule")),
+        ]
+        for n, d in shapes
+    },
+    "three outputs 20,000 × 8, 5,000 queries": _case(clusters, 20_000, 8, 5000, outputs=3),
+    "Polars frames 20,000 × 8, 5,000 queries": _case(changed, pl.DataFrame, 20_000, 8, 5000),
+    "leave-one-out 20,000 × 8": _case(lambda: (clusters(20_000, 8, 1)[0], None)),
+    "radius vote 100,000 × 3, 10,000 queries": _case(uniform, 100_000, 3, 10_000, radius=0.08, **_RADIUS),
+    "radius vote 20,000 × 32, 2,000 queries": _case(clusters, 20_000, 32, 2000, radius=8, **_RADIUS),
+    "radius vote, the same, with every row inside": _case(clusters, 20_000, 32, 2000, radius=99, **_RADIUS),
+    "radius mean 100,000 × 3, 10,000 queries": _case(
+        uniform, 100_000, 3, 10_000, radius=0.08, estimator="RadiusNeighborsRegressor", weights="distance"
+    ),
+    "pipeline: scale, radius graph, DBSCAN, 30,000 × 12": clustering,
+    "pipeline: scale, k-NN graph, LocalOutlierFactor, 30,000 × 32": finding_outliers,
+}
+
+
+def _best_time(program: Program, module: ModuleType, n_jobs: int | None) -> float:
+    settle()
+    runs = [timed(program, module, n_jobs)[0]]
+    while len(runs) < 5 and sum(runs) < REPEAT_FOR:
+        runs.append(timed(program, module, n_jobs)[0])
+    return min(runs)
+
+
+def run(only: str) -> None:
+    report = Table("Fit and predict, with k = 5. scikit-learn's time is the better of `n_jobs=None` and `n_jobs=-1`.")
+    ratios = {}
+    for name in (name for name in WORKLOADS if only in name):
+        program = WORKLOADS[name]()
+        with warnings.catch_warnings(action="ignore"):
+            program(ours, None)  # compiles
+            our_time = _best_time(program, ours, None)
+            their_time = min(_best_time(program, theirs, n_jobs) for n_jobs in (None, -1))
+        ratios[name] = their_time / our_time
+        cells = {"scikit-learn": duration(their_time), "Vicinal": duration(our_time), "speed-up": times(ratios[name])}
+        report.add({"program": name, **cells})
+    report.summarise("Speed-up", ratios)
+    report.close()

@@ -1,0 +1,217 @@
+"""The indexes for sparse rows, precomputed distances and other metrics, against all distances and a stable sort."""
+
+import pickle
+
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.spatial.distance import cdist
+from sklearn.metrics import DistanceMetric, pairwise_distances
+
+from oracle import all_distances, assert_same, nearest
+from vicinal import Index, NearestNeighbors
+from vicinal.pairwise import batches, measures
+from vicinal.pairwise import sparse as sparse_search
+
+RNG = np.random.default_rng(0)
+SPARSE_METRICS = ["euclidean", "sqeuclidean", "manhattan", "cosine"]
+
+
+def index_of(X, metric, **options):
+    return NearestNeighbors(metric=metric, **options).fit(X).index_
+
+
+def assert_answers(index, Q, expected, rtol=1e-12, atol=0):
+    """The index's distances are the expected ones, and no cut loses any of them or changes their order."""
+    expected, own = np.array(expected, np.float64), Q is None
+    if own:
+        np.fill_diagonal(expected, np.nan)
+    distances, order = index.query(Q, index.n_rows - own)
+    table = np.full(expected.shape, np.nan)
+    np.put_along_axis(table, order, distances, axis=1)
+    np.testing.assert_allclose(table, expected, rtol=rtol, atol=atol)
+    assert_same((distances, order), nearest(table, index.n_rows - own))
+    for k in (1, 7):
+        assert_same(index.query(Q, k), (distances[:, :k], order[:, :k]))
+        radius = np.maximum(distances[:, k - 1], 0)
+        for radii in (radius, np.nextafter(radius, 0)):
+            kept = distances <= radii[:, None]
+            offsets = np.append(0, kept.sum(axis=1).cumsum())
+            assert_same(index.query_radius(Q, radii), (distances[kept], order[kept], offsets))
+            np.testing.assert_array_equal(index.count_radius(Q, radii), kept.sum(axis=1))
+
+
+def mostly_zeros(values):
+    rows = values * (RNG.random(values.shape) < 0.15)
+    rows[::17], rows[1::23] = 0, rows[2]
+    return rows
+
+
+SPARSE_ROWS = {
+    "counts": mostly_zeros(RNG.integers(1, 4, (330, 25)).astype(float)),
+    "signed": mostly_zeros(RNG.normal(size=(330, 40))),
+    "a shared offset": np.column_stack([mostly_zeros(RNG.normal(size=(330, 9))), 1e9 + RNG.random(330)]),
+    "tiny": mostly_zeros(RNG.normal(size=(330, 9))) * 1e-140,
+    "huge": mostly_zeros(RNG.normal(size=(330, 9))) * 1e140,
+}
+
+
+@pytest.mark.parametrize("metric", SPARSE_METRICS)
+@pytest.mark.parametrize("kind", SPARSE_ROWS)
+def test_sparse_rows(kind, metric, monkeypatch):
+    monkeypatch.setattr(batches, "_ROOM", 2000)
+    X, Q = SPARSE_ROWS[kind][:300], SPARSE_ROWS[kind][300:]
+    index, atol = index_of(sparse.csr_array(X), metric), 1e-24 * (metric == "cosine")
+    assert_answers(index, sparse.coo_array(Q), all_distances(X, Q, metric), atol=atol)
+    assert_answers(pickle.loads(pickle.dumps(index)), None, all_distances(X, X, metric), atol=atol)
+
+
+@pytest.mark.parametrize("metric", SPARSE_METRICS)
+def test_two_billion_columns_cost_nothing(metric):
+    narrow = sparse.csr_array(SPARSE_ROWS["counts"])
+    narrow = sparse.hstack([narrow, sparse.csr_array(np.arange(330)[:, None] >= 310)], format="csr")
+    wide = sparse.csr_array((narrow.data, narrow.indices * 80_000_000, narrow.indptr), shape=(330, 2**31 - 1))
+    assert_same(
+        index_of(wide[:300], metric).query(wide[300:], 9), index_of(narrow[:300], metric).query(narrow[300:], 9)
+    )
+
+
+def test_sparse_rows_are_copied_and_put_in_order():
+    X = sparse.csr_array(([1.0, 2.0, 3.0, 0.0], [2, 0, 2, 1], [0, 3, 4]), shape=(2, 3))
+    index = index_of(X, "manhattan")
+    assert X.indices.tolist() == [2, 0, 2, 1]
+    X.data[:] = 0
+    assert index.query([[2, 0, 4]], 2)[0].tolist() == [[0, 6]]
+
+
+def test_dense_rows_take_sparse_queries_in_batches(monkeypatch):
+    monkeypatch.setattr(sparse_search, "_DENSE_VALUES", 200)
+    X = np.tile(SPARSE_ROWS["counts"][:30], (20, 1))
+    model, Q = NearestNeighbors().fit(X), SPARSE_ROWS["counts"][300:]
+    assert_same(model.kneighbors(sparse.coo_matrix(Q)), model.kneighbors(Q))
+    radii = np.linspace(2, 6, 30)
+    assert (model.radius_neighbors_graph(sparse.csc_array(Q), radii) != model.radius_neighbors_graph(Q, radii)).nnz == 0
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int64])
+def test_a_table_of_distances(dtype):
+    table = (RNG.random((400, 300)) * 50).astype(dtype)
+    table[-1] = np.arange(300)[::-1]
+    index, before = index_of(table[:300], "precomputed"), table.copy()
+    assert_answers(index, table[300:], table[300:], rtol=0)
+    assert_answers(index, None, table[:300], rtol=0)  # whose diagonal is not zero
+    np.testing.assert_array_equal(table, before)
+
+
+@pytest.mark.parametrize("with_diagonal", [True, False])
+def test_a_graph_of_distances(with_diagonal):
+    X = RNG.integers(0, 12, (200, 2))
+    graph = NearestNeighbors(radius=4).fit(X).radius_neighbors_graph(X if with_diagonal else None, mode="distance")
+    index, reference = index_of(graph.tocsc(), "precomputed"), Index(X)
+    assert_same(index.query(None, 5), reference.query(None, 5))
+    assert_same(index.query_radius(None, 2), reference.query_radius(None, 2))
+
+
+def oracle_for(metric, Q, X):
+    if metric == "nan_euclidean":
+        return np.nan_to_num(pairwise_distances(Q, X, metric=metric), nan=np.inf)
+    if metric in ("braycurtis", "canberra", "sokalmichener"):
+        return DistanceMetric.get_metric(metric).pairwise(Q, X)
+    return np.nan_to_num(cdist(*((Q != 0, X != 0) if metric in measures.BOOLEAN else (Q, X)), metric), nan=np.inf)
+
+
+@pytest.mark.parametrize("metric", [*measures.QUOTIENTS, *measures.BOOLEAN, "correlation"])
+@pytest.mark.parametrize("width", [3, 16, 21])
+def test_other_metric_names(metric, width):
+    rows = RNG.normal(size=(150, width)) * (RNG.random((150, width)) < 0.6)
+    if metric == "nan_euclidean":
+        rows[rows == 0] = np.nan
+    X, Q = rows[:130], rows[130:]
+    assert_answers(index_of(X, metric), Q, oracle_for(metric, Q, X), rtol=1e-9, atol=1e-12)
+    assert_answers(index_of(X, metric), None, oracle_for(metric, X, X), rtol=1e-9, atol=1e-7)
+
+
+@pytest.mark.parametrize("metric", ["braycurtis", "canberra"])
+def test_pivots_change_no_answer(metric):
+    X, Q = RNG.gamma(2, size=(3000, 2)).round(2) - 0.3, RNG.normal(2, 2, size=(50, 2))
+    index, brute = index_of(X, metric), index_of(X, metric, algorithm="brute")
+    assert (index.algorithm, brute.algorithm) == ("tree", "brute")
+    for queries in (Q, None):
+        assert_same(index.query(queries, 5), brute.query(queries, 5))
+        assert_same(index.query_radius(queries, 0.03), brute.query_radius(queries, 0.03))
+
+
+def manhattan(a, b, scale=1):
+    return scale * (abs(a[0] - b[0]) + abs(a[1] - b[1]))
+
+
+@pytest.mark.parametrize(
+    ("function", "algorithm"),
+    [
+        (manhattan, "tree"),
+        (lambda a, b: manhattan(a, b) ** 2, "brute"),
+        (lambda a, b: manhattan(a, b) + max(a[0] - b[0], 0), "brute"),
+        (lambda a, b: -a[0] * b[0], "brute"),
+        (lambda a, b: np.inf if a[0] == 3 else manhattan(a, b), "brute"),
+    ],
+)
+def test_only_a_function_that_is_a_metric_gets_pivots(function, algorithm):
+    X, Q = RNG.integers(0, 20, (140, 2)).astype(float), RNG.integers(0, 20, (8, 2)).astype(float)
+    X[0, 0] = 3
+    index = index_of(X, function)
+    assert index.algorithm == algorithm
+    assert_answers(index, Q, [[function(q, x) for x in X] for q in Q], rtol=0)
+
+
+def test_a_metric_function_is_called_for_few_pairs():
+    X, calls = RNG.random((2000, 2)), []
+    index = index_of(X, lambda a, b, scale: calls.append(1) or manhattan(a, b, scale), metric_params={"scale": 2})
+    distances, rows = index.query(None, 3)
+    assert_same((distances / 2, rows), Index(X, "manhattan").query(None, 3))
+    assert len(calls) < 40 * len(X)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"metric": "pyfunc", "metric_params": {"func": manhattan}}, {"metric": DistanceMetric.get_metric("manhattan")}],
+)
+def test_scikit_learns_other_ways_to_give_a_metric(options):
+    X = RNG.random((40, 2))
+    assert_same(index_of(X, **options).query(None, 3), Index(X, "manhattan").query(None, 3))
+
+
+def test_an_indefinite_matrix_is_taken_only_by_brute_force():
+    options = {"metric": "mahalanobis", "metric_params": {"VI": np.diag([1, -1])}}
+    with pytest.warns(UserWarning, match="semi-definite"):
+        index = index_of([[0, 1], [1, 0]], algorithm="brute", **options)
+    assert index.query([[0, 0]], 2)[0].tolist() == [[1, np.inf]]
+    with pytest.raises(ValueError, match="semi-definite"):
+        index_of([[0, 1], [1, 0]], **options)
+
+
+EYE = np.eye(3)
+
+
+@pytest.mark.parametrize(
+    ("X", "Q", "metric", "cause"),
+    [
+        (sparse.csr_array(EYE * [1, np.nan, 1]), EYE, "cosine", "X contains NaN, at row 0, column 1"),
+        (sparse.csr_array(EYE), EYE + np.inf, "l1", "Q contains infinity"),
+        (sparse.csr_array(EYE), EYE * 1e200, "l2", "magnitude"),
+        (sparse.csr_array(EYE), sparse.eye_array(4), "l2", "4 features"),
+        (sparse.csr_array(EYE), EYE, "chebyshev", "not valid for sparse input"),
+        (sparse.csr_array(([1.0], [7], [0, 1]), shape=(1, 3)), EYE, "l2", "indices must be < 3"),
+        (EYE, -EYE, "precomputed", "Negative"),
+        (EYE, EYE * np.nan, "precomputed", "Q contains NaN"),
+        (EYE, sparse.csr_array(EYE * np.nan), "precomputed", "Q contains NaN"),
+        (EYE, sparse.csr_array(EYE), "precomputed", "2 neighbors per samples are required"),
+        (EYE, EYE + np.inf, "nan_euclidean", "Q contains infinity"),
+        (EYE, EYE * np.nan, "jaccard", "Q contains NaN"),
+        (EYE, EYE, np.subtract, "one number"),
+        (EYE, EYE, lambda a, b: None, "one number"),
+        (EYE, EYE, "pyfunc", "func"),
+    ],
+)
+def test_bad_input_names_its_cause(X, Q, metric, cause):
+    with pytest.raises(ValueError, match=cause):
+        NearestNeighbors(n_neighbors=2, metric=metric).fit(X).kneighbors(Q)
