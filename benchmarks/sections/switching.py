@@ -123,6 +123,9 @@ WORKLOADS: dict[str, Callable[[], Program]] = {
     "radius vote 100,000 × 3, 10,000 queries": _case(uniform, 100_000, 3, 10_000, radius=0.08, **_RADIUS),
     "radius vote 20,000 × 32, 2,000 queries": _case(clusters, 20_000, 32, 2000, radius=8, **_RADIUS),
     "radius vote, the same, with every row inside": _case(clusters, 20_000, 32, 2000, radius=99, **_RADIUS),
+    "radius mean, the same, 500 queries": _case(
+        clusters, 20_000, 32, 500, radius=99, estimator="RadiusNeighborsRegressor"
+    ),
     "radius mean 100,000 × 3, 10,000 queries": _case(
         uniform, 100_000, 3, 10_000, radius=0.08, estimator="RadiusNeighborsRegressor", weights="distance"
     ),

@@ -6,7 +6,11 @@ import numpy as np
 import pytest
 from sklearn import neighbors as peer
 
-from vicinal import RadiusNeighborsClassifier, RadiusNeighborsRegressor
+from oracle import assert_exact, assert_same
+from vicinal import Index, RadiusNeighborsClassifier, RadiusNeighborsRegressor
+from vicinal.classify import voting
+from vicinal.classify.ballots import make_ballots
+from vicinal.classify.counting import count_by_class
 
 rng = np.random.default_rng(0)
 GRID, Y = rng.integers(0, 5, (600, 2)).astype(float), rng.integers(0, 4, (600, 2))
@@ -63,12 +67,30 @@ def test_a_query_without_neighbours():
     np.testing.assert_array_equal(means, [np.nan, 3, np.nan])
 
 
+@pytest.mark.parametrize("ties", ["nearest", "first"])
+def test_counting_gives_what_lists_give(ties, monkeypatch):
+    X, queries, labels = rng.random((2000, 2)), rng.uniform(-0.5, 1.5, (3000, 2)), rng.integers(0, 3, 2000)
+    model = RadiusNeighborsClassifier(0.5, ties=ties, outlier_label=1).fit(X, labels)
+    ballots = make_ballots(labels.astype(np.int32), 3, None, None, None)
+    counts = np.sort(count_by_class(model.index_, queries, 0.5, ballots))
+    assert (counts[:, 2] == 0).any() and (counts[:, 2] == counts[:, 1])[counts[:, 2] > 0].any()
+    counted = model.predict(queries), model.predict_proba(queries)
+    monkeypatch.setattr(voting, "count_by_class", lambda *_: None)
+    assert_same(counted, (model.predict(queries), model.predict_proba(queries)))
+
+
+@pytest.mark.parametrize("decimals", [1, 3, 15])
+def test_long_lists_are_in_order(decimals):
+    X = (rng.random((3000, 2)) ** 4).round(decimals)
+    assert_exact(Index(X), X, Q[:5], ks=[2000])
+
+
 def test_memory_does_not_grow_with_the_pairs():
     X = rng.random((3000, 2))
-    model = RadiusNeighborsClassifier(2, n_jobs=1).fit(X, X[:, 0] > 0.4)
+    model = RadiusNeighborsClassifier(2, weights="distance", n_jobs=1).fit(X, X[:, 0] > 0.4)
     model.predict(X[:100])
     tracemalloc.start()
-    assert model.predict(X).all()
+    assert model.score(X, X[:, 0] > 0.4) == 1
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2 * 3000**2  # Lists would take 16 bytes for each pair.

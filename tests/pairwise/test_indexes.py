@@ -117,11 +117,13 @@ def oracle_for(metric, Q, X):
         return np.nan_to_num(pairwise_distances(Q, X, metric=metric), nan=np.inf)
     if metric in ("braycurtis", "canberra", "sokalmichener"):
         return DistanceMetric.get_metric(metric).pairwise(Q, X)
-    return np.nan_to_num(cdist(*((Q != 0, X != 0) if metric in measures.BOOLEAN else (Q, X)), metric), nan=np.inf)
+    if metric in measures.BOOLEAN:
+        return np.nan_to_num(cdist(Q != 0, X != 0, metric), nan=0)
+    return np.nan_to_num(cdist(Q, X, metric), nan=np.inf)
 
 
 @pytest.mark.parametrize("metric", [*measures.QUOTIENTS, *measures.BOOLEAN, "correlation"])
-@pytest.mark.parametrize("width", [3, 16, 21])
+@pytest.mark.parametrize("width", [3, 16, 69])
 def test_other_metric_names(metric, width):
     rows = RNG.normal(size=(150, width)) * (RNG.random((150, width)) < 0.6)
     if metric == "nan_euclidean":

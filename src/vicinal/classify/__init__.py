@@ -4,6 +4,7 @@ neighbors, classifier, regressor   the estimators
 radius, graphs                     those that vote within a radius, and those that make graphs
 inputs                             checks on what they are given
 voting                             the rule: search an index and count the votes
+counting                           radius votes by counts alone
 weighing                           a user's function from distances to weights
 ballots                            what each row, and each group of identical rows, votes for
 """

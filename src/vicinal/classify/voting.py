@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from vicinal._kernels import votes
 from vicinal._kernels.votes import Ballots, Floats, Integers, Poll, Tally, Targets
 from vicinal._runtime.arrays import frozen, spans
+from vicinal.classify.counting import count_by_class
 from vicinal.classify.weighing import weigh_lists, weigh_places, without_own_rows
 from vicinal.search import Neighborhoods
 from vicinal.search.searchable import Searchable
@@ -62,6 +63,29 @@ def regress(index: Searchable, Q: Queries, rule: Rule, targets: Targets) -> Floa
 
 
 def _elect(index: Searchable, Q: Queries, rule: Rule, outputs: Sequence[Ballots], totals: list[Floats]) -> Integers:
+    if rule.radius is not None and rule.weights in (None, "uniform") and len(outputs) == 1:
+        counts = count_by_class(index, Q, rule.radius, outputs[0])
+        if counts is not None:
+            return _elect_by_counts(index, Q, rule, outputs, totals, counts)
+    return _elect_by_lists(index, Q, rule, outputs, totals)
+
+
+def _elect_by_counts(
+    index: Searchable, Q: Any, rule: Rule, outputs: Sequence[Ballots], totals: list[Floats], counts: Floats
+) -> Integers:
+    if totals[0].size:
+        totals[0][:] = counts
+    most = counts.max(axis=1)
+    winners = np.where(most > 0, counts.argmax(axis=1), votes.NO_WINNER)[None]
+    is_tied = (most > 0) & ((counts == most[:, None]).sum(axis=1) > 1)
+    if rule.share_ties and is_tied.any():
+        winners[:, is_tied] = _elect_by_lists(index, Q[is_tied], rule, outputs, [_NO_TABLE])
+    return winners
+
+
+def _elect_by_lists(
+    index: Searchable, Q: Queries, rule: Rule, outputs: Sequence[Ballots], totals: list[Floats]
+) -> Integers:
     winners = np.empty((len(outputs), _count_queries(index, Q)), np.int64)
 
     def count(poll: Poll) -> None:

@@ -89,6 +89,8 @@ def _measure(metric: Any, parameters: Mapping[str, Any], width: int) -> measures
         return measures.Function(parameters["func"], {key: parameters[key] for key in parameters.keys() - {"func"}})
     if metric in measures.QUOTIENTS and not parameters:
         return measures.Quotient(metric, width)
+    if metric in measures.BOOLEAN and not parameters:
+        return measures.Overlap(metric)
     if metric == "nan_euclidean":  # with its own marker for missing values
         from sklearn.metrics.pairwise import nan_euclidean_distances
 

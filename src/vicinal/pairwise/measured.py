@@ -21,8 +21,6 @@ from vicinal.search.sampling import sample_of
 _FEWEST_ROWS_FOR_PIVOTS = 128
 # Covers a function that computes in float32.
 _TOLERANCE = 1e-6
-# Listing a pair takes about as long as this many compiled distances.
-_COST_OF_LISTING = 10
 _PAIRS_PER_PART = 1 << 18
 
 
@@ -102,7 +100,7 @@ def _find_pivots(measure: PairMeasure, rows: Array, k: int) -> _Pivots | None:
         rank = len(rows) * 9 // 10
         chosen.append(int(points[:, : column + 1].min(axis=1).argpartition(rank)[rank]))
     pivots = _Pivots(measure, rows, chosen[:count], points)
-    return None if measure.is_compiled and pivots.share_listed(k) * _COST_OF_LISTING > 1 else pivots
+    return None if pivots.share_listed(k) * measure.cost_of_listing > 1 else pivots
 
 
 def _obeys_triangles(points: Array, chosen: list[int]) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from vicinal._kernels import quotients
+from vicinal._kernels import overlaps, quotients
 from vicinal._runtime.arrays import Array, frozen, largest_magnitude, spans
 from vicinal._runtime.threads import checkpoint
 from vicinal.pairwise.batches import Matrix
@@ -20,7 +20,15 @@ QUOTIENTS = {
     "canberra": quotients.Canberra,
     "nan_euclidean": quotients.NanEuclidean,
 }
-BOOLEAN = ("dice", "jaccard", "rogerstanimoto", "russellrao", "sokalmichener", "sokalsneath", "yule")
+BOOLEAN = {
+    "dice": overlaps.DICE,
+    "jaccard": overlaps.JACCARD,
+    "rogerstanimoto": overlaps.ROGERS_TANIMOTO,
+    "russellrao": overlaps.RUSSELL_RAO,
+    "sokalmichener": overlaps.ROGERS_TANIMOTO,  # one formula under two names
+    "sokalsneath": overlaps.SOKAL_SNEATH,
+    "yule": overlaps.YULE,
+}
 
 # Terms in one call of compiled code.
 _BUDGET = 1 << 25
@@ -42,7 +50,10 @@ class Measure(abc.ABC):
 
 
 class PairMeasure(Measure):
-    """A measure that is no slower for single pairs, so that it pays to rule rows out."""
+    """A measure that also takes single pairs, so that it may pay to rule rows out."""
+
+    # Screening, listing and measuring a pair takes as long as this many distances in a table.
+    cost_of_listing = 10.0
 
     @abc.abstractmethod
     def pairs(self, queries: Array, owners: Array, rows: Array, chosen: Array) -> Array:
@@ -56,7 +67,7 @@ class PairMeasure(Measure):
 class Function(PairMeasure):
     """A user's function of two rows."""
 
-    is_compiled = False
+    is_compiled, cost_of_listing = False, 1.4
 
     def __init__(self, function: Callable[..., Any], parameters: Mapping[str, Any]) -> None:
         self._function = partial(function, **parameters) if parameters else function
@@ -107,24 +118,43 @@ class Quotient(PairMeasure):
 
 
 class Tabulated(Measure):
-    """Another library's function from two matrices to the table of their distances."""
+    """A function from two matrices to the table of their distances."""
 
-    def __init__(self, function: Callable[[Matrix, Matrix], Array], is_boolean: bool = False) -> None:
-        self._function, self._is_boolean = function, is_boolean
-
-    def checked(self, rows: Matrix, name: str) -> Matrix:
-        rows = super().checked(rows, name)
-        return rows != 0 if self._is_boolean else rows
+    def __init__(self, function: Callable[[Matrix, Matrix], Array]) -> None:
+        self._function = function
 
     def table(self, queries: Matrix, rows: Matrix) -> Array:
         pieces = [self._function(queries, rows[span]) for span in _pieces(rows.shape[0], max(queries.size, 1))]
         return pieces[0] if len(pieces) == 1 else np.hstack(pieces)
 
 
-def by_scipy(name: str, parameters: Mapping[str, Any]) -> Tabulated:
+class Overlap(Tabulated):
+    """A distance between sets. Any value but 0 is a member."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(partial(_overlaps, BOOLEAN[name]))
+
+    def checked(self, rows: Matrix, name: str) -> Matrix:
+        if rows.dtype.kind == "f":
+            largest_magnitude(rows, name)
+        return np.ascontiguousarray(rows != 0)
+
+
+def by_scipy(name: Any, parameters: Mapping[str, Any]) -> Tabulated:
     """The function behind scikit-learn's `pairwise_distances`, without that one's checks of every row in every call."""
-    metric: Any = "rogerstanimoto" if name == "sokalmichener" else name  # one formula, of which SciPy dropped a name
-    return Tabulated(partial(cdist, metric=metric, **parameters), is_boolean=name in BOOLEAN)
+    return Tabulated(partial(cdist, metric=name, **parameters))
+
+
+def _overlaps(kind: int, queries: Array, rows: Array) -> Array:
+    table = np.empty((len(queries), len(rows)))
+    overlaps.overlap_table(kind, rows.shape[1], _words(rows), _words(queries), table)
+    return table
+
+
+def _words(rows: Array) -> Array:
+    octets = np.zeros((len(rows), -(-rows.shape[1] // 64) * 8), np.uint8)
+    octets[:, : -(-rows.shape[1] // 8)] = np.packbits(rows, axis=1)
+    return octets.view(np.int64)
 
 
 def _pieces(count: int, cost: int) -> Iterator[slice]:

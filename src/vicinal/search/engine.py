@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 import numpy as np
 
 from vicinal._kernels.blocks import pack
+from vicinal._kernels.buckets import presort
 from vicinal._kernels.distances import Distance, Rescaled, scratch_for
 from vicinal._kernels.measuring import WIDEST_BYTES, Pairs, Rows, measure, measure_bytes, measure_plain
 from vicinal._kernels.ranking import OVERRUN, RUN, Entries, Neighborhoods, rank
@@ -149,5 +150,7 @@ def ranked(numbers: Array, ends: Array, listed: Entries, limits: Array, k: int) 
     """The lists sorted and cut; see `rank`."""
     offsets = np.empty(len(ends), np.int64)
     found = Neighborhoods(numbers, offsets, *entries_for(int(ends[-1])))
+    if ends[-1] > 2 * RUN * len(numbers):
+        presort(ends, listed, Entries(found.distances, found.rows), np.empty(2 * np.diff(ends).max(), np.int32))
     rank(ends, listed, limits, k, found, np.empty(2 * RUN, np.int32))
     return Neighborhoods(numbers, offsets, found.distances[: offsets[-1]], found.rows[: offsets[-1]])
