@@ -37,6 +37,12 @@ def text(n: int, queries: int) -> tuple[Any, Any]:
     return X[:n], X[n:]
 
 
+def names() -> tuple[Any, Any]:
+    """Rows of 4 values in 200,000 columns, so that most queries share a column with fewer than 5 rows."""
+    X = sparse.random(21_000, 200_000, 4 / 200_000, "csr", rng=0)
+    return X[:20_000], X[20_000:]
+
+
 def changed(change: Callable[[np.ndarray], Any], *shape: int) -> tuple[Any, ...]:
     return tuple(map(change, clusters(*shape)))
 
@@ -61,7 +67,8 @@ def predicting(
     X, Q = data()
     y = np.random.default_rng(0).integers(5, size=(X.shape[0], outputs)).squeeze()
     y = y * 1.0 if estimator.endswith("Regressor") else y
-    return lambda module, n_jobs: getattr(module, estimator)(n_jobs=n_jobs, **options).fit(X, y).predict(Q)
+    method = "transform" if estimator.endswith("Transformer") else "predict"
+    return lambda module, n_jobs: getattr(getattr(module, estimator)(n_jobs=n_jobs, **options).fit(X, y), method)(Q)
 
 
 def clustering() -> Program:
@@ -100,6 +107,8 @@ WORKLOADS: dict[str, Callable[[], Program]] = {
     "sparse text, the same, Euclidean": _case(text, 20_000, 1000),
     "sparse text, 100 queries, Manhattan": _case(text, 20_000, 100, metric="manhattan"),
     "sparse text 200 × 50,000, 10 queries, cosine": _case(text, 200, 10, metric="cosine"),
+    "sparse, 20,000 rows that hardly overlap, 1,000 queries, cosine": _case(names, metric="cosine"),
+    "sparse, the same, as a graph": _case(names, metric="cosine", estimator="KNeighborsTransformer"),
     "precomputed table of 5,000, 2,000 queries": _case(table, metric="precomputed"),
     "precomputed graph of 50,000 × 31, 50,000 queries": _case(graph, metric="precomputed"),
     "function 3,000 × 3, 300 queries": _case(uniform, 3000, 3, 300, metric=distance),

@@ -173,13 +173,26 @@ def test_a_metric_function_is_called_for_few_pairs():
     assert len(calls) < 40 * len(X)
 
 
-@pytest.mark.parametrize(
-    "options",
-    [{"metric": "pyfunc", "metric_params": {"func": manhattan}}, {"metric": DistanceMetric.get_metric("manhattan")}],
-)
-def test_scikit_learns_other_ways_to_give_a_metric(options):
+def test_a_function_may_be_given_as_pyfunc():
     X = RNG.random((40, 2))
-    assert_same(index_of(X, **options).query(None, 3), Index(X, "manhattan").query(None, 3))
+    assert_same(index_of(X, "pyfunc", metric_params={"func": manhattan}).query(None, 3), Index(X, "l1").query(None, 3))
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters", "container"),
+    [
+        ("minkowski", {"p": 3}, np.array),
+        ("minkowski", {"p": 3, "w": [1, 2]}, np.array),
+        ("seuclidean", {"V": [1.0, 2.0]}, np.array),
+        ("mahalanobis", {"V": [[2.0, 1.0], [1.0, 3.0]]}, np.array),
+        ("pyfunc", {"func": manhattan}, np.array),
+        ("manhattan", {}, sparse.csr_array),
+        ("chebyshev", {}, sparse.csr_array),
+    ],
+)
+def test_scikit_learns_metric_objects(name, parameters, container):
+    X, metric = RNG.random((40, 2)), DistanceMetric.get_metric(name, **parameters)
+    assert_answers(index_of(container(X), metric), None, metric.pairwise(X))
 
 
 def test_an_indefinite_matrix_is_taken_only_by_brute_force():

@@ -1,18 +1,21 @@
 """Search among sparse rows, under the sum of squared or of absolute differences.
 
 That *key* is the two rows' own sizes, corrected in each column where both have a value. A query's corrections are
-gathered from the *postings* of its columns. They may cancel, so they only screen, and a merge measures what is left.
+gathered from the *postings* of its columns, or for a frequent column from a dense copy, which vectors pass over faster.
+Corrections may cancel, so they only screen, and a merge measures what is left.
 """
 
 from typing import NamedTuple
 
 from vicinal._kernels.cutting import Cut, cut_keys
-from vicinal._kernels.simd import item, store
+from vicinal._kernels.simd import item, load, maximum, minimum, store
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.compiling import inline, kernel
 
 # Additions in one call.
 _BUDGET = 1 << 26
+# The frequent columns lie transposed in blocks of this many rows.
+BLOCK = 32
 
 
 class Lines(NamedTuple):
@@ -25,7 +28,7 @@ class Lines(NamedTuple):
 
 class SparseRows(NamedTuple):
     lines: Lines
-    sizes: Array  # each row's key against a row of zeros
+    sizes: Array  # each row's key against a row of zeros, padded to whole blocks
     tolerance: float  # a bound on the relative error of a sum over one row
 
 
@@ -62,40 +65,73 @@ def _correct(squares: bool, postings: Lines, column: int, value: float, keys: Ar
 
 
 @kernel
+def fill_blocks(postings: Lines, columns: Array, blocks: Array) -> None:
+    for place in range(len(columns)):
+        for at in range(item(postings.offsets, columns[place]), item(postings.offsets, columns[place] + 1)):
+            row = item(postings.places, at)
+            blocks[row // BLOCK, place, row % BLOCK] = item(postings.values, at)
+
+
+@kernel
+def start_keys(squares: bool, blocks: Array, sizes: Array, queries: Lines, keys: Array) -> None:
+    """Write each query's keys, as far as the frequent columns correct them. `queries` has only those columns."""
+    for block in range(len(blocks)):
+        for query in range(len(keys)):
+            lanes = load(sizes, block * BLOCK, 32)
+            for entry in range(item(queries.offsets, query), item(queries.offsets, query + 1)):
+                column = load(blocks, (block * blocks.shape[1] + item(queries.places, entry)) * BLOCK, 32)
+                value = item(queries.values, entry)
+                if squares:
+                    lanes -= column * (2 * value)
+                else:
+                    lanes -= minimum(maximum(column * (2.0 if value > 0 else -2.0), 0.0), 2 * abs(value))
+            store(keys, query * keys.shape[1] + block * BLOCK, lanes)
+
+
+@kernel
 def search_postings(
     squares: bool,
     rows: SparseRows,
     postings: Lines,
     queries: SparseRows,
     columns: Array,
-    keys: Array,
+    table: Array,
+    most_ties: int,
     first: int,
     room: int,
     cut: Cut,
 ) -> int:
     """List the exact keys of the rows that may survive the cut, and return the first query that is not done.
 
-    `columns` has the line of `postings` for each value of the queries. `keys` is scratch for a number for each row.
+    `columns` has the line of `postings` for each value of the queries. `table` is from `start_keys`.
+    Of tied rows that share no column with the query, only the first `most_ties` need be listed.
     """
+    n_rows = len(rows.lines.offsets) - 1
     at, work, margin = 0, 0, 8 * (rows.tolerance + queries.tolerance)
     for query in range(first, len(cut.limits)):
-        if at + keys.size > room or work > _BUDGET:
+        if at + n_rows > room or work > _BUDGET:
             return query
-        for row in range(keys.size):
-            store(keys, row, item(rows.sizes, row))
+        keys = table[query]
         for entry in range(item(queries.lines.offsets, query), item(queries.lines.offsets, query + 1)):
             work += _correct(squares, postings, item(columns, entry), item(queries.lines.values, entry), keys)
         # The keys lack the query's size. Errors follow the sizes, and a row's is at most 2 * (size + whole key).
         size = item(queries.sizes, query)
         limit = item(cut.limits, query) - size
-        end = cut_keys(keys, 0, keys.size, limit, 1 + margin, 2 * margin * size + 1e-300, cut, at)
+        end = cut_keys(keys, 0, n_rows, limit, 1 + margin, 2 * margin * size + 1e-300, cut, at)
+        kept, tied_key, n_tied = at, -1.0, 0
         for entry in range(at, end):
             row = item(cut.listed.rows, entry)
             if item(keys, row) == item(rows.sizes, row):  # Nothing to cancel; and rows that share no column do tie.
-                store(cut.listed.distances, entry, item(rows.sizes, row) + size)
+                key = item(rows.sizes, row) + size
+                tied_key, n_tied = key, n_tied + 1 if key == tied_key else 1
+                if n_tied > most_ties:
+                    continue
             else:
-                store(cut.listed.distances, entry, _merged_key(squares, rows.lines, row, queries.lines, query))
+                key = _merged_key(squares, rows.lines, row, queries.lines, query)
                 work += 8 * (item(rows.lines.offsets, row + 1) - item(rows.lines.offsets, row))
-        store(cut.ends, query + 1, end)
-        at, work = end, work + keys.size
+            store(cut.listed.distances, kept, key)
+            store(cut.listed.rows, kept, row)
+            kept += 1
+        store(cut.ends, query + 1, kept)
+        at, work = kept, work + n_rows
     return len(cut.limits)

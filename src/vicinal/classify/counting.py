@@ -43,4 +43,5 @@ def _pays(index: Index, Q: Array, radius: float, n_classes: int) -> bool:
     cost = _FEWEST_PAIRS + _COST_OF_ROW * index.n_rows + _COST_OF_CLASS * n_classes * len(Q)
     if len(Q) * index.n_rows < cost:
         return False
-    return bool(index.count_radius(sample_of(Q, 16), radius).mean() * len(Q) > cost)
+    probes = sample_of(Q, 16)  # If one is bad, the search of all will say which row it is.
+    return bool(np.isfinite(probes).all() and index.count_radius(probes, radius).mean() * len(Q) > cost)

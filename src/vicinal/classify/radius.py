@@ -192,7 +192,7 @@ def _check_outlier_labels(given: Any, classes_by_output: list[Array]) -> list[An
     if len(labels) != len(classes_by_output):
         raise ValueError(f"outlier_label has {len(labels)} labels for {len(classes_by_output)} outputs.")
     for label, classes in zip(labels, classes_by_output, strict=True):
-        if not np.isscalar(label):
+        if np.ndim(label):
             raise TypeError(f"outlier_label must be one label for each output, not {label!r}.")
         if isinstance(label, str) != isinstance(classes[0], str) or (classes.dtype.kind in "biu" and label % 1):
             raise TypeError(f"outlier_label {label!r} is not of the same kind as the classes, such as {classes[0]}.")

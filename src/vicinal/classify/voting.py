@@ -57,7 +57,8 @@ def regress(index: Searchable, Q: Queries, rule: Rule, targets: Targets) -> Floa
     """Return the weighted mean of the targets of each query's neighbours, with a column for each output."""
     totals = np.zeros((_count_queries(index, Q), len(targets.part_offsets) - 1))
     targets = Targets(frozen(targets.amounts), frozen(targets.part_offsets), targets.n_rows)
-    _hold_polls(index, Q, rule, lambda poll: votes.sum_targets(poll, targets, totals))
+    is_plain_mean = rule.radius is not None and rule.weights in (None, "uniform")
+    _hold_polls(index, Q, rule, lambda poll: votes.sum_targets(poll, targets, totals), as_one_level=is_plain_mean)
     _check_turnout(rule, totals[:, 0] > 0)
     return totals[:, 1:] / np.where(totals[:, :1] > 0, totals[:, :1], np.nan)
 
@@ -107,7 +108,9 @@ def _most_votes(poll: Poll, ballots: Ballots) -> int:
     return min(longest * (ballots.n_classes if poll.grouped else 1), len(ballots.labels))
 
 
-def _hold_polls(index: Searchable, Q: Queries, rule: Rule, count: Callable[[Poll], None]) -> None:
+def _hold_polls(
+    index: Searchable, Q: Queries, rule: Rule, count: Callable[[Poll], None], as_one_level: bool = False
+) -> None:
     """Call `count`, perhaps from several threads at once, on polls that together cover every query once."""
     place_weights, table = _NO_TABLE, None
     weighs_lists = callable(rule.weights) and rule.radius is not None
@@ -131,7 +134,12 @@ def _hold_polls(index: Searchable, Q: Queries, rule: Rule, count: Callable[[Poll
         found = without_own_rows(found) if weighs_lists and Q is None else found
         level_ends, shares = np.zeros(len(found.rows), np.int64), np.empty(len(found.rows))
         poll = Poll(found.queries, found.offsets, found.distances, found.rows, level_ends, shares, left_out, *options)
-        votes.share_places(poll, rule.k, group_offsets, place_weights)
+        if as_one_level:
+            is_filled = found.offsets[1:] > found.offsets[:-1]
+            starts = found.offsets[:-1][is_filled]
+            level_ends[starts], shares[starts] = found.offsets[1:][is_filled], 1
+        else:
+            votes.share_places(poll, rule.k, group_offsets, place_weights)
         if weighs_lists and len(found.rows):
             with lock:
                 weights = weigh_lists(rule.weights, found)

@@ -72,7 +72,7 @@ class BatchedIndex(Searchable):
     def _queries(self, Q: Any) -> Any:
         if Q is None:
             return Queries(self.rows, are_own=True)
-        rows = Q if sparse.issparse(Q) else as_rows(Q, "Q")
+        rows: Matrix = Q if sparse.issparse(Q) else as_rows(Q, "Q")
         if rows.shape[1:] != (self.n_columns,) or not rows.shape[0]:
             raise ValueError(f"Q has shape {rows.shape}, but the index takes rows of {self.n_columns} columns")
         return Queries(self._checked(rows), are_own=False)

@@ -1,5 +1,6 @@
 """Which kind of index serves an input and a metric."""
 
+import re
 import warnings
 from collections.abc import Mapping
 from functools import partial
@@ -26,6 +27,8 @@ def build_index(
     X: Matrix, metric: Any, algorithm: str, n_jobs: int | None, p: float, metric_params: Any, expected_k: int
 ) -> Index | BatchedIndex:
     """An `Index` wherever it takes the rows and the metric, and otherwise something that answers the same queries."""
+    if hasattr(metric, "pairwise"):
+        metric, metric_params = _by_name(metric, issparse(X))
     name = main_name(metric) if isinstance(metric, str) else None
     if name not in _NAMES and not (callable(metric) or hasattr(metric, "pairwise")):
         raise ValueError(f"Unknown metric {metric!r}; give a function of two rows, or one of {', '.join(_NAMES)}")
@@ -68,6 +71,20 @@ def for_sparse_queries(index: Index | BatchedIndex, Q: Matrix, algorithm: str) -
     return sparse.SparseQueries(index), Q.tocsr()
 
 
+def _by_name(metric: Any, is_sparse: bool) -> tuple[Any, dict[str, Any]]:
+    """One of scikit-learn's DistanceMetric objects as a name and parameters, or as it is if no name would serve."""
+    name = re.sub(r"distance(32|64)$", "", type(metric).__name__.lower())
+    if not type(metric).__module__.startswith("sklearn.") or name not in (sparse.METRICS if is_sparse else _NAMES):
+        return metric, {}
+    p, vector, matrix, *_ = metric.__getstate__()
+    parameters = {
+        "minkowski": {"p": p, "w": vector if len(vector) else None},
+        "seuclidean": {"V": vector},
+        "mahalanobis": {"VI": matrix},
+    }
+    return (metric, {}) if name == "pyfunc" else (name, parameters.get(name, {}))
+
+
 def _sparse_metric(metric: str, p: float, parameters: Mapping[str, Any]) -> str:
     name, given = main_name(metric), {key: value for key, value in parameters.items() if value is not None}
     if name == "minkowski":
@@ -81,7 +98,7 @@ def _sparse_metric(metric: str, p: float, parameters: Mapping[str, Any]) -> str:
 def _measure(metric: Any, parameters: Mapping[str, Any], width: int) -> measures.Measure:
     if callable(metric):
         return measures.Function(metric, parameters)
-    if not isinstance(metric, str):  # one of scikit-learn's DistanceMetric objects
+    if not isinstance(metric, str):
         return measures.Tabulated(metric.pairwise)
     if metric == "pyfunc":
         if not callable(parameters.get("func")):

@@ -165,7 +165,7 @@ def _pieces(count: int, cost: int) -> Iterator[slice]:
 
 def _one_by_one(rows: Matrix) -> list[Matrix]:
     """Sparse rows come as matrices of one row, as in scikit-learn."""
-    return [rows[row : row + 1] for row in range(rows.shape[0])] if sparse.issparse(rows) else list(rows)
+    return list(rows) if isinstance(rows, np.ndarray) else [rows[row : row + 1] for row in range(rows.shape[0])]
 
 
 def _numbers(results: list[Any]) -> Array:

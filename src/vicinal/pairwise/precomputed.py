@@ -33,7 +33,7 @@ class PrecomputedIndex(BatchedIndex):
     def _search(
         self, queries: Any, visit: Visitor, k: int, radii: Array | None = None, counts: Array | None = None
     ) -> None:
-        if sparse.issparse(queries.matrix) and (fewest := np.diff(queries.matrix.indptr).min()) < k:
+        if isinstance(queries.matrix, sparse.csr_array) and (fewest := np.diff(queries.matrix.indptr).min()) < k:
             raise ValueError(
                 f"{k} neighbors per samples are required, but some samples have only {fewest} neighbors in the "
                 "precomputed graph. Lower n_neighbors, or compute the graph with more neighbors."
@@ -45,7 +45,7 @@ class PrecomputedIndex(BatchedIndex):
 
     def _answer(self, batch: Batch) -> Iterator[Neighborhoods]:
         graph = batch.rows
-        if not sparse.issparse(graph):
+        if isinstance(graph, np.ndarray):
             return cut_table(batch, graph)
         parts = graph.data, graph.indptr, graph.indices
         return cut_graph(batch, *(_with_own_rows(batch.numbers, *parts) if batch.are_own else parts))
@@ -61,7 +61,8 @@ def as_graph(distances: Matrix) -> Matrix:
 
 def _checked(distances: Matrix, name: str, n_jobs: int | None) -> Matrix:
     if not sparse.issparse(distances):
-        run_in_pieces(lambda at: _check_values(distances[at], name, at.start), *distances.shape, n_jobs)
+        count, width = distances.shape
+        run_in_pieces(lambda at: _check_values(distances[at], name, at.start), count, width, n_jobs)
         return distances
     graph = as_graph(distances)
     graph.check_format()

@@ -1,14 +1,15 @@
 """Sparse rows, searched through the columns in which a query has values."""
 
+import copy
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from vicinal._kernels.postings import Lines, SparseRows, search_postings
+from vicinal._kernels.postings import BLOCK, Lines, SparseRows, fill_blocks, search_postings, start_keys
 from vicinal._kernels.ranking import Neighborhoods
-from vicinal._runtime.arrays import Array, frozen, spans, unit_for
+from vicinal._runtime.arrays import Array, aligned, frozen, round_up, spans, unit_for
 from vicinal.pairwise.batches import Batch, BatchedIndex, Matrix, Queries, cut_in_parts
 from vicinal.search.engine import Visitor
 from vicinal.search.searchable import Searchable
@@ -16,6 +17,8 @@ from vicinal.search.searchable import Searchable
 METRICS = ("cosine", "euclidean", "manhattan", "sqeuclidean")
 
 _MOST_COLUMNS = 2**31 - 1
+# A column is held dense if at least this share of the rows have a value in it.
+_FREQUENT = 1 / 4
 # Queries may be this much larger than the rows, and squares still fit in a float64.
 _LARGEST_RATIO = 1e100
 # Values of sparse queries that are made dense at a time.
@@ -36,24 +39,55 @@ def checked_csr(matrix: Matrix, name: str) -> Matrix:
     return rows
 
 
+class _Columns:
+    """The rows by column: the frequent columns in dense blocks, and all as postings, with an empty line at the end."""
+
+    def __init__(self, rows: Lines, width: int) -> None:
+        (offsets, columns, values), n_rows = rows, len(rows.offsets) - 1
+        # Hashed features have far more columns than values, and then only those in use get a line.
+        self._in_use = None
+        if width > 8 * len(values) + (1 << 16):
+            in_use, columns = np.unique(columns, return_inverse=True)
+            self._in_use, width = np.append(in_use, _MOST_COLUMNS + 1), len(in_use)
+        if len(values) <= _MOST_COLUMNS:
+            offsets = offsets.astype(np.int32)  # or SciPy would widen the columns to match
+        postings = sparse.csr_array((values, columns, offsets), shape=(n_rows, width + 1)).tocsc()
+        self.postings = _lines(postings.indptr, postings.indices, postings.data)
+        frequent = np.flatnonzero(np.diff(postings.indptr) >= max(_FREQUENT * n_rows, BLOCK))
+        self._places = np.full(width + 1, -1, np.int32)
+        self._places[frequent] = np.arange(len(frequent))
+        self.blocks = aligned((round_up(n_rows, BLOCK) // BLOCK, len(frequent), BLOCK), np.float64)
+        self.blocks[:] = 0
+        fill_blocks(self.postings, frequent, self.blocks)
+
+    def divide(self, queries: Lines) -> tuple[Lines, Array]:
+        """The queries' values in the frequent columns, and the line of postings that each value still needs."""
+        lines, empty = queries.places, len(self._places) - 1
+        if self._in_use is not None:
+            lines = self._in_use.searchsorted(lines)
+            lines[self._in_use[lines] != queries.places] = empty
+        places = self._places[lines]
+        (chosen,) = (places >= 0).nonzero()
+        frequent = _lines(chosen.searchsorted(queries.offsets), places[chosen], queries.values[chosen])
+        return frequent, np.where(places >= 0, empty, lines).astype(np.int32)
+
+
 class SparseIndex(BatchedIndex):
-    """A query costs a step for each row, and one for each value that the rows have in its columns."""
+    """A query costs a step for each row, and at most one for each value that the rows have in its columns."""
 
     def __init__(self, X: Matrix, metric: str) -> None:
         super().__init__(checked_csr(X, "X"), metric)
         self._peak = _peak(self.rows) or 1.0
         self._unit = 1.0 if metric == "cosine" or 1e-20 < self._peak < 1e20 else unit_for(self._peak)
         self._prepared = self._prepare(self.rows)
-        offsets, columns, values = self._prepared.lines
-        # Hashed features have far more columns than values, and then only those in use get postings.
-        self._used_columns, width = None, self.n_columns + 1
-        if width > 8 * len(values) + (1 << 20):
-            self._used_columns, columns = np.unique(columns, return_inverse=True)
-            width = len(self._used_columns) + 1
-        if len(values) <= _MOST_COLUMNS:
-            offsets = offsets.astype(np.int32)  # or SciPy would widen the columns to match
-        postings = sparse.csr_array((values, columns, offsets), shape=(self.n_rows, width)).tocsc()
-        self._postings = _lines(postings.indptr, postings.indices, postings.data)
+        self._columns = _Columns(self._prepared.lines, self.n_columns + 1)
+        self._most_ties = self.n_rows
+
+    def query(self, Q: Any = None, k: int = 1) -> tuple[Array, Array]:
+        # Under cosine, a query that overlaps few rows is equally far from all others, and a table needs only k of them.
+        frugal = copy.copy(self)
+        frugal._most_ties = self._wanted(k, Q is None)
+        return BatchedIndex.query(frugal, Q, k)
 
     def _checked(self, Q: Matrix) -> Matrix:
         rows = checked_csr(Q, "Q")
@@ -62,13 +96,16 @@ class SparseIndex(BatchedIndex):
         return rows
 
     def _batch_size(self, queries: Queries) -> int:
-        return max(64, (1 << 23) // self.n_rows)
+        return max(1, min(8, (1 << 23) // self.n_rows), (1 << 20) // self.n_rows)
 
     def _answer(self, batch: Batch) -> Iterator[Neighborhoods]:
-        queries, keys = self._prepare(batch.rows), np.empty(self.n_rows)
+        squares, queries, columns = self.metric != "manhattan", self._prepare(batch.rows), self._columns
         # A pickle gives the arrays back writeable.
         rows = SparseRows(_lines(*self._prepared.lines), frozen(self._prepared.sizes), self._prepared.tolerance)
-        arguments = self.metric != "manhattan", rows, _lines(*self._postings), queries, self._postings_of(queries), keys
+        frequent, posting_lines = columns.divide(queries.lines)
+        keys = aligned((len(batch.numbers), len(rows.sizes)), np.float64)
+        start_keys(squares, frozen(columns.blocks), rows.sizes, frequent, keys)
+        arguments = squares, rows, _lines(*columns.postings), queries, posting_lines, keys, self._most_ties
         limits = self._keys_of(batch.radii)
         return cut_in_parts(batch, limits, self.n_rows, lambda *at: search_postings(*arguments, *at), self._unscale)
 
@@ -80,16 +117,9 @@ class SparseIndex(BatchedIndex):
         else:
             values = values if self._unit == 1 else values * self._unit
             sizes = _by_row(np.add, np.abs(values) if self.metric == "manhattan" else values * values, offsets)
+        sizes = np.append(sizes, np.zeros(-len(sizes) % BLOCK))
         tolerance = (int(np.diff(offsets).max()) + 8) * 2.0**-51
         return SparseRows(_lines(offsets, columns, values), frozen(sizes), tolerance)
-
-    def _postings_of(self, queries: SparseRows) -> Array:
-        columns, used = queries.lines.places, self._used_columns
-        if used is None:
-            return columns
-        lines = used.searchsorted(columns)
-        lines[np.append(used, -1)[lines] != columns] = len(used)  # the last line, which is empty
-        return frozen(lines.astype(np.int32))
 
     def _keys_of(self, distances: Array) -> Array:
         with np.errstate(over="ignore"):
