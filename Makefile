@@ -13,7 +13,7 @@ test: .venv-test/installed
 	.venv-test/bin/mypy
 	.venv-test/bin/lint-imports
 	.venv-test/bin/pytest -n 2 --dist worksteal $(ARGS)
-	$(if $(ARGS),,.venv-test/bin/pytest -n 2 -q -p scikit_learn_suite)
+	$(if $(ARGS),,.venv-test/bin/pytest -q -rfE -p scikit_learn_suite)
 
 fuzz: .venv-test/installed
 	NUMBA_BOUNDSCHECK=1 VICINAL_CASES=5000 .venv-test/bin/pytest -n 2 tests/search $(ARGS)

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vicinal._kernels.votes import NO_WINNER
+from vicinal._kernels.votes import NO_WINNER, Ballots
 from vicinal._runtime.arrays import Array
 from vicinal.classify import inputs, voting
 from vicinal.classify.classifier import NeighborsClassifier
@@ -24,7 +24,8 @@ class RadiusNeighborsClassifier(RadiusQueries, NeighborsClassifier):
         As for `KNeighborsClassifier`, but a function gets an object array that holds an array of sorted distances for
         each of some queries, and returns an array of weights for each.
     outlier_label : label, "most_frequent", or a list with a label for each output, optional
-        The answer for a query that gets no vote. By default such a query raises a ValueError.
+        The answer for a query that gets no vote. By default such a query raises a ValueError. "most_frequent" is the
+        class with the greatest total `sample_weight`.
     algorithm, leaf_size, p, metric, metric_params, n_jobs
         As for `NearestNeighbors`.
     priors
@@ -103,7 +104,7 @@ class RadiusNeighborsClassifier(RadiusQueries, NeighborsClassifier):
     def _finish_fit(self, index: Any) -> Self:
         outputs, given = self._classes_by_output(), self.outlier_label
         if isinstance(given, str) and given == "most_frequent":
-            counts = (np.bincount(ballots.labels[: index.n_rows]) for ballots in self._ballots)
+            counts = (_class_weights(ballots, index.n_rows) for ballots in self._ballots)
             given = [classes[sizes.argmax()] for classes, sizes in zip(outputs, counts, strict=True)]
         self.outlier_label_ = None if given is None else _check_outlier_labels(given, outputs)
         return super()._finish_fit(index)
@@ -187,8 +188,13 @@ class RadiusNeighborsRegressor(RadiusQueries, NeighborsRegressor):
         return inputs.check_radius_rule(self.radius, self.weights, "nearest")
 
 
+def _class_weights(ballots: Ballots, n_rows: int) -> Array:
+    amounts = np.broadcast_to(ballots.amounts[:n_rows], (n_rows, ballots.amounts.shape[1]))
+    return np.sum([np.bincount(ballots.labels[:n_rows], part) for part in amounts.T], axis=0)
+
+
 def _check_outlier_labels(given: Any, classes_by_output: list[Array]) -> list[Any]:
-    labels = [given] * len(classes_by_output) if np.isscalar(given) else list(given)
+    labels: list[Any] = [given] * len(classes_by_output) if np.isscalar(given) else list(given)
     if len(labels) != len(classes_by_output):
         raise ValueError(f"outlier_label has {len(labels)} labels for {len(classes_by_output)} outputs.")
     for label, classes in zip(labels, classes_by_output, strict=True):
