@@ -113,7 +113,7 @@ def test_symbols_are_not_scaled():
     ("options", "groups", "message"),
     [
         ({"n_neighbors": [1, 120]}, None, "only 119 rows remain"),
-        ({"n_neighbors": [0]}, None, "positive integer"),
+        ({"n_neighbors": [0]}, None, "integer of at least 1"),
         ({"n_neighbors": []}, None, "one or more"),
         ({"weights": ["rank"]}, None, "Unknown weights 'rank'"),
         ({"metric": ["euclidean", "taxi"]}, None, "Unknown metric 'taxi'"),

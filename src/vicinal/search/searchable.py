@@ -112,7 +112,7 @@ class Searchable(abc.ABC):
 
 def whole_number(value: Any, name: str) -> int:
     if not isinstance(value, (int, numbers.Integral)) or isinstance(value, bool) or value < 1:
-        raise ValueError(f"{name} must be a positive integer, not {value!r}")
+        raise ValueError(f"{name} must be an integer of at least 1, not {value!r}")
     return int(value)
 
 
