@@ -108,3 +108,14 @@ def run_in_pieces(
     """Call `task` on slices that cover range(count), where each element costs about `cost` numbers moved."""
     pieces = 1 if count * cost < _PIECE else round_up(count * cost // _PIECE + 1, 2)
     run(task, spans(count, round_up(-(-count // pieces), multiple)), n_jobs)
+
+
+class ProcessLock:
+    """A lock that is free after a fork, where a thread that held it is gone."""
+
+    def __init__(self) -> None:
+        self._locks: dict[int, threading.RLock] = {}
+
+    def __call__(self) -> threading.RLock:
+        process = os.getpid()
+        return self._locks.get(process) or self._locks.setdefault(process, threading.RLock())

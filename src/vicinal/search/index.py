@@ -6,16 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vicinal._runtime.arrays import Array, as_rows, frozen
-from vicinal._runtime.threads import check_n_jobs
-from vicinal.search.engine import RowSource, Visitor
-from vicinal.search.metric_options import make_metric
-from vicinal.search.searchable import Searchable, whole_number
-from vicinal.search.shard import Shard, check_rows
+from vicinal._runtime.arrays import as_rows
+from vicinal._runtime.threads import ProcessLock, check_n_jobs
+from vicinal.search.changing import Changing, make_plan
+from vicinal.search.fixed import Fixed
+from vicinal.search.shard import MOST_ROWS, Shard
 
 _ALGORITHMS = {name: name for name in ("auto", "brute", "partial", "tree")} | {"kd_tree": "tree", "ball_tree": "tree"}
-# Slots are 32-bit integers, and blocks are padded.
-_MOST_ROWS = 2_000_000_000
 
 
 def main_algorithm(algorithm: str) -> str:
@@ -24,7 +21,7 @@ def main_algorithm(algorithm: str) -> str:
     return _ALGORITHMS[algorithm]
 
 
-class Index(Searchable):
+class Index(Changing):
     """Exact nearest neighbours among the rows of X.
 
     Distances are computed in float64 from direct differences, and neighbours are ordered by (distance, row). The
@@ -52,12 +49,16 @@ class Index(Searchable):
     Attributes
     ----------
     n_rows, n_columns : int
+    row_numbers : ndarray of shape (n_rows,)
+        The numbers of the rows, ascending. They have gaps once rows are removed.
+    next_number : int
+        The number that the next row to be added will get.
     metric : str
         The metric's main name.
     algorithm : str
         The algorithm in use.
     copies : Copies or None
-        The groups of identical rows, if there are enough of them to be searched as one.
+        The groups of identical rows, if there are enough of them to be searched as one. None after a change.
 
     Examples
     --------
@@ -79,13 +80,46 @@ class Index(Searchable):
         metric_params: Mapping[str, Any] | None = None,
         expected_k: int = 10,
     ) -> None:
-        plan = main_algorithm(algorithm)
-        check_n_jobs(n_jobs)
+        self._configure(metric, algorithm, n_jobs, p, metric_params, expected_k)
         rows = as_rows(X, "X")
-        if len(rows) > _MOST_ROWS:
-            raise ValueError(f"X has {len(rows):,} rows, and an index holds at most {_MOST_ROWS:,}")
-        self.n_rows, self.n_columns = rows.shape
-        self.n_jobs = n_jobs
+        if len(rows) > MOST_ROWS:
+            raise ValueError(f"X has {len(rows):,} rows, and an index holds at most {MOST_ROWS:,}")
+        shard = self._plan.build(rows, n_jobs)
+        self._state, self.n_columns = Fixed(shard, n_jobs), rows.shape[1]
+        self.metric, self.algorithm = shard.metric.name, shard.algorithm
+
+    def __repr__(self) -> str:
+        return f"Index({self.n_rows} x {self.n_columns}, metric={self.metric!r}, algorithm={self.algorithm!r})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The layout belongs to one processor, so only the rows and the options travel.
+        return {**self._contents(), "n_jobs": self.n_jobs, **self._options}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "row_numbers" not in state:
+            Index.__init__(self, **state)
+            return
+        options = dict(state)
+        X, numbers, next_number = (options.pop(name) for name in ("X", "row_numbers", "next_number"))
+        self._configure(**options)
+        self.n_columns, self.metric, self.algorithm = X.shape[1], state["metric"], self._plan.algorithm
+        self._restore(X, numbers, next_number)
+
+    @property
+    def _shard(self) -> Shard:
+        assert isinstance(self._state, Fixed)
+        return self._state.shard
+
+    def _configure(
+        self,
+        metric: str,
+        algorithm: str,
+        n_jobs: int | None,
+        p: float,
+        metric_params: Mapping[str, Any] | None,
+        expected_k: int,
+    ) -> None:
+        check_n_jobs(n_jobs)
         parameters = {name: np.copy(value)[()] for name, value in (metric_params or {}).items() if value is not None}
         self._options = {
             "metric": metric,
@@ -94,37 +128,5 @@ class Index(Searchable):
             "metric_params": parameters,
             "expected_k": expected_k,
         }
-        self._shard = Shard(
-            make_metric(metric, p, parameters, rows),
-            rows,
-            plan,
-            whole_number(expected_k, "expected_k"),
-            n_jobs,
-        )
-        self.metric, self.algorithm, self.copies = self._shard.metric.name, self._shard.algorithm, self._shard.copies
-
-    def __repr__(self) -> str:
-        return f"Index({self.n_rows} x {self.n_columns}, metric={self.metric!r}, algorithm={self.algorithm!r})"
-
-    def __getstate__(self) -> dict[str, Any]:
-        # The layout belongs to one processor, so only the rows and the options travel.
-        rows = self._shard.own_rows()[:]
-        return {"X": rows, "n_jobs": self.n_jobs, **self._options}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        Index.__init__(self, **state)
-
-    def _queries(self, Q: ArrayLike | None) -> RowSource:
-        if Q is None:
-            return self._shard.own_rows()
-        rows = as_rows(Q, "Q")
-        if rows.shape[1] != self.n_columns:
-            raise ValueError(f"Q has {rows.shape[1]} columns, but the index has {self.n_columns}")
-        check_rows(self._shard.metric, rows, "Q", self.n_jobs)
-        return frozen(rows)
-
-    def _search(
-        self, queries: RowSource, visit: Visitor, k: int, radii: Array | None = None, counts: Array | None = None
-    ) -> None:
-        check_n_jobs(self.n_jobs)
-        self._shard.search(queries, visit, k, radii, counts, self.n_jobs)
+        self.n_jobs, self.lock = n_jobs, ProcessLock()
+        self._plan = make_plan(metric, p, parameters, main_algorithm(algorithm), expected_k)

@@ -54,6 +54,11 @@ def make_metric(name: str, p: float, parameters: Mapping[str, Any], rows: Array)
     return Metric(name, width, _POWERS[name])
 
 
+def depends_on_rows(name: str, parameters: Mapping[str, Any]) -> bool:
+    """Whether the distance between two rows changes with the others."""
+    return name in ("seuclidean", "mahalanobis") and all(value is None for value in parameters.values())
+
+
 def _numbers(values: Any, name: str, shape: tuple[int, ...]) -> Array:
     array = np.array(values, np.float64)
     if array.shape != shape:

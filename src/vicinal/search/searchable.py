@@ -39,7 +39,7 @@ class Searchable(abc.ABC):
         def write(found: Neighborhoods) -> None:
             tabulate(self._as_rows(found, wanted), Q is None, distances, indices)
 
-        self._search(queries, write, wanted)
+        self._search_heads(queries, write, wanted)
         return distances, indices
 
     def query_radius(self, Q: ArrayLike | None = None, radius: ArrayLike = 1.0) -> tuple[Array, Array, Array]:
@@ -99,6 +99,10 @@ class Searchable(abc.ABC):
 
         Lists hold groups if there are `copies`. If there are `counts`, rows may be added to them and not listed.
         """
+
+    def _search_heads(self, queries: RowSource, visit: Visitor, k: int) -> None:
+        """`_search` for a visitor that reads only the first k entries of each list."""
+        self._search(queries, visit, k)
 
     def _wanted(self, k: int, with_self: bool) -> int:
         if whole_number(k, "k") + with_self > self.n_rows:

@@ -1,15 +1,18 @@
 """Rows in memory, laid out once for searching."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from vicinal._kernels.copies import Copies
-from vicinal._runtime.arrays import Array, spans
+from vicinal._runtime.arrays import Array, as_rows, frozen, spans
 from vicinal._runtime.threads import run, run_in_pieces
 from vicinal.search import planner
 from vicinal.search.copies import find_copies
 from vicinal.search.engine import Engine, Request, RowSource, Visitor
 from vicinal.search.metrics import Metric
 
+# Slots are 32-bit integers, and blocks are padded.
+MOST_ROWS = 2_000_000_000
 # Queries that are put in order together; this bounds the workspace.
 _ROUND = 1 << 19
 
@@ -72,3 +75,11 @@ def check_rows(metric: Metric, rows: Array, name: str, n_jobs: int | None) -> fl
     peaks: list[float] = []
     run_in_pieces(lambda at: peaks.append(metric.check(rows[at], name, at.start)), len(rows), rows.shape[1], n_jobs)
     return max(peaks)
+
+
+def checked_queries(metric: Metric, Q: ArrayLike, n_jobs: int | None) -> Array:
+    rows = as_rows(Q, "Q")
+    if rows.shape[1] != metric.width:
+        raise ValueError(f"Q has {rows.shape[1]} columns, but the index has {metric.width}")
+    check_rows(metric, rows, "Q", n_jobs)
+    return frozen(rows)
