@@ -6,6 +6,7 @@ inputs                             checks on what they are given
 voting                             the rule: search an index and count the votes
 counting                           radius votes by counts alone
 weighing                           a user's function from distances to weights
+extending, records                 partial_fit, and the labels and targets that it adds to
 ballots                            what each row, and each group of identical rows, votes for
 """
 

@@ -12,6 +12,9 @@ from numpy.typing import NDArray
 from vicinal._kernels.votes import Ballots, Floats, Integers, Targets
 from vicinal.search import Copies
 
+# Columns with larger targets are scaled down, which leaves room for their sums.
+HUGE_TARGET = 2.0**950
+
 
 def encode(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int32]]:
     """Return the sorted distinct values and each value's position among them, without a full sort where possible."""
@@ -31,19 +34,30 @@ def encode(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int32]]:
     return classes, codes.astype(np.int32)
 
 
+def codes_among(classes: NDArray[Any], labels: NDArray[Any]) -> NDArray[np.int32] | None:
+    """Return each label's position among the classes, if it is quickly seen that they are all there."""
+    if labels.dtype != classes.dtype or labels.dtype.hasobject:
+        return None
+    places = classes.searchsorted(labels)
+    return places.astype(np.int32) if classes.take(places, mode="clip").tobytes() == labels.tobytes() else None
+
+
 def split_exactly(values: Floats) -> list[Floats]:
     """Split values into parts, largest first, so that any sum over one part is exact.
 
     Within a part, all values are multiples of one power of two, with so few bits that their total fits in a float64.
     Small integers need one part, and most other data three.
     """
-    n_bits = 53 - len(values).bit_length()
     parts: list[Floats] = []
     while (largest := max(values.max(), -values.min())) > 0 or not parts:
-        unit = 2.0 ** max(int(np.frexp(largest)[1]) - n_bits, -1074)
+        unit = unit_of_part(largest, len(values))
         parts.append(np.trunc(values / unit) * unit)
         values = values - parts[-1]
     return parts
+
+
+def unit_of_part(largest: float, n_rows: int) -> float:
+    return 2.0 ** max(int(np.frexp(largest)[1]) - 53 + n_rows.bit_length(), -1074)
 
 
 def make_ballots(
@@ -61,7 +75,7 @@ def make_ballots(
     pair_groups, pair_labels = np.divmod(pairs, n_classes)
     return Ballots(
         labels=np.concatenate([labels, pair_labels.astype(np.int32)]),
-        amounts=np.concatenate([amounts, _sum_by(pair_of_row, amounts)]),
+        amounts=np.concatenate([amounts, sum_by(pair_of_row, amounts)]),
         offsets=len(labels) + np.concatenate([[0], np.cumsum(np.bincount(pair_groups))]),
         factors=factors,
         n_classes=n_classes,
@@ -70,23 +84,27 @@ def make_ballots(
 
 def make_targets(y: Floats, weights: Floats | None, copies: Copies | None) -> tuple[Targets, Floats]:
     """Prepare the columns of y for averaging. Also return the scale of each, which its means must be multiplied by."""
-    scales = np.where(np.abs(y).max(axis=0) > 2.0**950, 2.0**64, 1.0)  # Leaves room for a sum of huge targets.
+    scales = np.where(np.abs(y).max(axis=0) > HUGE_TARGET, 2.0**64, 1.0)
     if weights is None:
         weights = np.ones(len(y))
     columns = [weights, *(column / scale * weights for column, scale in zip(y.T, scales, strict=True))]
     parts = [split_exactly(column) for column in columns]
     amounts = np.column_stack([part for parts_of_column in parts for part in parts_of_column])
     if copies is not None:
-        amounts = np.concatenate([amounts, _sum_by(copies.group_of, amounts)])
+        amounts = np.concatenate([amounts, sum_by(copies.group_of, amounts)])
     return Targets(amounts, np.cumsum([0, *map(len, parts)]), len(y)), scales
 
 
+def vote_factors(priors: Floats, sizes: Floats) -> Floats:
+    """Bayes' rule with p(x|class) ∝ kᵢ/nᵢ makes each vote worth prior/nᵢ. `sizes` has each nᵢ in parts."""
+    return priors / np.maximum(sizes.sum(axis=1), np.finfo(float).tiny)
+
+
 def _prior_factors(labels: NDArray[np.int32], amounts: Floats, priors: Floats) -> Floats:
-    """Bayes' rule with p(x|class) ∝ kᵢ/nᵢ makes each vote worth prior/nᵢ. Leaving a row out lowers its class's nᵢ."""
-    class_sizes = _sum_by(labels, amounts)
-    sizes = np.concatenate([class_sizes, class_sizes[labels] - amounts]).sum(axis=1)
-    return np.concatenate([priors, priors[labels]]) / np.maximum(sizes, np.finfo(float).tiny)
+    """For each class, and then for each row, since leaving a row out makes its class smaller."""
+    sizes = sum_by(labels, amounts, len(priors))
+    return np.concatenate([vote_factors(priors, sizes), vote_factors(priors[labels], sizes[labels] - amounts)])
 
 
-def _sum_by(bins: Integers | NDArray[np.int32], amounts: Floats) -> Floats:
-    return np.stack([np.bincount(bins, weights=part) for part in amounts.T], axis=1, dtype=np.float64)
+def sum_by(bins: Integers | NDArray[np.int32], amounts: Floats, n_bins: int = 0) -> Floats:
+    return np.stack([np.bincount(bins, part, n_bins) for part in amounts.T], axis=1, dtype=np.float64)

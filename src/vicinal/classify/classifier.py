@@ -6,10 +6,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, MultiOutputMixin
 
+from vicinal._kernels.votes import Ballots
 from vicinal._runtime.arrays import Array
+from vicinal._runtime.growing import Growing
 from vicinal.classify import inputs, voting
-from vicinal.classify.ballots import make_ballots
+from vicinal.classify.ballots import codes_among
+from vicinal.classify.extending import if_extensible
 from vicinal.classify.neighbors import KNeighborsQueries, NeighborsEstimator
+from vicinal.classify.records import Labels, Weights
+from vicinal.search.searchable import Searchable
 
 
 class NeighborsClassifier(MultiOutputMixin, ClassifierMixin, NeighborsEstimator):
@@ -25,29 +30,33 @@ class NeighborsClassifier(MultiOutputMixin, ClassifierMixin, NeighborsEstimator)
         sample_weight : array-like of shape (n_samples,), optional
             Multiplies each row's vote. Among k neighbours, a row takes one place whatever its weight.
         """
-        rows = self._start_fit(X)
-        self._rule()
-        outputs = inputs.check_labels(inputs.check_targets(self, y, rows.shape[0]))
-        weights = inputs.check_sample_weight(sample_weight, rows.shape[0])
-        priors = inputs.check_priors(self.priors, [classes for classes, _ in outputs])
-        index = self._build_index(rows)
-        self._ballots = [
-            make_ballots(labels, len(classes), weights, class_priors, index.copies)
-            for (classes, labels), class_priors in zip(outputs, priors, strict=True)
-        ]
-        self.outputs_2d_ = len(outputs) > 1
-        self.classes_: Any = [classes for classes, _ in outputs] if self.outputs_2d_ else outputs[0][0]
-        return self._finish_fit(index)
+        return self._fit(X, y, None, sample_weight)
+
+    @if_extensible
+    def partial_fit(
+        self, X: ArrayLike, y: ArrayLike, classes: Any = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Add rows to the training set, with the results of one fit to all of it.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`. Rows without weights weigh 1.
+        classes : array-like of shape (n_classes,), or a list with one for each output, optional
+            Classes to list in `classes_` before any row has them. Others may still come at any time.
+        """
+        return (self._extend if self.__sklearn_is_fitted__() else self._fit)(X, y, classes, sample_weight)
 
     def predict(self, X: ArrayLike | None) -> Array:
         """Return the class of each query, with shape (n_queries,) or (n_queries, n_outputs).
 
         If X is None, classify each training row by the others.
         """
-        winners = voting.classify(*self._prepare_search(X), self._rule(), self._ballots)
-        if self.outputs_2d_:
-            return np.column_stack([classes[codes] for classes, codes in zip(self.classes_, winners, strict=True)])
-        return self.classes_[winners[0]]
+        model = self._as_of_now()
+        winners = voting.classify(*model._prepare_vote(X))
+        if model.outputs_2d_:
+            return np.column_stack([classes[codes] for classes, codes in zip(model.classes_, winners, strict=True)])
+        return model.classes_[winners[0]]
 
     def predict_proba(self, X: ArrayLike | None) -> Any:
         """Return each class's share of the vote, with shape (n_queries, n_classes), or a list for several outputs.
@@ -55,7 +64,7 @@ class NeighborsClassifier(MultiOutputMixin, ClassifierMixin, NeighborsEstimator)
         The winner of a tied vote is raised by the least possible step, so that argmax agrees with `predict`.
         If X is None, classify each training row by the others.
         """
-        posteriors = voting.estimate_posteriors(*self._prepare_search(X), self._rule(), self._ballots)
+        posteriors = voting.estimate_posteriors(*self._as_of_now()._prepare_vote(X))
         return posteriors if self.outputs_2d_ else posteriors[0]
 
     def __sklearn_tags__(self) -> Any:
@@ -63,8 +72,51 @@ class NeighborsClassifier(MultiOutputMixin, ClassifierMixin, NeighborsEstimator)
         tags.classifier_tags.multi_label = True
         return tags
 
+    def _fit(self, X: ArrayLike, y: ArrayLike, declared: Any, sample_weight: ArrayLike | None) -> Self:
+        rows = self._start_fit(X)
+        self._rule()
+        seen, codes = zip(*inputs.check_labels(inputs.check_targets(self, y, rows.shape[0])), strict=True)
+        weights = Weights.of(rows.shape[0], inputs.check_unscaled_weights(sample_weight, rows.shape[0]))
+        classes = _with_declared(list(seen), declared)
+        labels = Labels(seen, list(map(Growing, codes)), [None] * len(seen), weights)
+        self._keep(labels.with_classes(classes, inputs.check_priors(self.priors, classes)))
+        index = self._build_index(rows)
+        self._labels.ballots(index, leaves_out=True)  # now, and not in the first prediction
+        return self._finish_fit(index)
+
+    def _learn_more(self, n_rows: int, *about_rows: Any) -> None:
+        y, declared, sample_weight = about_rows
+        columns = inputs.check_targets(self, y, n_rows).reshape(n_rows, -1).T
+        weights = inputs.check_unscaled_weights(sample_weight, n_rows, are_all=False)
+        labels = self._labels
+        # Most batches have one output and bring nothing new, and checking that in general takes as long as the rest.
+        is_simple = len(columns) == len(labels.classes) == 1 and declared is self.priors is labels.priors[0] is None
+        if is_simple and (known := codes_among(labels.classes[0], columns[0])) is not None:
+            codes = [known]
+        else:
+            classes = _with_declared(inputs.check_more_classes(labels.classes, list(columns), "y"), declared)
+            labels = labels.with_classes(classes, inputs.check_priors(self.priors, classes))
+            codes = [each.searchsorted(column).astype(np.int32) for each, column in zip(classes, columns, strict=True)]
+        self._keep(labels.extended(codes, weights))
+
+    def _keep(self, labels: Labels) -> None:
+        self._labels, self.outputs_2d_ = labels, len(labels.classes) > 1
+        self.classes_: Any = list(labels.classes) if self.outputs_2d_ else labels.classes[0]
+
+    def _prepare_vote(self, X: ArrayLike | None) -> tuple[Searchable, Array | None, voting.Rule, list[Ballots]]:
+        self._check_fitted()
+        rule = self._rule()
+        index, Q = self._prepare_search(X, rule.least_voters)
+        return index, Q, rule, self._labels.ballots(index, leaves_out=Q is None)
+
     def _rule(self) -> voting.Rule:
         raise NotImplementedError
+
+
+def _with_declared(classes: list[Array], declared: Any) -> list[Array]:
+    if declared is None:
+        return classes
+    return inputs.check_more_classes(classes, list(declared) if len(classes) > 1 else [declared], "classes")
 
 
 class KNeighborsClassifier(KNeighborsQueries, NeighborsClassifier):

@@ -5,7 +5,7 @@ infinity itself.
 """
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_array, validate_data
 
 from vicinal._kernels.votes import Floats
 from vicinal._runtime.arrays import Array, as_rows
-from vicinal.classify.ballots import encode
+from vicinal.classify.ballots import codes_among, encode
 from vicinal.classify.voting import EVERY_PLACE, Rule, Weights
 from vicinal.search.searchable import whole_number
 
@@ -68,7 +68,11 @@ def check_targets(estimator: Any, y: Any, n_rows: int, dtype: type | None = None
     if y is None:
         caller = "This function" if estimator is None else type(estimator).__name__
         raise ValueError(f"{caller} requires y to be passed, but the target y is None.")
-    targets = check_array(y, ensure_2d=False, dtype=dtype, input_name="y")
+    is_plain = type(y) is np.ndarray and 0 < y.ndim < 3 and y.size > 0 and y.dtype.kind in "biufU"
+    if is_plain and (dtype is None or dtype == y.dtype) and (y.dtype.kind != "f" or np.isfinite(y).all()):
+        targets = y
+    else:
+        targets = check_array(y, ensure_2d=False, dtype=dtype, input_name="y")
     if len(targets) != n_rows:
         raise ValueError(f"X and y have inconsistent numbers of samples: {n_rows} and {len(targets)}.")
     return targets
@@ -90,6 +94,26 @@ def check_labels(y: Array) -> list[tuple[Array, NDArray[np.int32]]]:
     return outputs
 
 
+def check_more_classes(known: Sequence[Array], by_output: Sequence[Any], name: str) -> list[Array]:
+    """Return for each output the known classes together with those among some more labels."""
+    if len(by_output) != len(known):
+        raise ValueError(f"{name} has {len(by_output)} outputs, but the estimator has {len(known)}.")
+    return [_with_labels(classes, np.asarray(labels), name) for classes, labels in zip(known, by_output, strict=True)]
+
+
+def _with_labels(classes: Array, labels: Array, name: str) -> Array:
+    if labels.ndim != 1 or not labels.size:
+        raise ValueError(f"{name} must hold a list of labels for each output, not an array of shape {labels.shape}.")
+    if codes_among(classes, labels) is not None:
+        return classes
+    more = check_labels(labels)[0][0]
+    if any(isinstance(classes[0], kind) != isinstance(more[0], kind) for kind in (str, bytes)):
+        raise ValueError(
+            f"{name} has labels such as {more[0]}, of another kind than the classes, such as {classes[0]}."
+        )
+    return encode(np.concatenate([classes, more]))[0]
+
+
 def check_classes(estimator: Any, y: ArrayLike | None, n_rows: int) -> tuple[Array, NDArray[np.int32]]:
     """Return the classes of a single output, and the position of each row's label among them."""
     targets = check_targets(estimator, y, n_rows)
@@ -100,11 +124,17 @@ def check_classes(estimator: Any, y: ArrayLike | None, n_rows: int) -> tuple[Arr
 
 def check_sample_weight(sample_weight: ArrayLike | None, n_rows: int) -> Floats | None:
     """Return a weight for each row, scaled so that no sum of them overflows."""
+    weights = check_unscaled_weights(sample_weight, n_rows)
+    return None if weights is None else _scaled(weights)
+
+
+def check_unscaled_weights(sample_weight: ArrayLike | None, n_rows: int, *, are_all: bool = True) -> Floats | None:
+    """Return a weight for each row. They may all be zero only if other rows came before."""
     if sample_weight is None:
         return None
     if np.isscalar(sample_weight):
         sample_weight = np.full(n_rows, sample_weight)
-    return _check_proportions(sample_weight, "sample_weight", n_rows, "row")
+    return _check_proportions(sample_weight, "sample_weight", n_rows, "row", are_all)
 
 
 def check_priors(priors: Any, classes_by_output: list[Array]) -> list[Floats | None]:
@@ -129,16 +159,20 @@ def _check_priors_of_output(priors: Priors, classes: Array) -> Floats | None:
         if missing := [label for label in classes.tolist() if label not in priors]:
             raise ValueError(f"priors has no value for the classes {missing}.")
         priors = [priors[label] for label in classes.tolist()]
-    return _check_proportions(priors, "priors", len(classes), "class")
+    return _scaled(_check_proportions(priors, "priors", len(classes), "class"))
 
 
-def _check_proportions(values: ArrayLike, name: str, size: int, owner: str) -> Floats:
+def _check_proportions(values: ArrayLike, name: str, size: int, owner: str, are_all: bool = True) -> Floats:
     array = np.asarray(values, np.float64)
     if array.shape != (size,):
         raise ValueError(f"{name} needs one value for each {owner}, shape {(size,)}, but has shape {array.shape}.")
     largest = array.max()
     if not (array.min() >= 0 and largest < np.inf):
         raise ValueError(f"{name} contains a negative value, NaN or infinity.")
-    if largest == 0:
+    if largest == 0 and are_all:
         raise ValueError(f"{name} must not be all zero.")
-    return np.ldexp(array, 1 - np.frexp(largest)[1])  # A power of two changes no ratio.
+    return array
+
+
+def _scaled(array: Floats) -> Floats:
+    return np.ldexp(array, 1 - np.frexp(array.max())[1])  # A power of two changes no ratio.

@@ -12,13 +12,15 @@ from sklearn.exceptions import NotFittedError
 
 from vicinal._runtime.arrays import Array, split_at
 from vicinal.classify import inputs
+from vicinal.classify.extending import Extensible, if_extensible
 from vicinal.pairwise import build_index, definition_of, for_sparse_queries
+from vicinal.search import Index
 from vicinal.search.searchable import Searchable
 
 Graph = sparse.csr_matrix | sparse.csr_array
 
 
-class NeighborsEstimator(BaseEstimator):
+class NeighborsEstimator(Extensible, BaseEstimator):
     """An estimator that keeps an index of its training rows."""
 
     n_neighbors: Any = None
@@ -27,6 +29,11 @@ class NeighborsEstimator(BaseEstimator):
     p: float | None
     metric_params: dict[str, Any] | None
     n_jobs: int | None
+
+    @if_extensible
+    def partial_fit(self, X: ArrayLike, y: object = None) -> Self:
+        """Add rows to the training set, with the results of one fit to all of it. `y` is ignored."""
+        return self._extend(X) if self.__sklearn_is_fitted__() else self.fit(X)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "index_")
@@ -56,15 +63,20 @@ class NeighborsEstimator(BaseEstimator):
         self.effective_metric_params_ = dict(self.metric_params or {})
         if index.metric == "minkowski":
             self.effective_metric_params_ = {"p": self.p, "w": None, **self.effective_metric_params_}
-        self.index_ = index
+        self.index_, index.is_lent = index, True
         return self
 
-    def _prepare_search(self, X: ArrayLike | None) -> tuple[Searchable, Array | None]:
+    def _check_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first.")
+
+    def _prepare_search(self, X: ArrayLike | None, vote_of: int = 0) -> tuple[Searchable, Array | None]:
+        """For a vote of some neighbours, the index is one whose `copies` stay as they are."""
+        self._check_fitted()
         self.index_.n_jobs = self.n_jobs
         Q = None if X is None else inputs.check_rows(self, X, fitting=False, accept_sparse=True)
-        return for_sparse_queries(self.index_, Q, self.algorithm) if sparse.issparse(Q) else (self.index_, Q)
+        index: Any = self.index_.snapshot(Q, vote_of) if vote_of and isinstance(self.index_, Index) else self.index_
+        return for_sparse_queries(index, Q, self.algorithm) if sparse.issparse(Q) else (index, Q)
 
     def _make_graph(self, distances: Array, indices: Array, offsets: Array, mode: str) -> Graph:
         inputs.check_mode(mode)

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vicinal._kernels.votes import NO_WINNER, Ballots
+from vicinal._kernels.votes import NO_WINNER
 from vicinal._runtime.arrays import Array
 from vicinal.classify import inputs, voting
 from vicinal.classify.classifier import NeighborsClassifier
@@ -24,8 +24,7 @@ class RadiusNeighborsClassifier(RadiusQueries, NeighborsClassifier):
         As for `KNeighborsClassifier`, but a function gets an object array that holds an array of sorted distances for
         each of some queries, and returns an array of weights for each.
     outlier_label : label, "most_frequent", or a list with a label for each output, optional
-        The answer for a query that gets no vote. By default such a query raises a ValueError. "most_frequent" is the
-        class with the greatest total `sample_weight`.
+        The answer for a query that gets no vote. By default such a query raises a ValueError.
     algorithm, leaf_size, p, metric, metric_params, n_jobs
         As for `NearestNeighbors`.
     priors
@@ -80,11 +79,11 @@ class RadiusNeighborsClassifier(RadiusQueries, NeighborsClassifier):
 
         If X is None, classify each training row by the others.
         """
-        answers = []
-        for output, winners in enumerate(voting.classify(*self._prepare_search(X), self._rule(), self._ballots)):
-            answers.append(self._classes_by_output()[output][winners])
+        model, answers = self._as_of_now(), []
+        for output, winners in enumerate(voting.classify(*model._prepare_vote(X))):
+            answers.append(model._classes_by_output()[output][winners])
             if len(outliers := np.flatnonzero(winners == NO_WINNER)):
-                label = self._label_for(outliers, output)
+                label = model._label_for(outliers, output)
                 answers[-1] = answers[-1].astype(np.append(answers[-1][:0], label).dtype)  # It may be a longer string.
                 answers[-1][outliers] = label
         return np.column_stack(answers) if self.outputs_2d_ else answers[0]
@@ -95,16 +94,17 @@ class RadiusNeighborsClassifier(RadiusQueries, NeighborsClassifier):
         Where there is no vote, `outlier_label` has it all, or no class has any if that label is not one of them.
         If X is None, classify each training row by the others.
         """
-        posteriors = super().predict_proba(X)
+        model = self._as_of_now()
+        posteriors = NeighborsClassifier.predict_proba(model, X)
         for output, shares in enumerate(posteriors if self.outputs_2d_ else [posteriors]):
             if len(outliers := np.flatnonzero(~shares.any(axis=1))):
-                shares[outliers] = self._classes_by_output()[output] == self._label_for(outliers, output)
+                shares[outliers] = model._classes_by_output()[output] == model._label_for(outliers, output)
         return posteriors
 
     def _finish_fit(self, index: Any) -> Self:
         outputs, given = self._classes_by_output(), self.outlier_label
         if isinstance(given, str) and given == "most_frequent":
-            counts = (_class_weights(ballots, index.n_rows) for ballots in self._ballots)
+            counts = (np.bincount(codes.values, self._labels.weights.scaled()) for codes in self._labels.codes)
             given = [classes[sizes.argmax()] for classes, sizes in zip(outputs, counts, strict=True)]
         self.outlier_label_ = None if given is None else _check_outlier_labels(given, outputs)
         return super()._finish_fit(index)
@@ -188,13 +188,8 @@ class RadiusNeighborsRegressor(RadiusQueries, NeighborsRegressor):
         return inputs.check_radius_rule(self.radius, self.weights, "nearest")
 
 
-def _class_weights(ballots: Ballots, n_rows: int) -> Array:
-    amounts = np.broadcast_to(ballots.amounts[:n_rows], (n_rows, ballots.amounts.shape[1]))
-    return np.sum([np.bincount(ballots.labels[:n_rows], part) for part in amounts.T], axis=0)
-
-
 def _check_outlier_labels(given: Any, classes_by_output: list[Array]) -> list[Any]:
-    labels: list[Any] = [given] * len(classes_by_output) if np.isscalar(given) else list(given)
+    labels = [given] * len(classes_by_output) if np.isscalar(given) else list(given)
     if len(labels) != len(classes_by_output):
         raise ValueError(f"outlier_label has {len(labels)} labels for {len(classes_by_output)} outputs.")
     for label, classes in zip(labels, classes_by_output, strict=True):

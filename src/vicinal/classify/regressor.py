@@ -7,9 +7,11 @@ from numpy.typing import ArrayLike
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from vicinal._runtime.arrays import Array
+from vicinal._runtime.growing import Growing
 from vicinal.classify import inputs, voting
-from vicinal.classify.ballots import make_targets
+from vicinal.classify.extending import if_extensible
 from vicinal.classify.neighbors import KNeighborsQueries, NeighborsEstimator
+from vicinal.classify.records import Responses, Weights
 
 
 class NeighborsRegressor(MultiOutputMixin, RegressorMixin, NeighborsEstimator):
@@ -28,20 +30,35 @@ class NeighborsRegressor(MultiOutputMixin, RegressorMixin, NeighborsEstimator):
         rows = self._start_fit(X)
         self._rule()
         targets = inputs.check_targets(self, y, rows.shape[0], np.float64)
-        weights = inputs.check_sample_weight(sample_weight, rows.shape[0])
+        weights = Weights.of(rows.shape[0], inputs.check_unscaled_weights(sample_weight, rows.shape[0]))
         index = self._build_index(rows)
-        self._targets, self._scales = make_targets(targets.reshape(rows.shape[0], -1), weights, index.copies)
-        self._output_shape = targets.shape[1:]
-        self._training = targets.copy(), weights  # for model files
+        self._responses = Responses(Growing(targets.copy()), weights)
+        self._responses.targets(index)  # now, and not in the first prediction
         return self._finish_fit(index)
+
+    @if_extensible
+    def partial_fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Add rows to the training set, with the results of one fit to all of it. Rows without weights weigh 1."""
+        return (self._extend if self.__sklearn_is_fitted__() else self.fit)(X, y, sample_weight)
 
     def predict(self, X: ArrayLike | None) -> Array:
         """Return the mean for each query, with shape (n_queries,) or (n_queries, n_outputs).
 
         If X is None, predict each training row from the others.
         """
-        means = voting.regress(*self._prepare_search(X), self._rule(), self._targets) * self._scales
-        return means.reshape(-1, *self._output_shape)
+        self._check_fitted()
+        model, rule = self._as_of_now(), self._rule()
+        index, Q = model._prepare_search(X, rule.least_voters)
+        targets, scales = model._responses.targets(index)
+        return (voting.regress(index, Q, rule, targets) * scales).reshape(-1, *model._responses.y.values.shape[1:])
+
+    def _learn_more(self, n_rows: int, *about_rows: Any) -> None:
+        (y, sample_weight), known = about_rows, self._responses.y.values
+        targets = inputs.check_targets(self, y, n_rows, np.float64)
+        if targets[0].size != known[0].size:
+            raise ValueError(f"y has {targets[0].size} outputs, but the estimator has {known[0].size}.")
+        weights = inputs.check_unscaled_weights(sample_weight, n_rows, are_all=False)
+        self._responses = self._responses.extended(targets.reshape(n_rows, *known.shape[1:]), weights)
 
     def _rule(self) -> voting.Rule:
         raise NotImplementedError

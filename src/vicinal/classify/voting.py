@@ -34,6 +34,10 @@ class Rule(NamedTuple):
     share_ties: bool
     radius: float | None = None
 
+    @property
+    def least_voters(self) -> int:
+        return self.k if self.radius is None else 1
+
 
 def classify(index: Searchable, Q: Queries, rule: Rule, outputs: Sequence[Ballots]) -> Integers:
     """Return the winning class of each query, with a line for each output."""

@@ -62,7 +62,14 @@ def _is_fitted(model: Any) -> bool:
 
 def _index_state(index: Any) -> State:
     state = index.__getstate__()
-    return {name: state[name] for name in ("X", "metric", "algorithm", "p", "metric_params", "expected_k")}
+    names = ("X", "metric", "algorithm", "p", "metric_params", "expected_k", "row_numbers", "next_number")
+    return {name: state[name] for name in names if name in state}
+
+
+def _restore_index(kind: Any, state: State) -> Any:
+    index = kind.__new__(kind)
+    index.__setstate__(state | {"n_jobs": None})
+    return index
 
 
 def _neighbors_data(model: Any) -> State:
@@ -74,7 +81,8 @@ def _neighbors_data(model: Any) -> State:
 
 
 def _regressor_data(model: Any) -> State:
-    return _neighbors_data(model) | _named("y", "sample_weight")(model)
+    responses = model._responses
+    return _neighbors_data(model) | {"y": responses.y.values, "sample_weight": responses.weights.values}
 
 
 def _restore_sparse(kind: Any, state: State) -> Any:
@@ -88,18 +96,16 @@ def _window_data(model: Any) -> State:
 
 
 def _classifier_data(model: Any) -> State:
-    n_rows, first = model.n_samples_fit_, model._ballots[0]
-    weights = first.amounts[:n_rows].sum(axis=1) if len(first.amounts) >= n_rows else None
-    labels = np.column_stack([ballots.labels[:n_rows] for ballots in model._ballots])
-    return {**_neighbors_data(model), "labels": labels, "sample_weight": weights}
+    labels = np.column_stack([codes.values for codes in model._labels.codes])
+    return {**_neighbors_data(model), "labels": labels, "sample_weight": model._labels.weights.values}
 
 
 def _refit_classifier(model: Any, state: State) -> None:
     classes = state["classes_"] if isinstance(state["classes_"], list) else [state["classes_"]]
     outputs = [names[labels] for names, labels in zip(classes, state["labels"].T, strict=True)]
     y, weights = np.column_stack(outputs) if len(outputs) > 1 else outputs[0], state["sample_weight"]
-    model.set_params(**state["fitted_with"]).fit(
-        state["X"], y, None if weights is None or (weights == 1).all() else weights
+    model.set_params(**state["fitted_with"])._fit(
+        state["X"], y, state["classes_"], None if weights is None or (weights == 1).all() else weights
     )
 
 
@@ -164,7 +170,7 @@ _MIXTURE = "weights_ means_ covariances_ precisions_ precisions_cholesky_ conver
 _PCA = "components_ mean_ explained_variance_ explained_variance_ratio_ singular_values_ n_components_ noise_variance_"
 
 RECIPES = {
-    "Index": Recipe("vicinal.search", _index_state, lambda kind, state: kind(**state)),
+    "Index": Recipe("vicinal.search", _index_state, _restore_index),
     "NearestNeighbors": _estimator("vicinal.classify", "", _neighbors_data, _refit_neighbors),
     "KNeighborsClassifier": _estimator("vicinal.classify", "classes_", _classifier_data, _refit_classifier),
     "KNeighborsRegressor": _estimator("vicinal.classify", "", _regressor_data, _refit_neighbors),
