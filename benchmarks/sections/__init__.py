@@ -6,6 +6,7 @@ from functools import partial
 from benchmarks import workloads
 from benchmarks.sections import (
     bounds,
+    changing,
     commands,
     comparison,
     density,
@@ -27,6 +28,8 @@ SECTIONS: dict[str, Callable[[str], None]] = {
     "planner": planner.run,
     "peaks": peaks.run,
     "latency": latency.run,
+    "adding": changing.run,
+    "removing": changing.run_removals,
     "startup": startup.run,
     "memory": memory.run,
     "selection-speed": selection.run_speed,
