@@ -24,7 +24,8 @@ class RadiusNeighborsClassifier(RadiusQueries, NeighborsClassifier):
         As for `KNeighborsClassifier`, but a function gets an object array that holds an array of sorted distances for
         each of some queries, and returns an array of weights for each.
     outlier_label : label, "most_frequent", or a list with a label for each output, optional
-        The answer for a query that gets no vote. By default such a query raises a ValueError.
+        The answer for a query that gets no vote. By default such a query raises a ValueError. "most_frequent" is the
+        class with the greatest total `sample_weight`.
     algorithm, leaf_size, p, metric, metric_params, n_jobs
         As for `NearestNeighbors`.
     priors
@@ -189,7 +190,7 @@ class RadiusNeighborsRegressor(RadiusQueries, NeighborsRegressor):
 
 
 def _check_outlier_labels(given: Any, classes_by_output: list[Array]) -> list[Any]:
-    labels = [given] * len(classes_by_output) if np.isscalar(given) else list(given)
+    labels: list[Any] = [given] * len(classes_by_output) if np.isscalar(given) else list(given)
     if len(labels) != len(classes_by_output):
         raise ValueError(f"outlier_label has {len(labels)} labels for {len(classes_by_output)} outputs.")
     for label, classes in zip(labels, classes_by_output, strict=True):
