@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from vicinal import Index, voronoi_cells
+from vicinal import Index, voronoi, voronoi_cells
 from vicinal.voronoi import _find_ring
 
 
@@ -29,7 +29,9 @@ LAYOUTS = {
     "arc": lambda rng: circle(1500)[:400] + 100,
     "rounded circle": lambda rng: circle(1500).astype(np.float32).astype(float),
     "circle in noise": lambda rng: np.vstack([circle(400), rng.normal(1, 0.4, (100, 2))]),
+    "three circles": lambda rng: np.vstack([circle(400), 2 * circle(400), circle(400) + 5]),
     "wheel": lambda rng: np.vstack([circle(100), [[0, 0]]]),
+    "two lines": lambda rng: np.column_stack([rng.random(400), np.arange(400) % 2]),
     "speck": lambda rng: np.vstack([rng.random((30, 2)), 0.5 + 1e-10 * rng.random((100, 2))]),
     "outlier": lambda rng: np.vstack([rng.random((100, 2)), [[1e9, 1e9]]]),
 }
@@ -58,8 +60,8 @@ def test_cells_tile_the_frame_and_hold_what_is_nearest(layout):
 def test_no_index_is_asked_from_the_centre_of_a_circle(monkeypatch):
     clearances, query = [], Index.query
 
-    def watched(index, points):
-        distances, rows = query(index, points)
+    def watched(index, points, k=1):
+        distances, rows = query(index, points, k)
         clearances.append(distances.max())
         return distances, rows
 
@@ -109,3 +111,16 @@ def test_bounds_may_leave_a_cell_empty(bounds):
 def test_bad_input_is_named(points, bounds, message):
     with pytest.raises(ValueError, match=message):
         voronoi_cells(points, bounds)
+
+
+def test_heavy_tails_cost_few_cuts(monkeypatch):
+    rng, cut, sizes = np.random.default_rng(0), voronoi._cut, []
+    monkeypatch.setattr(voronoi, "_CELLS", 700)
+    monkeypatch.setattr(
+        voronoi, "_cut", lambda sites, cells, *rest: sizes.append(len(cells)) or cut(sites, cells, *rest)
+    )
+    points = rng.normal(size=(2000, 2)) / rng.normal(size=(2000, 1)) ** 2
+    cells = voronoi_cells(points)
+    assert sum(sizes) < 4 * len(points)
+    assert np.array_equal(Index(points).query([cell[:-1].mean(axis=0) for cell in cells])[1][:, 0], np.arange(2000))
+    assert sum(map(area, cells)) == pytest.approx(np.ptp(np.vstack(cells), axis=0).prod(), rel=1e-8)

@@ -1,22 +1,24 @@
 """Voronoi cells in the plane.
 
-Qhull proposes each point's neighbours, and their bisectors cut its cell out of the bounds. A cell is right if no other
-point is nearer to any of its corners. A search checks that, and adds the neighbours that Qhull's rounding lost.
+The bisectors between a point and its nearest neighbours cut its cell out of the bounds. A cell is right if no other
+point is nearer to any of its corners. A search checks that, and the points that it finds cut the cell further.
 """
 
+from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.spatial import Delaunay, QhullError
 
 from vicinal._kernels.polygons import TOLERANCE, cut_boxes, nearest_on_ring
 from vicinal._runtime.arrays import Array, as_rows, largest_magnitude, spans, unit_for
-from vicinal._runtime.interruptible import run_interruptibly
 from vicinal.search import Index
 from vicinal.search.sampling import sample_of
 
 _MARGIN = 0.05
+_NEIGHBORS = 16
+# Cells that are cut together; this bounds the workspace.
+_CELLS = 1 << 15
 # A ring has at least so many sites, which stray from its circle by less than this share of the radius.
 _RING_SITES, _RING_WIDTH = 200, 1e-5
 
@@ -86,57 +88,89 @@ def frame(rows: Array, bounds: ArrayLike | None) -> Array:
 
 def _cells(sites: Array, box: Array) -> tuple[Array, Array]:
     """All corners, each relative to its site, and the number that each site has."""
-    size, centred = len(sites), sites - np.median(sites, axis=0)
-    search, boxes = _Search(centred), box - np.tile(sites, 2)
-    pairs = _proposed_pairs(centred)
-    corners, counts = _cut(sites, boxes, pairs)
-    is_doubtful = np.ones(size, bool)
-    while is_doubtful.any() and len(corners):
-        boxes[counts > 0] = _tightened(boxes[counts > 0], corners, counts[counts > 0])
-        corners, counts = _cut(sites, boxes, pairs)
-        owners, tips = np.flatnonzero(is_doubtful).repeat(counts[is_doubtful]), corners[is_doubtful.repeat(counts)]
-        nearest = search.nearest(centred[owners] + tips)
+    search = _Search(sites - np.median(sites, axis=0))
+    parts = [part for piece in spans(len(sites), _CELLS) for part in _settle(sites, box, search, np.r_[piece])]
+    cells, counts, corners = map(np.concatenate, zip(*parts, strict=True))
+    return corners[np.argsort(cells.repeat(counts), kind="stable")], counts[np.argsort(cells)]
+
+
+def _settle(sites: Array, box: Array, search: "_Search", cells: Array) -> Iterator[tuple[Array, Array, Array]]:
+    """Cut some cells until they are right. Each round yields the finished ones, their counts and their corners."""
+    size, boxes = len(sites), box - np.tile(sites[cells], 2)
+    pairs, reaches = search.neighbors(cells)
+    while len(cells):
+        corners, counts = _cut(sites, cells, boxes, pairs)
+        if len(corners):
+            boxes[counts > 0] = _tightened(boxes[counts > 0], corners, counts[counts > 0])
+            corners, counts = _cut(sites, cells, boxes, pairs)
+        # A site that is nearer to a corner lies within twice the corner's distance.
+        is_exposed = 2 * np.hypot(*corners.T) > reaches.repeat(counts)
+        owners, tips = cells.repeat(counts)[is_exposed], corners[is_exposed]
+        nearest = search.nearest(search.sites[owners] + tips)
         steps = sites[nearest] - sites[owners]
         is_cut = (steps * (tips - steps / 2)).sum(axis=1) > 16 * TOLERANCE * np.abs(steps * tips).sum(axis=1)
-        missing = np.setdiff1d(np.unique((owners * size + nearest)[is_cut]), pairs, assume_unique=True)
-        pairs = np.insert(pairs, np.searchsorted(pairs, missing), missing)
-        is_doubtful = np.bincount(missing // size, minlength=size) > 0
-    return corners, counts
+        found = np.unique((owners * size + nearest)[is_cut])
+        missing = found[pairs.take(np.searchsorted(pairs, found), mode="clip") != found]
+        is_open = np.zeros(len(cells), bool)
+        is_open[np.searchsorted(cells, missing // size)] = True
+        yield cells[~is_open], counts[~is_open], corners[~is_open.repeat(counts)]
+        pairs = np.sort(np.append(pairs[is_open.repeat(np.diff(_offsets(pairs, cells, size)))], missing))
+        cells, boxes, reaches = cells[is_open], boxes[is_open], reaches[is_open]
 
 
 class _Search:
     """Nearest sites. The cells of a ring all meet near its centre, where an index rules out none, but angles do."""
 
     def __init__(self, sites: Array) -> None:
-        self._sites, self._index, self._ring = sites, Index(sites, expected_k=1), _find_ring(sites)
+        self.sites, self._index = sites, Index(sites, expected_k=1)
+        self._ring = self._others = None
+        if (ring := _find_ring(sites)) is not None:
+            members, self._centre, self._radius = ring
+            self._members = members[np.argsort(np.arctan2(*(sites[members] - self._centre).T))]
+            self._ring, self._rest = (
+                Index(sites[self._members], expected_k=1),
+                np.delete(np.arange(len(sites)), members),
+            )
+            self._others = _Search(sites[self._rest]) if len(self._rest) else None
+
+    def neighbors(self, cells: Array) -> tuple[Array, Array]:
+        """Each site i's nearest sites j, as ascending i·n + j, and a distance within which there is no other."""
+        size, points = len(self.sites), self.sites[cells]
+        distances, others = self._index.query(points, min(_NEIGHBORS + 1, size))
+        pairs = np.sort(others, axis=1) + size * cells[:, None]
+        rounding = 4 * np.spacing(np.abs(points).sum(axis=1) + distances[:, -1])
+        reaches = distances[:, -1] - rounding if size > _NEIGHBORS + 1 else np.full(len(cells), np.inf)
+        return pairs[pairs != (size + 1) * cells[:, None]], reaches
 
     def nearest(self, points: Array) -> Array:
-        nearest, is_central = np.empty(len(points), np.int64), np.zeros(len(points), bool)
-        if self._ring is not None:
-            members, centre, radius = self._ring
-            is_central = np.hypot(*(points - centre).T) < radius / 4
-            if is_central.any():
-                nearest[is_central] = self._from_within(members, centre, points[is_central])
-        if not is_central.all():
-            nearest[~is_central] = self._index.query(points[~is_central])[1][:, 0]
-        return nearest
+        if self._ring is None:
+            return _nearest_in(self._index, points)
+        places, is_central = np.empty(len(points), np.int64), np.hypot(*(points - self._centre).T) < self._radius / 4
+        places[is_central] = self._from_within(points[is_central] - self._centre)
+        places[~is_central] = _nearest_in(self._ring, points[~is_central])
+        if self._others is None:
+            return self._members[places]
+        rivals = np.stack([self._members[places], self._rest[self._others.nearest(points)]])
+        distances = np.hypot.reduce(self.sites[rivals] - points, axis=2)
+        return np.where(distances[1] < distances[0], rivals[1], rivals[0])
 
-    def _from_within(self, members: Array, centre: Array, points: Array) -> Array:
-        members = members[np.argsort(np.arctan2(*(self._sites[members] - centre).T))]
-        ring, offsets, places = self._sites[members] - centre, points - centre, np.empty(len(points), np.int64)
-        radii, starts = np.hypot(*ring.T), np.searchsorted(np.arctan2(*ring.T), np.arctan2(*offsets.T))
+    def _from_within(self, offsets: Array) -> Array:
+        ring, places = self.sites[self._members] - self._centre, np.empty(len(offsets), np.int64)
+        radii = np.hypot(*ring.T)
+        starts: Array = np.arctan2(*ring.T).searchsorted(np.arctan2(*offsets.T))
         rays, hole = ring / radii[:, None], radii.min()
-        for piece in spans(len(points), (1 << 26) // len(ring) + 1):
+        for piece in spans(len(offsets), (1 << 26) // len(ring) + 1):
             nearest_on_ring(ring, rays, hole, offsets[piece], starts[piece], places[piece])
-        if not len(others := np.delete(np.arange(len(self._sites)), members)):
-            return members[places]
-        distances, rivals = Index(self._sites[others], expected_k=1).query(points)
-        return np.where(distances[:, 0] < np.hypot(*(ring[places] - offsets).T), others[rivals[:, 0]], members[places])
+        return places
+
+
+def _nearest_in(index: Index, points: Array) -> Array:
+    return index.query(points)[1][:, 0] if len(points) else np.empty(0, np.int64)
 
 
 def _find_ring(sites: Array) -> tuple[Array, Array, float] | None:
     """The members, centre and radius of a circle that holds a fifth of the sites, if trial circles hit on one."""
-    if len(sites) < _RING_SITES:
+    if len(sites) < 2 * _RING_SITES:
         return None
     sample = sample_of(sites, _RING_SITES) @ [1, 1j]
     a, b, c = np.random.default_rng(0).choice(sample, (3, _RING_SITES))
@@ -159,27 +193,15 @@ def _find_ring(sites: Array) -> tuple[Array, Array, float] | None:
     return (members, centre + radius * shift, radius) if np.abs(shift).max() < 0.1 else None
 
 
-def _proposed_pairs(points: Array) -> Array:
-    """Likely neighbours i and j, as i·n + j, ascending. The points are sorted, so on a line the next is a neighbour."""
-    size = len(points)
-    pairs = [np.arange(size - 1) * (size + 1) + 1, np.arange(1, size) * (size + 1) - 1]
-    try:
-        # Joggling gets Qhull through lattices, circles and lines. The cuts use the true points.
-        scaled = points * unit_for(np.abs(points).max())
-        starts, others = run_interruptibly(lambda: Delaunay(scaled, qhull_options="QJ Qbb").vertex_neighbor_vertices)
-        pairs.append(np.arange(size).repeat(np.diff(starts)) * size + others)
-    except QhullError:
-        pass  # Too few points. The check of the corners finds their neighbours.
-    ordered = np.sort(np.concatenate(pairs))
-    return ordered[np.diff(ordered, prepend=-1) > 0]
+def _offsets(pairs: Array, cells: Array, size: int) -> Array:
+    return np.append(np.searchsorted(pairs, cells * size), len(pairs))
 
 
-def _cut(sites: Array, boxes: Array, pairs: Array) -> tuple[Array, Array]:
-    owners, neighbors = np.divmod(pairs, len(sites))
-    offsets = np.searchsorted(owners, np.arange(len(sites) + 1))
-    corners, counts = np.empty((4 * len(sites) + len(pairs), 2)), np.empty(len(sites), np.int64)
+def _cut(sites: Array, cells: Array, boxes: Array, pairs: Array) -> tuple[Array, Array]:
+    offsets, (owners, neighbors) = _offsets(pairs, cells, len(sites)), np.divmod(pairs, len(sites))
+    corners, counts = np.empty((4 * len(cells) + len(pairs), 2)), np.empty(len(cells), np.int64)
     scratch = np.empty((2, 4 + np.diff(offsets).max(), 2))
-    cut_boxes(boxes, offsets, sites[neighbors] - sites[owners], scratch, corners, counts)
+    cut_boxes(boxes, offsets, sites.take(neighbors, 0) - sites.take(owners, 0), scratch, corners, counts)
     return corners[: counts.sum()], counts
 
 
