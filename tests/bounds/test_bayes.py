@@ -122,3 +122,18 @@ def test_copies_with_conflicting_labels_favour_no_class():
     rows = np.random.default_rng(0).normal(size=(150, 2))
     result = bayes_error(np.vstack([rows, rows]), np.repeat([0, 1], 150), repeats="copies")
     assert result.estimate > 0.3
+
+
+def test_gaussians_are_those_of_the_formula():
+    """With a class that is absent, one of a single row, and one that spans several runs of blocks."""
+    rng, y = np.random.default_rng(0), np.repeat([0, 2, 3], [700, 45, 1])
+    X = rng.normal(size=(len(y), 5)) @ rng.normal(size=(5, 5)) + y[:, None]
+    classes = {label: X[y == label] for label in (0, 2, 3)}
+    scatters = {label: len(rows) * np.cov(rows.T, ddof=0) for label, rows in classes.items()}
+    prior, ridge = 7 * sum(scatters.values()) / len(y), 1e-3 * X.var(axis=0).mean() * np.eye(5)
+    joint = np.zeros((len(y), 4))
+    for label, rows in classes.items():
+        covariance = (scatters[label] + prior) / (len(rows) + 7) + ridge
+        joint[:, label] = len(rows) * multivariate_normal(rows.mean(axis=0), covariance).pdf(X)
+    found = dict(parametric_posteriors(X, y, X, 4))["Gaussians"]
+    np.testing.assert_allclose(found, joint / joint.sum(axis=1, keepdims=True), atol=1e-4)

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-from scipy.optimize import approx_fprime
+from scipy.special import softmax
 from sklearn.preprocessing import RobustScaler
 
 from vicinal import KNeighborsClassifier
+from vicinal._runtime.arrays import column_extremes
 from vicinal.scaling import learn_metric, robust, standard
 from vicinal.scaling.learned import _loss_and_pull
 
@@ -25,12 +26,6 @@ def test_extreme_units_and_constant_columns(scaling, unit):
     np.testing.assert_allclose(scaling(rows).apply(rows), np.pad(scaling(X).apply(X), [(0, 0), (0, 1)]), atol=1e-12)
 
 
-def test_the_pull_is_the_gradient_of_the_loss():
-    labels, groups = np.arange(12) % 3, np.arange(12) // 2
-    slopes = approx_fprime(X[:12].ravel(), lambda flat: _loss_and_pull(flat.reshape(12, 5), labels, groups, 7)[0])
-    np.testing.assert_allclose(_loss_and_pull(X[:12], labels, groups, 7)[1].ravel(), slopes, atol=1e-5)
-
-
 @pytest.mark.parametrize("width", [20, 150])
 def test_a_learned_metric_sees_through_noise_and_maps_each_row_alike_in_any_batch(width):
     rows = np.random.default_rng(1).normal(size=(1200, width))
@@ -39,3 +34,25 @@ def test_a_learned_metric_sees_through_noise_and_maps_each_row_alike_in_any_batc
     points = learned.apply(rows)
     assert KNeighborsClassifier(9).fit(points[:800], labels[:800]).score(points[800:], labels[800:]) > 0.92
     np.testing.assert_array_equal(learned.apply(rows[1001:1002]), points[1001:1002])
+
+
+def test_the_pull_is_the_gradient_of_the_loss():
+    rng = np.random.default_rng(0)
+    images, labels, groups = rng.normal(size=(21, 3)), rng.integers(3, size=21), np.arange(21) // 2
+
+    def loss(points):
+        logs = np.where(groups[:9, None] == groups, -np.inf, -((points[:9, None] - points) ** 2).sum(axis=2))
+        return -np.log((softmax(logs, axis=1) * (labels[:9, None] == labels)).sum(axis=1) + 0.05).mean()
+
+    found, pull = _loss_and_pull(images.astype(np.float32), labels.astype(np.int32), groups.astype(np.int32), 9)
+    slopes = [(loss(images + step) - loss(images - step)) / 2e-6 for step in 1e-6 * np.eye(63).reshape(63, 21, 3)]
+    assert found == pytest.approx(loss(images), abs=1e-5)
+    np.testing.assert_allclose(pull.ravel(), slopes, atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(577, 3), (640, 2), (30, 40)])
+def test_standard_is_the_mean_and_deviation(shape):
+    X = np.random.default_rng(0).lognormal(size=shape)
+    X[-1], X[0, 0] = -50, 99
+    np.testing.assert_array_equal(column_extremes(X), [X.min(axis=0), X.max(axis=0)])
+    np.testing.assert_allclose(standard(X).apply(X), (X - X.mean(axis=0)) / X.std(axis=0), atol=1e-12)

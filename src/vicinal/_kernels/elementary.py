@@ -1,4 +1,4 @@
-"""Elementary functions of float64 vectors, for sums that promise a tolerance and not the last bit."""
+"""Elementary functions of vectors, for sums that promise a tolerance and not the last bit."""
 
 import math
 from typing import Any
@@ -8,7 +8,7 @@ from numba import types
 from numpy.polynomial import Chebyshev, Polynomial
 
 from vicinal._kernels.lowering import Emitter, Vector, operation
-from vicinal._kernels.simd import Lanes, lanewise
+from vicinal._kernels.simd import Lanes, lanewise, maximum, nearest_integer
 from vicinal._runtime.compiling import inline
 
 # The relative error of `power_of_two` is below this, for arguments within ±EXPONENT_LIMIT.
@@ -18,6 +18,7 @@ EXPONENT_LIMIT = 900.0
 # Adding this leaves the nearest integer in a float's lowest bits.
 _ROUNDER = 1.5 * 2.0**52
 _POWER_SERIES = tuple(map(float, Chebyshev.interpolate(np.exp2, 7, [-0.5, 0.5]).convert(kind=Polynomial).coef))
+_SHORT_POWER_SERIES = tuple(map(float, Chebyshev.interpolate(np.exp2, 5, [-0.5, 0.5]).convert(kind=Polynomial).coef))
 _SINE_SERIES = tuple((-1) ** k * (math.pi / 2) ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(9))
 
 square_root, arcsine = lanewise("sqrt"), lanewise("asin")
@@ -63,6 +64,27 @@ def _add_to_exponent(x: Any, rounded: Any) -> Any:
 def power_of_two(x: Lanes) -> Lanes:
     rounded = x + _ROUNDER
     return _add_to_exponent(_power_series(x - (rounded - _ROUNDER)), rounded)
+
+
+@operation
+def _two_to_the(whole: Any) -> Any:
+    """For float32 lanes that hold small whole numbers."""
+
+    def emit(e: Emitter, value: Any) -> Any:
+        words = e.context.get_value_type(Vector(types.int32, whole.lanes))
+        biased = e.ir.add(e.ir.fptosi(value, words), words([127] * whole.lanes))
+        return e.ir.bitcast(e.ir.shl(biased, words([23] * whole.lanes)), e.result)
+
+    return whole(whole), emit
+
+
+@inline
+def halvings(x: Lanes) -> Lanes:
+    """2 to the power of float32 lanes of at most 0, to six digits. It stops at 2⁻⁴⁴: denormal numbers are slow."""
+    x = maximum(x, -44.0)
+    whole = nearest_integer(x)
+    x, c = x - whole, _SHORT_POWER_SERIES
+    return (((((x * c[5] + c[4]) * x + c[3]) * x + c[2]) * x + c[1]) * x + c[0]) * _two_to_the(whole)
 
 
 @inline

@@ -15,11 +15,19 @@ _locks: dict[int, threading.RLock] = {}
 def _libraries() -> Any:
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas")
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 @contextlib.contextmanager
 def single_threaded() -> Iterator[None]:
     # A lock for each process, since a forked child could inherit one that is held.
-    with _locks.setdefault(os.getpid(), threading.RLock()), _libraries().limit(limits=1):
-        yield
+    with _locks.setdefault(os.getpid(), threading.RLock()):
+        # threadpoolctl's own `limit` describes every library first, which takes longer than a small factorisation.
+        counts = [(library, count) for library in _libraries() if (count := library.get_num_threads()) != 1]
+        try:
+            for library, _ in counts:
+                library.set_num_threads(1)
+            yield
+        finally:
+            for library, count in counts:
+                library.set_num_threads(count)

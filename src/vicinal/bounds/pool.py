@@ -8,7 +8,6 @@ from collections.abc import Callable
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import softmax
 
 from vicinal._kernels.every_k import N_FOLDS
 from vicinal._runtime.arrays import Array, spans
@@ -50,14 +49,21 @@ def fit_with_noise(opinions: Opinions, rows: Array) -> tuple[Array, float]:
 
 def _evidence(opinions: Opinions, rows: Array | slice, floor: float) -> Array:
     """The logarithms of each route's posteriors for some rows, followed by those of the class frequencies."""
-    layers = [posteriors[rows] for posteriors in opinions.posteriors.values()]
-    evidence = np.stack([*layers, np.broadcast_to(opinions.frequencies, layers[0].shape)], dtype=np.float32)
-    evidence += floor
-    return np.log(evidence, out=evidence)
+    shape = len(opinions.posteriors) + 1, len(opinions.labels[rows]), len(opinions.frequencies)
+    evidence = np.empty(shape, np.float32)
+    for layer, posteriors in zip(evidence, opinions.posteriors.values(), strict=False):
+        np.log(np.add(posteriors[rows], floor, out=layer), out=layer)
+    evidence[-1] = np.log(opinions.frequencies + floor)
+    return evidence
 
 
 def _posteriors(weights: Array, evidence: Array) -> Array:
-    return softmax(np.tensordot(weights.astype(np.float32), evidence, 1).astype(np.float64), axis=1)
+    # With a line for each class, NumPy's inner loops are long.
+    terms = np.array(np.tensordot(weights.astype(np.float32), evidence, 1).T, np.float64, order="C")
+    terms -= terms.max(axis=0)
+    np.exp(terms, out=terms)
+    terms /= terms.sum(axis=0)
+    return terms.T
 
 
 def _fit(opinions: Opinions, rows: Array, floor: float, most_noise: float) -> tuple[Array, float]:
@@ -74,7 +80,7 @@ def _fit(opinions: Opinions, rows: Array, floor: float, most_noise: float) -> tu
         seen = kept * own + noise / (n_classes - 1) + 1e-12
         posteriors[given] -= 1
         posteriors *= (kept * own / seen)[:, None]
-        by_weight = np.tensordot(evidence, posteriors.astype(np.float32), 2)
+        by_weight = np.tensordot(evidence, posteriors.astype(np.float32, order="C"), 2)
         by_noise = noise * ((n_classes * own - 1) / seen).sum() / (n_classes - 1)
         penalty, slopes = penalise(weights)
         penalty, by_noise = penalty + noise / _USUAL_NOISE, by_noise + noise / _USUAL_NOISE

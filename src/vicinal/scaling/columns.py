@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vicinal._kernels.linear_map import add_product
-from vicinal._runtime.arrays import Array, frozen
+from vicinal._runtime.arrays import Array, column_extremes, frozen
 from vicinal._runtime.threads import run_in_pieces
 
 
@@ -24,11 +24,10 @@ class LinearMap(NamedTuple):
         images = np.zeros((len(rows), rows.shape[1] if matrix is None else matrix.shape[1]))
 
         def fill(piece: slice) -> None:
-            scaled = (rows[piece] - centre) / units
-            if matrix is None:
-                images[piece] = scaled
-            else:
-                add_product(np.ascontiguousarray(scaled), frozen(matrix), images[piece])
+            scaled = np.subtract(rows[piece], centre, out=images[piece] if matrix is None else None, order="C")
+            scaled /= units
+            if matrix is not None:
+                add_product(scaled, frozen(matrix), images[piece])
 
         run_in_pieces(fill, len(rows), rows.shape[1], n_jobs)
         return images
@@ -41,10 +40,14 @@ def unscaled(rows: Array) -> LinearMap:
 
 def standard(rows: Array) -> LinearMap:
     """Mean 0 and standard deviation 1. A constant column is only centred."""
-    low, high = rows.min(axis=0).astype(np.float64), rows.max(axis=0).astype(np.float64)
+    low, high = (each.astype(np.float64) for each in column_extremes(rows))
     span = np.where(high > low, high - low, 1.0)
-    fractions = (rows - low) / span  # Their squares neither overflow nor vanish.
-    return LinearMap(low + span * fractions.mean(axis=0), span * np.where(high > low, fractions.std(axis=0), 1.0))
+    fractions = np.subtract(rows.T, low[:, None], order="C")  # NumPy's sums are quick along the last axis.
+    fractions /= span[:, None]  # Their squares neither overflow nor vanish.
+    means = fractions.mean(axis=1)
+    fractions -= means[:, None]
+    deviations = np.sqrt(np.square(fractions, out=fractions).mean(axis=1))
+    return LinearMap(low + span * means, span * np.where(high > low, deviations, 1.0))
 
 
 def robust(rows: Array) -> LinearMap:

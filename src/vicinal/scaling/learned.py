@@ -10,7 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
-from vicinal._runtime.arrays import Array
+from vicinal._kernels.picking import LANES, weigh_picks
+from vicinal._runtime.arrays import Array, round_up
 from vicinal._runtime.blas import single_threaded
 from vicinal._runtime.threads import checkpoint, run
 from vicinal.scaling.columns import LinearMap, standard
@@ -90,16 +91,17 @@ def _starts(points: Array, labels: Array, units: Array) -> list[Array]:
 def _descend(points: Array, labels: Array, groups: Array) -> Array:
     """Adam on diag(exp(stretch)) · (I + mixing). A useless column can fade quickly, and needs little evidence."""
     (n_rows, width), rng = points.shape, np.random.default_rng(0)
-    state, momentum, power = np.zeros((3, width + 1, width), np.float32)
+    state, gradient, momentum, power = np.zeros((4, width + 1, width), np.float32)
     stretch, mixing, identity = state[0], state[1:], np.eye(width, dtype=np.float32)
     rates = np.append(0.05, np.full(width, 0.15 / np.sqrt(width + 4)))[:, None]
+    stiffness = np.append(0.1, np.full(width, 4))[:, None].astype(np.float32) * (_PRIOR_ROWS / n_rows)
     for step in range(1, _STEPS + 1):
         checkpoint()
         batch = rng.choice(n_rows, min(n_rows, _BATCH), replace=False)
-        stretched = points[batch] * np.exp(stretch)
-        pull = stretched.T @ _loss_and_pull(stretched @ (identity + mixing), labels[batch], groups[batch], _PICKERS)[1]
-        gradient = np.vstack([(pull * (identity + mixing)).sum(axis=1), pull])
-        gradient += np.vstack([0.1 * stretch, 4 * mixing]) * (_PRIOR_ROWS / n_rows)
+        stretched, mixer = points.take(batch, axis=0) * np.exp(stretch), identity + mixing
+        gradient[1:] = stretched.T @ _loss_and_pull(stretched @ mixer, labels[batch], groups[batch], _PICKERS)[1]
+        np.einsum("ij,ij->i", gradient[1:], mixer, out=gradient[0])
+        gradient += stiffness * state
         momentum += 0.2 * (gradient - momentum)
         power += (gradient**2 - power) / min(step, 30)
         state -= rates * min(1, 1.5 * (1 - step / _STEPS)) * momentum / (np.sqrt(power) + 1e-6)
@@ -108,18 +110,13 @@ def _descend(points: Array, labels: Array, groups: Array) -> Array:
 
 def _loss_and_pull(images: Array, labels: Array, groups: Array, n_pickers: int) -> tuple[float, Array]:
     """The mean loss of the first rows, which pick among all, and its gradient with respect to every image."""
-    pickers = images[:n_pickers]
-    chances = (2 * pickers) @ images.T
-    chances -= np.einsum("ij,ij->i", images, images)
-    np.copyto(chances, -1e30, where=groups[:n_pickers, None] == groups)
-    chances -= chances.max(axis=1, keepdims=True)
-    np.exp(np.maximum(chances, -30, out=chances), out=chances)  # Denormal numbers are slow.
-    agrees = (labels[:n_pickers, None] == labels).astype(np.float32)
-    totals = chances.sum(axis=1)
-    right = np.einsum("ij,ij->i", chances, agrees) / totals
-    agrees -= right[:, None]
-    chances *= agrees
-    chances *= (2 / (totals * (right + _FLOOR) * len(pickers)))[:, None]
-    pull = chances.sum(axis=0)[:, None] * images - chances.T @ pickers
-    pull[:n_pickers] -= chances @ images
-    return -float(np.log(right + _FLOOR).mean()), pull
+    count, size = len(images), round_up(len(images), LANES)
+    # Copies of the last row fill the vectors, and are never picked.
+    slots = np.minimum(np.arange(size), count - 1)
+    images, pickers = images.take(slots, axis=0), images[:n_pickers]
+    pulls, squares, totals = (2 * pickers) @ images.T, np.einsum("ij,ij->i", images, images), np.zeros(size, np.float32)
+    squares[count:] = np.inf
+    loss = weigh_picks(pulls, squares, labels[slots], groups[slots], _FLOOR, totals)
+    pull = totals[:, None] * images - pulls.T @ pickers
+    pull[: len(pickers)] -= pulls @ images
+    return loss, pull[:count]
