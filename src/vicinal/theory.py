@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.optimize import brentq, minimize_scalar
-from scipy.special import betainc
+from scipy.optimize import minimize_scalar
+from scipy.special import betainc, betaln
 
 from vicinal._runtime.arrays import Array
 
@@ -57,14 +57,26 @@ def knn_bound(bayes_error: ArrayLike, k: int) -> Any:
 
 def knn_bound_inverse(knn_error: ArrayLike, k: int) -> Any:
     """The least Bayes error that the error of k neighbours allows with two classes. An error above ½ gives ½."""
+    majority, error = _majority(k), np.minimum(_probabilities(knn_error, "knn_error", 1), 0.5)
+    if majority == 1:
+        return cover_hart_inverse(error)
+    touch = _tangent_point(majority)
+    least = np.array(error * (touch / knn_local_error(touch, k)))  # On the tangent.
+    is_beyond = least > touch
+    least[is_beyond] = _invert_local_error(error[is_beyond], touch, majority)
+    return least[()]
 
-    def invert(error: float) -> float:
-        if not 0 < error < knn_bound(0.5, k):
-            return min(error, 0.5)
-        return brentq(lambda least: knn_bound(least, k) - error, error / 4, 0.5, xtol=1e-300)
 
-    _majority(k)
-    return np.vectorize(invert, [float])(_probabilities(knn_error, "knn_error", 1))[()]
+def _invert_local_error(error: Array, touch: float, majority: int) -> Array:
+    """Newton's method on ½ − f_k(½ − u) = 2u·(½ − Pr[majority]), whose square root is nearly straight in u."""
+    wanted, most = np.sqrt(0.5 - error), 0.5 - touch
+    u = wanted * (most / np.sqrt(0.5 - knn_local_error(touch, 2 * majority - 1)))
+    for _ in range(5):
+        margin = betainc(0.5, majority, 4 * u * u) / 2  # ½ − Pr[majority], without cancellation.
+        density = 2 * np.exp((majority - 1) * np.log1p(-4 * u * u) - betaln(0.5, majority))
+        root = np.sqrt(2 * u * margin)
+        u -= (root - wanted) * root / np.maximum(margin + u * density, 1e-300)
+    return 0.5 - u
 
 
 @functools.cache
