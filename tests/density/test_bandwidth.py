@@ -129,3 +129,17 @@ def test_a_large_rounded_sample_is_smoothed_as_much_as_an_unrounded_one(deviatio
 def test_heaps_on_round_numbers_are_smoothed_away_and_no_more(n):
     x = np.random.default_rng(0).normal(70, 12, n)
     assert 2.9 < width(np.append(x[::2].round(), (x[1::2] / 5).round() * 5)) < 5.5
+
+
+@pytest.mark.parametrize("spike", [0, 63, 70])
+@pytest.mark.parametrize("heap", [1, 5])
+def test_a_spike_on_a_rounded_or_heaped_column_does_not_widen_the_window(spike, heap):
+    x = np.random.default_rng(0).normal(70, 12, 20_000)
+    ages = np.append(x[::2].round(), (x[1::2] / heap).round() * heap)
+    assert width(np.append(ages, [spike] * 7000)) == pytest.approx(width(ages), rel=0.1)
+
+
+def test_a_wide_table_needs_no_matrix_of_its_columns():
+    X = np.random.default_rng(0).normal(size=(5, 200_000))
+    with pytest.warns(NoSpreadWarning, match="5 rows cannot span"):
+        assert_allclose(width(X, "scott"), X.std(axis=0, ddof=1) * 5 ** (-1 / 200_004))

@@ -121,3 +121,15 @@ def test_probabilities_keep_their_digits_in_the_tails():
         model.quantile(1.5)
     with pytest.raises(ValueError, match="one column"):
         KernelDensity().fit(ROWS).cdf(0)
+
+
+@pytest.mark.parametrize(("centre", "bounded"), [(0, False), (1.7e9, False), (1e15, False), (0, True)])
+def test_many_rows_give_the_direct_sum(centre, bounded):
+    rng = np.random.default_rng(0)
+    X, weights = centre + np.abs(rng.standard_cauchy((3000, 1))), rng.random(3000)
+    model = KernelDensity(bandwidth=0.3, bounds=(0, None) if bounded else None).fit(X, sample_weight=weights)
+    x = centre + np.append(np.linspace(0.01 if bounded else -9, 9, 60), X.max() - centre + np.arange(8))
+    below, above = (np.average(tail(x - X, scale=0.3), 0, weights) for tail in (stats.norm.cdf, stats.norm.sf))
+    mirrored = bounded * np.average(stats.norm.sf(x + X, scale=0.3), 0, weights)
+    assert_allclose(model.cdf(x), below - mirrored, rtol=1e-11)
+    assert_allclose(model.sf(x), above + mirrored, rtol=1e-11)

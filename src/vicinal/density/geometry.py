@@ -101,12 +101,15 @@ class Geometry:
 
     def scatter(self, rows: Array, kernel: Kernel, widths: Array, random: Random) -> Array:
         """A draw from the window around each row."""
-        # Coordinates with density exp(-|x|^p) have a direction that is independent of their norm.
-        steps = random.uniform(-1, 1, rows.shape)
-        if self.p < math.inf:
-            steps *= random.standard_gamma(1 + 1 / self.p, rows.shape) ** (1 / self.p)
-        lengths = widths * kernel.draw(random, *rows.shape)
-        steps *= (lengths / np.linalg.norm(steps, self.p, axis=1))[:, None]
+        if self.p == 2 and kernel.shape == windows.GAUSSIAN:
+            steps = random.standard_normal(rows.shape) * widths[:, None]
+        else:
+            # Coordinates with density exp(-|x|^p) have a direction that is independent of their norm.
+            steps = random.uniform(-1, 1, rows.shape)
+            if self.p < math.inf:
+                steps *= random.standard_gamma(1 + 1 / self.p, rows.shape) ** (1 / self.p)
+            lengths = widths * kernel.draw(random, *rows.shape)
+            steps *= (lengths / np.linalg.norm(steps, self.p, axis=1))[:, None]
         return rows + (steps @ np.linalg.inv(self.stretch) if self.stretch.ndim == 2 else steps / self.stretch)
 
 

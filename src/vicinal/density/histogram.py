@@ -6,7 +6,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vicinal._runtime.arrays import Array, spans
+from vicinal._kernels.bins import place_in_bins
+from vicinal._runtime.arrays import Array, frozen, spans
 from vicinal.density import plug_in
 from vicinal.density.base import Density
 from vicinal.density.box import Box
@@ -56,9 +57,8 @@ class HistogramDensity(Density):
         self._box.check_holds(rows)
         choose = _automatic_edges if isinstance(self.bins, str) and self.bins == "auto" else self._given_edges
         self.edges_ = choose(Sample(rows, weights), self._box)
-        self._keys, firsts, places = np.unique(self._keys_of(rows), return_index=True, return_inverse=True)
-        totals = np.bincount(places, weights)
-        self.bins_, self.shares_ = self._bins_of(rows[firsts]), totals / totals.sum()
+        self._keys, totals = _totals_by(self._keys_of(rows), weights)
+        self.bins_, self.shares_ = self._bins_with(self._keys), totals / totals.sum()
         log_volumes = sum(np.log(np.diff(edges))[bins] for edges, bins in zip(self.edges_, self.bins_.T, strict=True))
         self._log_heights = np.log(self.shares_) - log_volumes
         return self
@@ -69,7 +69,7 @@ class HistogramDensity(Density):
             bins = [bins]
         if len(bins) != sample.dimension:
             raise ValueError(f"bins must have an entry for each of the {sample.dimension} columns, not {len(bins)}")
-        least, most, all_edges = sample.rows.min(axis=0), sample.rows.max(axis=0), []
+        (least, most), all_edges = sample.extremes, []
         if any(np.ndim(each) == 0 and math.isinf(box.high[at] - box.low[at]) for at, each in enumerate(bins)):
             margins = (sample.filled(sample.ranges) - sample.ranges) / 2
         else:
@@ -90,19 +90,24 @@ class HistogramDensity(Density):
             all_edges.append(edges)
         return all_edges
 
-    def _bins_of(self, rows: Array) -> Array:
-        """Places along each column. Beyond the edges they are -1 or the number of bins, which no row occupies."""
-        bins = np.empty(rows.shape, np.int32)
-        for column, edges in enumerate(self.edges_):
-            bins[:, column] = np.searchsorted(edges, rows[:, column], "right") - 1 - (rows[:, column] == edges[-1])
-        return bins
-
     def _keys_of(self, rows: Array) -> Array:
         """Something that sorts, for each row's bin: an integer where one is long enough, and else bytes."""
-        bins, sizes = self._bins_of(rows), [len(edges) + 1 for edges in self.edges_]
-        if math.prod(sizes) < 1 << 62:
-            return (bins * np.cumprod([1, *sizes[:-1]])).sum(axis=1)
-        return bins.view(np.dtype((np.void, 4 * len(sizes)))).ravel()
+        bins, sizes = np.empty(rows.shape, np.int32), [len(edges) + 1 for edges in self.edges_]
+        for column, edges in enumerate(self.edges_):
+            place_in_bins(frozen(rows), column, frozen(edges), bins)
+        if math.prod(sizes) >= 1 << 62:
+            return bins.view(np.dtype((np.void, 4 * len(sizes)))).ravel()
+        keys = bins[:, -1].astype(np.int64)
+        for column in reversed(range(len(sizes) - 1)):
+            keys *= sizes[column]
+            keys += bins[:, column]
+        return keys
+
+    def _bins_with(self, keys: Array) -> Array:
+        if keys.dtype.kind == "V":
+            return keys.view(np.int32).reshape(len(keys), -1).copy()
+        sizes = [len(edges) + 1 for edges in self.edges_]
+        return (keys[:, None] // np.cumprod([1, *sizes[:-1]]) % sizes).astype(np.int32)
 
     def _log_density(self, queries: Array) -> Array:
         found = np.empty(len(queries))
@@ -115,6 +120,17 @@ class HistogramDensity(Density):
     def _outline(self, column: int) -> tuple[Array, float]:
         edges, bins = self.edges_[column], self.bins_[:, column]
         return np.union1d(edges[bins], edges[bins + 1]), float(np.median(np.diff(edges)[bins]))
+
+
+def _totals_by(keys: Array, weights: Array | None) -> tuple[Array, Array]:
+    """The distinct keys in order, and the weight of each."""
+    if keys.dtype.kind != "V" and keys.max() < 4 * len(keys):
+        totals = np.bincount(keys, weights)
+        return np.flatnonzero(totals), totals[totals > 0]
+    if weights is None:
+        return np.unique(keys, return_counts=True)
+    distinct, places = np.unique(keys, return_inverse=True)
+    return distinct, np.bincount(places, weights)
 
 
 def _automatic_edges(sample: Sample, box: Box) -> list[Array]:

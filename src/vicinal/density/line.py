@@ -1,37 +1,97 @@
 """Probabilities under a Parzen estimate of one column."""
 
+import functools
 import itertools
 import math
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.polynomial import chebyshev
 from scipy.optimize.elementwise import find_root
 
 from vicinal._runtime.arrays import Array, spans
 from vicinal._runtime.threads import checkpoint, run
 from vicinal.density.box import Box
-from vicinal.density.kernels import Kernel
+from vicinal.density.kernels import GAUSSIAN, Kernel
 
 _QUERIES, _ROWS = 16, 4096
+# A condensed line errs by some 1e-16, which is too much for a probability below this.
+_TAIL = 1e-4
+_SHORT_GAUSSIAN = replace(GAUSSIAN, reach=9.0)
+# Chebyshev's nodes in a cell from 0 to 1, rounded so that adding a cell's number to them is exact.
+_NODES = np.round(512 * (1 + chebyshev.chebpts1(16))) / 1024
+_FROM_MOMENTS = np.linalg.inv(chebyshev.chebvander(2 * _NODES - 1, len(_NODES) - 1))
 
 
+@dataclass(frozen=True)
 class Line:
-    """Windows of these widths at these centres. The upper tail is the lower tail of the mirrored line."""
+    """Windows of these widths at these rising centres. The upper tail is the lower tail of the mirrored line."""
 
-    def __init__(
-        self, centres: Array, widths: Array, weights: Array, kernel: Kernel, box: Box, n_jobs: int | None
-    ) -> None:
-        order = np.argsort(centres)
-        self.centres, self.widths, self.shares = centres[order], widths[order], weights[order] / weights.sum()
-        self.kernel, self.box, self.n_jobs = kernel, box, n_jobs
-        self.reach = kernel.reach * float(widths.max())
-        self._below = np.append(0.0, np.cumsum(self.shares))
+    centres: Array
+    widths: Array
+    shares: Array
+    kernel: Kernel
+    box: Box
+    n_jobs: int | None
+
+    @classmethod
+    def through(cls, values: Array, widths: Any, weights: Array | None, *rest: Any) -> "Line":
+        """From values in any order, and one width for all or one for each."""
+        if weights is None and not np.ndim(widths):
+            centres, counts = np.unique(values, return_counts=True)
+            return cls(centres, np.broadcast_to(widths, len(centres)), counts / len(values), *rest)
+        order, weights = np.argsort(values), np.ones(len(values)) if weights is None else weights
+        return cls(values[order], np.broadcast_to(widths, len(order))[order], weights[order] / weights.sum(), *rest)
 
     def mirrored(self) -> "Line":
         box = Box(-self.box.high, -self.box.low)
-        return Line(-self.centres, self.widths, self.shares, self.kernel, box, self.n_jobs)
+        return Line(-self.centres[::-1], self.widths[::-1], self.shares[::-1], self.kernel, box, self.n_jobs)
 
-    def cdf(self, values: Array) -> Array:
+    @functools.cached_property
+    def reach(self) -> float:
+        return self.kernel.reach * float(self.widths.max())
+
+    @functools.cached_property
+    def _below(self) -> Array:
+        return np.append(0.0, np.cumsum(self.shares))
+
+    @functools.cached_property
+    def _condensed(self) -> "Line | None":
+        """For Gaussians of one width: the rows of each crowded cell, no wider than that, give way to a few nodes.
+
+        The nodes' shares have the rows' moments, and so the same sum of any function that a polynomial fits.
+        """
+        width = float(self.widths[0])
+        cell = math.ldexp(0.5, math.frexp(width)[1])
+        if self.kernel is not GAUSSIAN or np.ptp(self.widths) or not cell > 1e-290:
+            return None
+        places = self.centres.clip(-cell * 2.0**42, cell * 2.0**42) / cell
+        numbers = np.floor(places)
+        starts = np.flatnonzero(np.diff(numbers, prepend=-np.inf))
+        sizes = np.diff(starts, append=len(numbers))
+        is_crowded = (sizes > len(_NODES)) & (np.abs(numbers[starts]) < 2.0**42)
+        x, moments = 2 * (places - numbers) - 1, []
+        term, following = self.shares, self.shares * x
+        for _ in _NODES:
+            moments.append(np.add.reduceat(term, starts)[is_crowded])
+            term, following = following, 2 * x * following - term
+        stays = ~is_crowded.repeat(sizes)
+        centres = np.append(self.centres[stays], (numbers[starts[is_crowded], None] + _NODES) * cell)
+        shares = np.append(self.shares[stays], np.einsum("mc,mn->cn", moments, _FROM_MOMENTS))
+        order, widths = np.argsort(centres), np.broadcast_to(width, len(centres))
+        return Line(centres[order], widths, shares[order], _SHORT_GAUSSIAN, self.box, self.n_jobs)
+
+    def cdf(self, values: Array, repeats: int = 1) -> Array:
+        """`repeats` is the number of such calls to expect."""
+        asked = values.size * repeats
+        if asked < 8 or asked * len(self.centres) < 1 << 15 or self._condensed is None:
+            return self._sum(values)
+        totals = self._condensed._sum(values)
+        totals[totals < _TAIL] = self._sum(values[totals < _TAIL])
+        return totals
+
+    def _sum(self, values: Array) -> Array:
         low, high = float(self.box.low[0]), float(self.box.high[0])
         ends = np.clip(values, low, high).ravel()
         order = np.argsort(ends)
@@ -56,7 +116,7 @@ class Line:
 
         def excess(values: Array, wanted: Array) -> Array:
             # A tie counts as too high, so that the least value wins where the density is 0.
-            logs = np.log(np.maximum(self.cdf(values), 5e-324) / wanted)
+            logs = np.log(np.maximum(self.cdf(values, 16), 5e-324) / wanted)
             return np.where(logs == 0, 1e-17, logs)
 
         with np.errstate(over="ignore"):

@@ -69,9 +69,10 @@ class KNeighborsDensity(Density):
         points = self._geometry.points(rows)
         self._shares = None if weights is None else weights / weights.sum()
         self._index = Index(points, "minkowski", n_jobs=self.n_jobs, p=self._geometry.p, expected_k=k)
-        self._ends = np.vstack([rows.min(axis=0), sample_of(rows, 1024), rows.max(axis=0)])
+        sample = Sample(rows, weights)
+        self._ends = np.vstack([sample.extremes[0], sample_of(rows, 1024), sample.extremes[1]])
         self._log_peaks = self._peaks(points, k)
-        Sample(rows, weights).warn_if_constant("The estimate is that of balls around the rows as they lie.")
+        sample.warn_if_constant("The estimate is that of balls around the rows as they lie.")
         self._training = rows, weights  # for model files
         self.n_neighbors_ = k
         return self

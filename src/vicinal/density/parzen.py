@@ -129,7 +129,7 @@ class KernelDensity(Density):
             chosen = random.choice(len(self._rows), n_samples, p=self._weights / self._weights.sum())
         drawn = np.empty((n_samples, self.n_features_in_))
         for span in spans(n_samples, 1 + ROUND // self.n_features_in_):
-            rows, widths = self._rows[chosen[span]], self._widths()[chosen[span]]
+            rows, widths = self._rows.take(chosen[span], axis=0), self._widths()[chosen[span]]
             drawn[span] = self._box.fold(self._geometry.scatter(rows, self._kernel, widths, random))
         return drawn
 
@@ -218,9 +218,9 @@ class KernelDensity(Density):
         check_is_fitted(self)
         if self.n_features_in_ != 1:
             raise ValueError(f"cdf, sf and quantile need a density of one column, not {self.n_features_in_}")
-        weights = np.ones(len(self._rows)) if self._weights is None else self._weights
-        widths = self._widths() * self._geometry.column_units()
-        return Line(self._rows[:, 0], widths, weights, self._kernel, self._box, self.n_jobs)
+        factors = 1.0 if self.width_factors_ is None else self.width_factors_
+        widths = self._width * factors * self._geometry.column_units()[0]
+        return Line.through(self._rows[:, 0], widths, self._weights, self._kernel, self._box, self.n_jobs)
 
 
 def _values(given: ArrayLike, name: str) -> Array:

@@ -10,7 +10,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy.fft import dct, next_fast_len
 
-from vicinal._runtime.arrays import Array
+from vicinal._kernels.lattice import bin_linearly
+from vicinal._runtime.arrays import Array, frozen
 from vicinal.density.sample import Column
 
 # A window this many rounding steps wide leaves a ripple of 0.2% at the steps.
@@ -28,15 +29,13 @@ class Spectrum:
     def __init__(self, column: Column, unit: float, low: float, high: float, highest: float = math.inf) -> None:
         self.unit, self.count = unit, column.count
         # The cosine transform reflects at both ends, as the estimate does at its bounds. Other ends are out of reach.
-        gaps = np.diff(column.values, prepend=low, append=high)
-        places = (np.minimum(gaps, _LONGEST_GAP * unit) / unit).cumsum()
-        length = places[-1]
+        places = np.diff(column.values, prepend=low, append=high)
+        np.minimum(places, _LONGEST_GAP * unit, out=places)
+        places /= unit
+        length = places.cumsum(out=places)[-1]
         size = next_fast_len(min(int(length * _BINS_PER_UNIT) + 64, _MOST_BINS), real=True)
-        self.bin, self.is_full = length / size, size == _MOST_BINS
-        fractions, wholes = np.modf(places[:-1] / self.bin)
-        bins = wholes.astype(np.intp)
-        binned: Array = np.bincount(bins, column.shares * (1 - fractions), size + 2)
-        binned += np.bincount(bins + 1, column.shares * fractions, size + 2)
+        self.bin, self.is_full, binned = length / size, size == _MOST_BINS, np.zeros(size + 2)
+        bin_linearly(frozen(places[:-1]), frozen(np.ascontiguousarray(column.shares)), 0.0, 1 / self.bin, binned)
         binned[1:size] /= 2
         power = dct(binned[:-1], type=1)[1:] ** 2 * 2 / length
         # Frequencies within 1% of each other are pooled, which makes every later sum short.

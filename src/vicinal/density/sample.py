@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from vicinal._runtime.arrays import Array, spans
+from vicinal._runtime.arrays import Array, column_extremes, spans
 from vicinal._runtime.blas import single_threaded
 from vicinal.search.copies import group_numbers
 from vicinal.search.sampling import sample_of
@@ -17,6 +17,8 @@ from vicinal.search.sampling import sample_of
 _FLAT = 1e-10
 # A value with more than this many times the weight of the values around it is a spike, and no sign of a narrow peak.
 SPIKE = 4
+# Values may heap on the multiples of so many rounding steps.
+_HEAPS = (2, 5, 10)
 # A value is wild if it lies beyond the middle nine tenths of its column by this many times their range.
 _FENCE = 3
 
@@ -63,8 +65,9 @@ class Column:
     def deviation(self) -> float:
         unit = self.values[-1] - self.values[0]
         offsets = (self.values - self.values[np.argmax(self.shares)]) / unit
-        offsets -= (offsets * self.shares).sum()
-        return float(unit * math.sqrt((offsets**2 * self.shares).sum() / max(1 - 1 / self.count, 0.5)))
+        offsets -= np.einsum("i,i", offsets, self.shares)
+        variance = np.einsum("i,i,i", offsets, offsets, self.shares) / max(1 - 1 / self.count, 0.5)
+        return float(unit * math.sqrt(variance))
 
     def robust_deviation(self, quartiles_per_deviation: float = 1.349) -> float:
         return min(self.deviation(), self.quartile_spread() / quartiles_per_deviation or math.inf)
@@ -84,10 +87,28 @@ class Column:
         """The finest step, or a multiple of it on which the values heap, as when some ages are given to five years."""
         best = 1
         if self.is_crowded:
-            for multiple in (2, 5, 10):
-                if self._noise(self.shares, multiple) < self._noise(self.shares, best) / 3:
+            noises = {multiple: self._noise(self._levelled(multiple), multiple) for multiple in (1, *_HEAPS)}
+            for multiple in _HEAPS:
+                if noises[multiple] < noises[best] / 3:
                     best = multiple
         return best * self.finest_step
+
+    @functools.cached_property
+    def _towers(self) -> Array:
+        """The places of the values that stand above all near them, heaps included, by more than chance allows."""
+        shares, reach = self.shares, max(_HEAPS)
+        if not self.is_crowded or len(shares) <= 2 * reach:
+            return np.empty(0, np.intp)
+        around = _greatest_neighbour(shares, reach)
+        return np.flatnonzero(shares > 1.5 * around + 4 * np.sqrt(around / self.count))
+
+    def _levelled(self, steps: int) -> Array:
+        """The shares, with each tower's replaced by the mean of those so many places to either side."""
+        if not len(towers := self._towers):
+            return self.shares
+        shares, sides = self.shares.copy(), towers + np.array([[-steps], [steps]])
+        shares[towers] = shares[np.where((sides >= 0) & (sides < len(shares)), sides, sides[::-1])].mean(axis=0)
+        return shares
 
     def _noise(self, shares: Array, steps: int) -> float:
         """Half the sum of squared differences between the shares of values that lie so many finest steps apart."""
@@ -97,7 +118,8 @@ class Column:
             partners = np.searchsorted(values, values[:-1] + least).clip(np.arange(1, len(values)), len(values) - 1)
         gaps = values[partners] - values[:-1]
         is_pair = (gaps < (steps + 0.5) * self.finest_step) & ((gaps >= least) | (steps == 1))
-        return float((shares**2).sum() - (shares[partners] * shares[:-1])[is_pair].sum())
+        del gaps
+        return float(np.square(shares).sum() - (shares[partners][is_pair] * shares[:-1][is_pair]).sum())
 
     def without_repeats(self) -> Self:
         """With spikes cut down, and counting rows by how much neighbouring values differ in weight.
@@ -105,14 +127,21 @@ class Column:
         Rounding gives neighbouring values similar weights, whose differences are noise of variance 1/n in all.
         Copying rows gives them no neighbours, and n comes out as the number of originals.
         """
-        padded = np.pad(self.shares, 2)
-        around = functools.reduce(np.maximum, [padded[:-4], padded[1:-3], padded[3:-1], padded[4:]])
-        shares = np.minimum(self.shares, SPIKE * around)
-        kept, shares = shares.sum(), shares / shares.sum()
-        noise = self._noise(shares, steps := round(self.step / self.finest_step))
+        levelled = self._levelled(steps := round(self.step / self.finest_step))
+        shares = np.minimum(levelled, SPIKE * _greatest_neighbour(levelled, 2))
+        shares /= (kept := shares.sum())
+        noise = self._noise(shares, steps)
         if self.is_crowded:  # second differences, to which the density's own slope adds nothing
             noise = max((4 * noise - self._noise(shares, 2 * steps)) / 3, 1 / self.count)
         return type(self)(self.values, shares, max(min(self.count * kept, 1 / noise), 2.0))
+
+
+def _greatest_neighbour(shares: Array, reach: int) -> Array:
+    around = np.zeros(len(shares))
+    for shift in range(1, reach + 1):
+        np.maximum(around[shift:], shares[:-shift], out=around[shift:])
+        np.maximum(around[:-shift], shares[shift:], out=around[:-shift])
+    return around
 
 
 class Sample:
@@ -139,49 +168,64 @@ class Sample:
 
     def column(self, number: int) -> Column:
         if self.weights is None:
-            values, totals = np.unique(self.rows[:, number], return_counts=True)
+            values = np.sort(self.rows[:, number])
+            is_last = np.append(values[:-1] != values[1:], True)
+            if is_last.all():
+                return Column(values, np.broadcast_to(1 / len(values), len(values)), self.count)
+            values, totals = values[is_last], np.diff(np.flatnonzero(is_last), prepend=-1)
         else:
             values, places = np.unique(self.rows[:, number], return_inverse=True)
             totals = np.bincount(places, self.weights)
         return Column(values, totals / totals.sum(), self.count)
 
     @functools.cached_property
+    def extremes(self) -> tuple[Array, Array]:
+        return column_extremes(self.rows)
+
+    @functools.cached_property
     def ranges(self) -> Array:
         """Of each column. One that rounding alone could explain counts as 0."""
-        low, high = self.rows.min(axis=0), self.rows.max(axis=0)
+        low, high = self.extremes
         return np.where(high - low > 4 * np.spacing(np.abs(high)), high - low, 0.0)
 
     @functools.cached_property
-    def _moments(self) -> tuple[Array, Array]:
-        """Standard deviations and correlations, by way of units in which no square overflows."""
-        units = np.where(self.ranges > 0, self.ranges, np.inf)
+    def _products(self) -> Array:
+        """Covariances in units of the ranges, where no square overflows. Only variances, if the rows are too few."""
+        units = np.where(self.ranges > 0, self.ranges, np.inf)[:, None]
         shares = np.ones(len(self.rows)) if self.weights is None else self.weights
         shares, pieces = shares / shares.sum(), list(spans(len(shares), 1 + (1 << 20) // self.dimension))
+        is_wide, products = len(self.rows) <= self.dimension, np.zeros(())
+
+        def columns(piece: slice) -> Array:
+            offsets = np.subtract(self.rows[piece].T, self.rows[0, :, None], order="C")
+            return np.divide(offsets, units, out=offsets)
+
+        mean = sum(np.einsum("ij,j->i", columns(piece), shares[piece]) for piece in pieces)
         with single_threaded():
-            mean = sum(shares[piece] @ ((self.rows[piece] - self.rows[0]) / units) for piece in pieces)
-            products = np.zeros((self.dimension, self.dimension))
             for piece in pieces:
-                offsets = ((self.rows[piece] - self.rows[0]) / units - mean) * np.sqrt(shares[piece, None])
-                products += offsets.T @ offsets
-        roots = np.sqrt(products.diagonal())
-        divisors = np.where(roots > 0, roots, 1.0)
-        correlations = products / divisors / divisors[:, None]
-        np.fill_diagonal(correlations, 1.0)
-        return self.ranges * roots / math.sqrt(max(1 - 1 / self.count, 0.5)), correlations
+                offsets = columns(piece)
+                offsets -= np.reshape(mean, (-1, 1))
+                offsets *= np.sqrt(shares[piece])
+                products = products + (np.square(offsets).sum(axis=1) if is_wide else offsets @ offsets.T)
+        return products
 
     def deviations(self) -> Array:
-        return self._moments[0]
+        variances = self._products if self._products.ndim == 1 else self._products.diagonal()
+        return self.ranges * np.sqrt(variances / max(1 - 1 / self.count, 0.5))
 
     def correlation_root(self) -> Array | None:
-        """R with RᵀR the correlation matrix, or None, with a warning, if the rows lie in a plane."""
-        with single_threaded():
-            values, vectors = np.linalg.eigh(self._moments[1])
-        if values[0] > _FLAT:
-            return np.sqrt(values)[:, None] * vectors.T
-        involved = np.flatnonzero(np.abs(vectors[:, values <= _FLAT]).max(axis=1) > 1e-6)
-        cause = f"columns {listed(involved)} are linearly dependent"
-        if len(self.rows) <= self.dimension:
-            cause = f"{len(self.rows)} rows cannot span {self.dimension} columns"
+        """R with RᵀR the correlation matrix, or None, with a warning, if the rows lie in a plane. All columns vary."""
+        cause = f"{len(self.rows)} rows cannot span {self.dimension} columns"
+        if len(self.rows) > self.dimension:
+            roots = np.sqrt(self._products.diagonal()).clip(1e-150)
+            correlations = self._products / roots / roots[:, None]
+            np.fill_diagonal(correlations, 1.0)
+            with single_threaded():
+                values, vectors = np.linalg.eigh(correlations)
+            if values[0] > _FLAT:
+                return np.sqrt(values)[:, None] * vectors.T
+            involved = np.flatnonzero(np.abs(vectors[:, values <= _FLAT]).max(axis=1) > 1e-6)
+            cause = f"columns {listed(involved)} are linearly dependent"
         warn_of_no_spread(cause, "The window ignores correlations.")
         return None
 
