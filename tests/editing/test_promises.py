@@ -105,8 +105,11 @@ def test_voronoi_keeps_two_columns_of_a_split_lattice():
 
 
 @pytest.mark.parametrize("layout", [name for name in LAYOUTS if name != "circle"])  # Its edges are left to rounding.
-def test_gabriel_keeps_the_ends_of_edges_between_classes(layout):
+@pytest.mark.parametrize("one_dominates", [False, True])
+def test_gabriel_keeps_the_ends_of_edges_between_classes(layout, one_dominates):
     X, y = sample(layout)
+    if one_dominates:
+        y = np.where(np.arange(len(y)) % 6, 0, y + 1)
     points, ends = unit_sized(X), []
     for row, point in enumerate(points):
         enemies = points[y != y[row], None]

@@ -39,9 +39,10 @@ def drop3(training: TrainingSet, rule: Rule) -> Array:
     clearances[waiting] = _enemy_distances(training, waiting)
     waiting = waiting[np.argsort(-clearances[waiting], kind="stable")]
     state = Training(training.labels, is_kept, np.bincount(training.labels[waiting]))
+    size = len(waiting)
     while len(waiting):
         n_survivors = int(is_kept.sum()) - len(waiting)
-        size = len(waiting) if len(waiting) <= max(2 * n_survivors, 8) else len(waiting) * 3 // 4
+        size = min(len(waiting) if len(waiting) <= max(2 * n_survivors, 8) else len(waiting) * 3 // 4, 2 * size + 1)
         while (block := _Block(training, is_kept, waiting[:size], clearances, k)).is_too_large():
             size = size * 2 // 3
         block.hold_trials(state)

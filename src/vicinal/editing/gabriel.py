@@ -25,6 +25,10 @@ def gabriel_ends(rows: Array, labels: Array, n_jobs: int | None) -> Array:
     is_end, cursors = labels == MIXED, np.zeros(len(points), np.int64)
     walkers = tree.slots[tree.slots >= 0]
     enemies, turn = blockers[walkers, np.argmax(labels[blockers[walkers]] != labels[walkers, None], axis=1)], 0
+    # The rows of a dominant class would spend their walks among each other, so they get a tree of the rest.
+    is_dominant = labels == np.bincount(labels[labels != MIXED]).argmax()
+    is_dominant &= 0.75 < is_dominant.mean() < 1
+    of_rest = _grow_part(points, labels, np.flatnonzero(~is_dominant)) if is_dominant.any() else tree
     while len(walkers):
         for piece in spans(len(walkers), (1 << 22) // points.shape[1] + 1):
             is_pair = labels[walkers[piece]] != labels[enemies[piece]]
@@ -33,7 +37,9 @@ def gabriel_ends(rows: Array, labels: Array, n_jobs: int | None) -> Array:
             is_end[a[inside < 0]] = is_end[b[inside < 0]] = True
             blockers[a, -1 - turn % k] = np.where(inside < 0, b, inside)
         walkers, turn = walkers[~is_end[walkers]], turn + 1
-        enemies = _walk(points, labels, tree, blockers, walkers, cursors, n_jobs)
+        enemies = np.empty_like(walkers)
+        for part, boxes in ((is_dominant[walkers], of_rest), (~is_dominant[walkers], tree)):
+            enemies[part] = _walk(points, labels, boxes, blockers, walkers[part], cursors, n_jobs)
         walkers, enemies = walkers[enemies >= 0], enemies[enemies >= 0]
     return is_end
 
@@ -64,6 +70,11 @@ def _row_between(index: Index, points: Array, a: Array, b: Array) -> Array:
     nearest = index.query((points[a] + points[b]) / 2)[1][:, 0]
     is_inside = np.einsum("ij,ij->i", points[nearest] - points[a], points[b] - points[nearest]) > 0
     return np.where(is_inside, nearest, -1)
+
+
+def _grow_part(points: Array, labels: Array, rows: Array) -> BoxTree:
+    tree = _grow_tree(points[rows], labels[rows])
+    return tree._replace(slots=np.where(tree.slots < 0, -1, rows[tree.slots]))
 
 
 def _grow_tree(points: Array, labels: Array) -> BoxTree:

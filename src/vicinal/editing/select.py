@@ -82,7 +82,7 @@ def select_prototypes(
 
     match method:
         case "voronoi":
-            voronoi.check_dimension(rows)
+            voronoi.check_limits(rows)
             kept = _on_border(training, voronoi.voronoi_borders)
         case "gabriel":
             kept = _on_border(training, gabriel_ends)

@@ -7,6 +7,8 @@ Qhull's choice among the triangulations of a lattice is arbitrary, and its arith
 rounding of a facet counts as one of its corners: doubt keeps rows, and never drops them.
 """
 
+from functools import partial
+
 import numpy as np
 from scipy.spatial import ConvexHull, QhullError
 
@@ -14,10 +16,13 @@ from vicinal._kernels.shadows import MIXED
 from vicinal._runtime.arrays import Array, largest_magnitude, spans, unit_for
 from vicinal._runtime.blas import single_threaded
 from vicinal._runtime.interruptible import run_interruptibly
+from vicinal.density.sample import distinct
 from vicinal.search import Index
+from vicinal.search.sampling import sample_of
 
 # For each dimension, the distinct rows that give about ten million facets, and take Qhull some gigabytes.
 MOST_ROWS = {2: 5_000_000, 3: 1_500_000, 4: 400_000, 5: 60_000, 6: 12_000, 7: 3_000, 8: 1_000}
+_USUAL_FACETS, _MOST_FACETS, _TRIAL_FACETS = 10_000_000, 30_000_000, 100_000
 _ALTERNATIVES = "Use 'gabriel', which keeps nearly the same boundary, or 'fcnn' or 'hart', which keep fewer rows."
 _EPSILON = float(np.finfo(float).eps)
 _ROUNDING = 1e-13
@@ -25,10 +30,11 @@ _ROUNDING = 1e-13
 _FAR = 1e11
 
 
-def check_dimension(rows: Array) -> None:
-    """Refuse at once what a sample shows to span too many dimensions."""
-    if rows.shape[1] > max(MOST_ROWS):
-        _check_size(0, _flatten(rows[:: len(rows) // 64 + 1]).shape[1])
+def check_limits(rows: Array) -> None:
+    """Refuse at once what a sample shows to span too many dimensions, or too many for the number of rows."""
+    if rows.shape[1] > max(MOST_ROWS) or len(rows) > MOST_ROWS.get(rows.shape[1], len(rows)):
+        dimension = _flatten(rows[:: len(rows) // 64 + 1]).shape[1]
+        _check_size(len(distinct(rows)[0]) if len(rows) > MOST_ROWS.get(dimension, len(rows)) else 0, dimension)
 
 
 def voronoi_borders(rows: Array, labels: Array, n_jobs: int | None) -> Array:
@@ -44,6 +50,7 @@ def voronoi_borders(rows: Array, labels: Array, n_jobs: int | None) -> Array:
 
     scale = max(float(np.median(np.hypot.reduce(points, axis=1))), 1e-150)
     lifted = _onto_sphere(points / scale)
+    _check_facets(lifted)
     corners, is_inner, centres, radii = _facets(lifted)
     is_mixed = (np.ptp(labels.take(corners, mode="clip"), axis=1) > 0) & is_inner
     is_unresolved = ~_is_corner(corners[is_inner], len(rows)) | (np.hypot.reduce(points, axis=1) > _FAR * scale)
@@ -65,6 +72,24 @@ def _check_size(n_rows: int, dimension: int) -> None:
         raise ValueError(
             f"In {dimension} dimensions 'voronoi' takes up to {MOST_ROWS[dimension]:,} distinct rows, "
             f"and X has {n_rows:,}. {_ALTERNATIVES}"
+        )
+
+
+def _check_facets(lifted: Array) -> None:
+    """Along curves, facets grow as a power of the rows. Growing samples show that before the memory runs out."""
+    (n_rows, width), size, facets = lifted.shape, 16, 1
+    if width <= 3 or n_rows <= min(MOST_ROWS.values()):
+        return
+    while 4 * size <= n_rows and facets < _TRIAL_FACETS:
+        size, before = 2 * size, facets
+        facets = len(run_interruptibly(partial(ConvexHull, sample_of(lifted, size), qhull_options="QJ")).simplices)
+        if size >= 256 and facets / size < 3 * _USUAL_FACETS / MOST_ROWS[width - 1]:
+            return
+    is_unusual = facets / size > 3 * _USUAL_FACETS / MOST_ROWS[width - 1]
+    if is_unusual and (expected := facets * (n_rows / size) ** np.log2(facets / before)) > _MOST_FACETS:
+        raise ValueError(
+            f"The rows of X lie along curves, so that their cells would have about {expected:.0e} corners, and "
+            f"'voronoi' takes up to {_MOST_FACETS:,}. {_ALTERNATIVES}"
         )
 
 
