@@ -1,6 +1,7 @@
 """Vicinal against its fastest peers: ``python -m benchmarks [section ...] [--only SUBSTRING]``.
 
 sections            one Markdown table each
+sweep               the section that times every public name on awkward tables
 race                finds the fastest of many contenders without running the hopeless ones in full
 peers, contenders   every library and setting behind one interface
 timing, oracle      the stopwatch, and the naive answers

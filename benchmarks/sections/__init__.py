@@ -19,6 +19,7 @@ from benchmarks.sections import (
     startup,
     switching,
 )
+from benchmarks.sweep import section as sweep
 
 SECTIONS: dict[str, Callable[[str], None]] = {
     "search": partial(comparison.run, workloads.SEARCH),
@@ -43,4 +44,5 @@ SECTIONS: dict[str, Callable[[str], None]] = {
     "resampling": editing.resampling,
     "growth": editing.growth,
     "commands": commands.run,
+    "sweep": sweep.run,
 }
