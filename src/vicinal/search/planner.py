@@ -134,7 +134,7 @@ def _likely_leaves(survey: Survey, size: int) -> float:
 def _tree_cost(space: Space, size: int, leaves: float, k: int) -> float:
     """Boxes add half again to the leaves' arithmetic, and large trees wait for memory."""
     fetching = 0.02 if size * space.width < 1 << 21 else 0.05
-    return 300 + 50 * k + leaves * (20 + LEAF * space.width * (1.5 * _term_cost(space) + fetching))
+    return 250 + 45 * k + 0.9 * leaves * (20 + LEAF * space.width * (1.5 * _term_cost(space) + fetching))
 
 
 def _row_cost(space: Space, width: int) -> float:

@@ -139,7 +139,8 @@ class Space:
 def _middle(rows: Array, factors: Array) -> tuple[Array, float]:
     """The median of each column, and a typical distance from it. Outliers move neither."""
     with np.errstate(over="ignore", invalid="ignore"):
-        median = np.nan_to_num(np.sort(rows, axis=0)[len(rows) // 2].astype(np.float64))
+        median = np.sort(rows, axis=0)[len(rows) // 2].astype(np.float64)
+        median[~np.isfinite(median)] = 0
         sizes = np.sort(np.abs((rows - median) * factors).max(axis=1))
     sizes = sizes[(sizes > 0) & (sizes < np.inf)]
     return median, float(sizes[len(sizes) // 2]) if len(sizes) else 1.0

@@ -24,6 +24,8 @@ from vicinal.search.space import Space
 _PAIRS = 1 << 16
 # Runs of slots that one thread splits all the way down are between these sizes.
 _SMALLEST_SUBTREE, _LARGEST_SUBTREE = 1 << 12, 1 << 19
+# Nanoseconds of searching that repay sorting the queries and starting a thread.
+_WORTH_A_THREAD = 500_000
 
 
 def _power_of_two_above(count: int) -> int:
@@ -94,8 +96,10 @@ class TreeEngine(Engine):
         self, queries: RowSource, numbers: range, k: int, n_jobs: int | None
     ) -> list[tuple[Array, Array | None]]:
         """Queries go in spatial order, so that each finds its nodes in the cache and its branches predicted."""
-        count = len(numbers)
-        if count <= 64:
+        count, width = len(numbers), self.space.width
+        # How long a radius's lists are is unknown, but they are no longer than all rows.
+        effort = min(self.size * width // 4, (150 + 25 * k) * width // 2) + 40 * k if k else self.size * width
+        if count <= 64 or count * effort < _WORTH_A_THREAD:
             return [(np.arange(numbers.start, numbers.stop), None)]
         homes = np.empty(count, np.int32)
 
@@ -106,7 +110,8 @@ class TreeEngine(Engine):
         run_in_pieces(descend, count, self.rows.width + 16, n_jobs)
         coarseness = (len(self.splits.values) // count).bit_length()
         order = sorted_by_key(homes >> coarseness, (len(self.splits.values) >> coarseness) + 1)[0]
-        size = min(_PAIRS // (max(k, 8) + 2), (1 << 18) // self.rows.width, -(-count // (4 * thread_count(n_jobs))))
+        parts = thread_count(n_jobs) * min(1 + count * effort // (4 * _WORTH_A_THREAD), 4)
+        size = min(_PAIRS // (max(k, 8) + 2), (1 << 18) // self.rows.width, -(-count // parts))
         numbered, homes = np.add(order, numbers.start, dtype=np.int64), homes.take(order)
         return [(numbered[span], homes[span]) for span in spans(count, max(size, 32))]
 
@@ -139,6 +144,8 @@ class TreeEngine(Engine):
     def is_blurred(self) -> bool:
         """Whether many leaves are smaller than the rounding of their points, so that searches cannot part them."""
         leaves = int(self.tree.levels[0, 1])
+        if leaves < FAN:
+            return False
         boxes = sample_of(self.tree.boxes[: leaves // FAN], max(4, 4096 // self.space.width))
         low, high = boxes[:, :, 0], boxes[:, :, 1]
         blurs = 30 * (self.space.rounding * np.abs(low).max(axis=1).astype(np.float64) + self.space.floor)
