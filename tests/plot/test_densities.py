@@ -1,10 +1,14 @@
+import io
+import xml.etree.ElementTree as ET
+
+import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
-from vicinal import HistogramDensity, KernelDensity, KNeighborsDensity, ParzenClassifier, plot
+from vicinal import HistogramDensity, KernelDensity, KNeighborsClassifier, KNeighborsDensity, ParzenClassifier, plot
 
 X = np.random.default_rng(0).normal(size=(60, 2))
 
@@ -46,3 +50,12 @@ def test_regions_follow_the_classifier_and_names_stay_text(ax):
 def test_three_columns_are_refused(ax):
     with pytest.raises(ValueError, match="one or two columns"):
         plot.density(KernelDensity(bandwidth=1).fit(np.eye(3)), ax=ax)
+
+
+def test_names_with_control_characters_give_valid_svg():
+    X = pd.DataFrame({"$a\x07$": [0, 1, 5, 6], "b": [0, 1, 4, 7]})
+    y, figure, file = ["\x1b[2J", "\x1b[2J", "$x^$", "$x^$"], Figure(), io.BytesIO()
+    plot.decision_regions(KNeighborsClassifier(1).fit(X, y), X, y, ax=figure.add_subplot(), points=5)
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        figure.savefig(file, format="svg")
+    assert {r"$a\x07$", r"\x1b[2J", "$x^$"} <= set(ET.fromstring(file.getvalue()).itertext())

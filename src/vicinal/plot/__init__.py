@@ -8,11 +8,13 @@ from vicinal.plot.study import class_densities, class_regions, learning_curve
 __all__ = [
     "bayes_evidence",
     "cells",
+    "class_densities",
+    "class_regions",
     "decision_regions",
     "density",
     "error_bounds",
     "error_curve",
+    "learning_curve",
     "suspects",
     "tradeoff",
 ]
-__all__ += ["class_densities", "class_regions", "learning_curve"]

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 
-import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, PercentFormatter, StrMethodFormatter
@@ -10,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from vicinal import theory
 from vicinal.bounds import BayesError, SuspectLabels
+from vicinal.plot.axes import given_or_new
 from vicinal.selection import KNeighborsClassifierCV
 
 _DASHES = {"uniform": "-", "distance": "--", "samworth": ":"}
@@ -24,7 +24,7 @@ def error_bounds(n_neighbors: Iterable[int] | None = None, n_classes: int = 2, *
     if n_classes != 2 and ks != [1]:
         raise ValueError("Only k = 1 has a bound for more than two classes.")
     chance = theory.cover_hart_inverse(1, n_classes)
-    least, ax = np.linspace(0, chance, 301), _axes(ax)
+    least, ax = np.linspace(0, chance, 301), given_or_new(ax)
     for k in ks:
         most = theory.cover_hart_bound(least, n_classes) if k == 1 else theory.knn_bound(least, k)
         ax.plot(least, most, label=f"k = {k}")
@@ -37,7 +37,7 @@ def error_bounds(n_neighbors: Iterable[int] | None = None, n_classes: int = 2, *
 def error_curve(model: KNeighborsClassifierCV, *, ax: Axes | None = None) -> Axes:
     """Draw leave-one-out error against k: every weighting in the chosen space, and the chosen one in the others."""
     check_is_fitted(model)
-    curve, ax = model.curve_, _axes(ax)
+    curve, ax = model.curve_, given_or_new(ax)
     for number, (space, errors) in enumerate(zip(curve.spaces, curve.errors, strict=True)):
         is_chosen = space == (model.scaling_, model.metric_)
         for weighting, line in zip(curve.weights, errors, strict=True):
@@ -63,7 +63,7 @@ def bayes_evidence(result: BayesError, *, ax: Axes | None = None) -> Axes:
     leaders: dict[str, str] = {}
     for name in result.errors:
         leaders.setdefault(name.rpartition(" in ")[2], name)
-    names, ax = list(leaders.values())[::-1], _axes(ax)
+    names, ax = list(leaders.values())[::-1], given_or_new(ax)
     ax.axvspan(result.lower, result.upper, color="C0", alpha=0.2, linewidth=0, label="interval")
     ax.axvline(result.estimate, color="C0", label="estimate")
     ax.plot([result.errors[name] for name in names], range(len(names)), "ko", label="held-out error")
@@ -76,7 +76,7 @@ def bayes_evidence(result: BayesError, *, ax: Axes | None = None) -> Axes:
 
 def suspects(result: SuspectLabels, *, ax: Axes | None = None) -> Axes:
     """Draw the highest scores in rank order, and where flagging stops. A cliff there means a clear verdict."""
-    n_flagged, ax = len(result.rows), _axes(ax)
+    n_flagged, ax = len(result.rows), given_or_new(ax)
     scores = np.sort(result.scores)[::-1][: 3 * n_flagged + 20]
     ax.axvspan(0.5, n_flagged + 0.5, color="C3", alpha=0.2, linewidth=0, label=f"{n_flagged:,} flagged")
     ax.plot(np.arange(1, len(scores) + 1), scores, "k", drawstyle="steps-mid")
@@ -85,7 +85,3 @@ def suspects(result: SuspectLabels, *, ax: Axes | None = None) -> Axes:
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.legend(loc="upper right")
     return ax
-
-
-def _axes(ax: Axes | None) -> Axes:
-    return plt.subplots(layout="constrained")[1] if ax is None else ax

@@ -3,7 +3,6 @@
 import warnings
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
@@ -14,6 +13,7 @@ from vicinal._runtime.arrays import Array, as_rows
 from vicinal.density import HistogramDensity
 from vicinal.density.base import Density, GridPoints
 from vicinal.density.box import Box
+from vicinal.plot.axes import given_or_new, name_axes, name_marks, palette
 
 _MARKERS = "os^Dv<>PX"
 
@@ -35,13 +35,13 @@ def density(
         raise ValueError(f"Only densities of one or two columns can be drawn, not of {model.n_features_in_}")
     axes, values = model.grid(points, limits)
     rows = None if X is None else _rows(X, len(axes))
-    ax = plt.subplots()[1] if ax is None else ax
+    ax = given_or_new(ax)
     if len(axes) == 1:
         _curve(ax, model, axes[0], values, rows, style)
     else:
         _map(ax, model, axes, values, rows, style)
     ax.set_xlim(axes[0][0], axes[0][-1])
-    _name_axes(ax, model)
+    name_axes(ax, getattr(model, "feature_names_in_", ()))
     return ax
 
 
@@ -71,8 +71,7 @@ def decision_regions(
         raise ValueError(f"X and y have inconsistent numbers of samples: {len(rows)} and {len(labels)}")
     classes = np.union1d(classifier.classes_, classifier.classes_ if labels is None else labels)
     codes, count = np.searchsorted(classes, predicted).reshape(across.shape), len(classes)
-    colours = plt.get_cmap("tab10")(range(count)) if count <= 10 else plt.get_cmap("turbo")(np.linspace(0, 1, count))
-    ax = plt.subplots()[1] if ax is None else ax
+    colours, ax = palette(count), given_or_new(ax)
     tints = ListedColormap(0.75 + 0.25 * colours)
     ax.pcolormesh(across, up, codes, cmap=tints, vmin=-0.5, vmax=count - 0.5, rasterized=True)
     handles = []
@@ -83,10 +82,9 @@ def decision_regions(
         handles.append(Line2D([], [], **look))
         if labels is not None:
             ax.plot(*rows[labels == label].T, **look)
-    for text in ax.legend(handles, list(map(str, classes)), ncols=1 + count // 11, loc="upper right").get_texts():
-        text.set_parse_math(False)
+    name_marks(ax, handles, classes, ncols=1 + count // 11, loc="upper right")
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
-    _name_axes(ax, classifier)
+    name_axes(ax, getattr(classifier, "feature_names_in_", ()))
     return ax
 
 
@@ -128,8 +126,3 @@ def _map(ax: Any, model: Density, axes: list[Array], values: Array, rows: Array 
     if rows is not None:
         ax.plot(*rows.T, ".", color="0.15", markersize=2)
     ax.set_ylim(axes[1][0], axes[1][-1])
-
-
-def _name_axes(ax: Axes, model: Any) -> None:
-    for name, axis in zip(getattr(model, "feature_names_in_", ()), (ax.xaxis, ax.yaxis), strict=False):
-        axis.set_label_text(name, parse_math=False)

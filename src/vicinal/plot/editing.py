@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from itertools import cycle
 
-import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
@@ -11,9 +10,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 from numpy.typing import ArrayLike
 
-from vicinal._runtime.arrays import Array
 from vicinal.classify import inputs
 from vicinal.editing.tradeoff import ALL_ROWS, LEARNT, Tradeoff
+from vicinal.plot.axes import given_or_new, name_axes, name_marks, palette
 from vicinal.voronoi import check_points, frame, voronoi_cells
 
 _MOST_IN_LEGEND = 20
@@ -36,11 +35,11 @@ def cells(
     classes, labels = inputs.check_classes(None, y, len(rows))
     is_kept = np.zeros(len(rows), bool)
     is_kept[slice(None) if kept is None else np.asarray(kept, None if np.size(kept) else int)] = True
-    box, palette = frame(rows, bounds), _palette(len(classes))
-    polygons, colors = voronoi_cells(rows[is_kept], box) if is_kept.any() else [], palette[labels]
+    box, class_colors = frame(rows, bounds), palette(len(classes))
+    polygons, colors = voronoi_cells(rows[is_kept], box) if is_kept.any() else [], class_colors[labels]
     size = float(np.clip(4000 / len(rows), 1, 20))
 
-    ax = ax or plt.subplots(layout="constrained")[1]
+    ax = given_or_new(ax)
     # Opaque tints, since the cells of twins lie on top of each other.
     tints, width = 0.7 + 0.3 * colors[is_kept], min(0.8, 20 / max(len(polygons), 1) ** 0.5)
     ax.add_collection(PolyCollection(polygons, facecolors=tints, edgecolors="white", linewidths=width))
@@ -50,19 +49,16 @@ def cells(
     )
     title = f"{len(rows):,} rows" if kept is None else f"{len(polygons):,} of {len(rows):,} rows kept"
     ax.set(xlim=box[::2], ylim=box[1::2], aspect="equal", title=title)
-    for name, axis in zip(getattr(X, "columns", ()), (ax.xaxis, ax.yaxis), strict=False):
-        axis.set_label_text(str(name), parse_math=False)
+    name_axes(ax, getattr(X, "columns", ()))
     if len(classes) <= _MOST_IN_LEGEND:
-        dots = [Line2D([], [], color=color, marker="o", linestyle="") for color in palette]
-        legend = ax.legend(dots, map(str, classes), loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
-        for text in legend.get_texts():
-            text.set_parse_math(False)
+        dots = [Line2D([], [], color=color, marker="o", linestyle="") for color in class_colors]
+        name_marks(ax, dots, classes, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     return ax
 
 
 def tradeoff(results: Sequence[Tradeoff], *, ax: Axes | None = None) -> Axes:
     """Draw accuracy against the share of rows kept, from the results of `compare_editing`."""
-    ax = ax or plt.subplots(layout="constrained")[1]
+    ax = given_or_new(ax)
     markers = cycle("sD^vPX")
     for method in dict.fromkeys(result.method for result in results):
         points = sorted((result.share, result.accuracy) for result in results if result.method == method)
@@ -77,12 +73,5 @@ def tradeoff(results: Sequence[Tradeoff], *, ax: Axes | None = None) -> Axes:
     ax.xaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:g}%"))
     ax.xaxis.set_minor_formatter(NullFormatter())
     ax.yaxis.set_major_formatter(PercentFormatter(1))
-    for text in ax.legend().get_texts():
-        text.set_parse_math(False)
+    name_marks(ax, *ax.get_legend_handles_labels())
     return ax
-
-
-def _palette(count: int) -> Array:
-    if count <= 10:
-        return plt.get_cmap("tab10")(np.arange(count))[:, :3]
-    return plt.get_cmap("turbo")(np.linspace(0.05, 0.95, count))[:, :3]

@@ -2,22 +2,18 @@
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
 from matplotlib.ticker import NullLocator, PercentFormatter
 
 from vicinal import theory
-from vicinal._runtime.text import shortened
-from vicinal.plot.bounds import _axes
+from vicinal.plot.axes import given_or_new, name_axes, name_marks
 from vicinal.plot.densities import decision_regions, density
 from vicinal.study import Study
 from vicinal.study.views import View
 
-_LEGEND_WIDTH = 28
-
 
 def learning_curve(study: Study, *, ax: Axes | None = None) -> Axes:
     """Draw held-out error against training rows, over the range of the Bayes error and Cover and Hart's bound."""
-    held, bayes, ax = study.held_out, study.bayes, _axes(ax)
+    held, bayes, ax = study.held_out, study.bayes, given_or_new(ax)
     ax.plot(held.sizes, held.errors, "ko-", label="chosen rule")
     ax.plot(held.sizes, held.nn_errors, "s--", color="C1", markersize=4, label="one neighbour")
     if bayes is not None:
@@ -34,12 +30,12 @@ def learning_curve(study: Study, *, ax: Axes | None = None) -> Axes:
 
 def class_densities(study: Study, coordinate: int = 0, *, ax: Axes | None = None) -> Axes:
     """Draw each class's density along the first or second coordinate of the study's view."""
-    view, ax = _view(study), _axes(ax)
+    view, ax = _view(study), given_or_new(ax)
     low, high = np.quantile(view.rows[:, coordinate], [0.002, 0.998])
     for number, model in enumerate(view.densities[coordinate].values()):
         density(model, ax=ax, limits=(low - (high - low) / 8, high + (high - low) / 8), points=200, color=f"C{number}")
-    ax.set_xlabel(shortened(view.names[coordinate]), parse_math=False)
-    _name_classes(ax, study, list(ax.lines), list(view.densities[coordinate]))
+    name_axes(ax, [view.names[coordinate]])
+    _name_classes(ax, study, list(view.densities[coordinate]))
     return ax
 
 
@@ -49,9 +45,8 @@ def class_regions(study: Study, *, ax: Axes | None = None) -> Axes:
     if view.classifier is None:
         raise ValueError("Decision regions need two coordinates, and this table has one.")
     ax = decision_regions(view.classifier, view.rows, view.labels, ax=ax, points=160)
-    ax.set_xlabel(shortened(view.names[0]), parse_math=False)
-    ax.set_ylabel(shortened(view.names[1], 40), parse_math=False)
-    _name_classes(ax, study, list(ax.lines), view.classifier.classes_.tolist())
+    name_axes(ax, view.names)
+    _name_classes(ax, study, view.classifier.classes_.tolist())
     return ax
 
 
@@ -61,7 +56,5 @@ def _view(study: Study) -> View:
     return study.view
 
 
-def _name_classes(ax: Axes, study: Study, handles: list[Line2D], labels: list[int]) -> None:
-    names = [shortened(study.model.classes_[label], _LEGEND_WIDTH) for label in labels]
-    for text in ax.legend(handles, names, fontsize="small", loc="upper right").get_texts():
-        text.set_parse_math(False)
+def _name_classes(ax: Axes, study: Study, labels: list[int]) -> None:
+    name_marks(ax, list(ax.lines), study.model.classes_[labels], fontsize="small", loc="upper right")

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import get_font_names
 
 from vicinal import plot
-from vicinal._runtime.text import shortened
+from vicinal.plot.axes import name_axes
 from vicinal.search.sampling import sample_of
 from vicinal.study.unlabelled import TableDensity
 
@@ -31,9 +31,9 @@ _CHINESE_FONTS = (
 
 def render(draw: Callable[[Axes], object], file_format: str, size: tuple[float, float] = (5.2, 3.7)) -> bytes:
     """Draw on a new figure. In SVG, text stays text, so the viewer's own fonts supply any script."""
-    fonts = [] if file_format == "svg" else [name for name in _CHINESE_FONTS if name in set(get_font_names())]
+    installed = set() if file_format == "svg" else set(get_font_names())
     settings: Any = {
-        "font.family": ["sans-serif", *fonts],
+        "font.family": ["sans-serif", *(name for name in _CHINESE_FONTS if name in installed)],
         "font.sans-serif": ["DejaVu Sans", "Verdana"],
         "svg.fonttype": "none",
         "svg.hashsalt": "vicinal",
@@ -58,7 +58,6 @@ def density_picture(found: TableDensity, file_format: str, points: int | None = 
 
     def draw(ax: Axes) -> None:
         plot.density(found.model, sample_of(found.rows.to_numpy(), _MOST_MARKED), ax=ax, points=points)
-        for name, axis in zip(found.rows.columns, (ax.xaxis, ax.yaxis), strict=False):
-            axis.set_label_text(shortened(name), parse_math=False)
+        name_axes(ax, found.rows.columns)
 
     return render(draw, file_format, (7, 4.6))
