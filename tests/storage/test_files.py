@@ -158,6 +158,25 @@ def test_newer_files_ask_for_an_upgrade(saved):
         v.load(rewritten(saved, lambda manifest, _: manifest.update(version=2)))
 
 
+def test_keys_that_a_later_release_adds_are_passed_over(tmp_path):
+    model = v.TableClassifier(3, scaling="standard", ignore={"seen", "island"}).fit(BIRDS, "species")
+    v.save(model, path := tmp_path / "model")
+
+    def add_keys(manifest, _):
+        manifest["model"]["state"]["later"] = manifest["model"]["state"]["encoder_"]["state"]["later"] = 1
+
+    np.testing.assert_equal(v.load(rewritten(path, add_keys)).predict_proba(BIRDS), model.predict_proba(BIRDS))
+
+
+def test_too_little_memory_is_not_called_damage(saved, monkeypatch):
+    def fail(*_, **__):
+        raise MemoryError
+
+    monkeypatch.setattr(np.lib.format, "read_array", fail)
+    with pytest.raises(MemoryError):
+        v.load(saved)
+
+
 def test_a_pickled_array_is_not_opened(saved):
     np.save(pickled := io.BytesIO(), np.array([{}], object))
     with pytest.raises(ModelFileError, match="allow_pickle"):

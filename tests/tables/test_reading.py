@@ -73,7 +73,6 @@ SAVED_AS = {
     "padded cells": CLEAN.replace(",", " ,  "),
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "R's row names": as_csv([NAMES, *([str(number), *row] for number, row in enumerate(ROWS, 1))]),
-    "gzip": gzip.compress(CLEAN.encode()),
 }
 
 
@@ -82,13 +81,26 @@ def test_gives_the_clean_files_points(form, tmp_path, expected):
     np.testing.assert_array_equal(points(write(tmp_path / "saved.csv", SAVED_AS[form])), expected)
 
 
+def test_gzip(tmp_path, expected):
+    np.testing.assert_array_equal(points(write(tmp_path / "t.csv.gz", gzip.compress(CLEAN.encode()))), expected)
+
+
 @pytest.mark.parametrize(
-    ("word", "encoding"),
-    [("种类", "gbk"), ("雄", "gbk"), ("Größe", "cp1252"), ("année", "cp1252"), ("种类", "utf-16"), ("é", "utf-8")],
+    ("name", "island", "encoding"),
+    [
+        ("种类", "梦想岛", "gbk"),
+        ("种类", "Dream", "gbk"),
+        ("Größe", "Rügen", "cp1252"),
+        ("année", "Dream", "cp1252"),
+        ("种类", "Dream", "utf-16"),
+        ("é", "Dream", "utf-8"),
+    ],
 )
-def test_one_word_shows_the_encoding(word, encoding, tmp_path):
-    table = read_table(write(tmp_path / "t.csv", CLEAN.replace("species", word).encode(encoding)))
-    assert table.frame.columns[0] == word
+def test_encodings(name, island, encoding, tmp_path):
+    text = CLEAN.replace("species", name).replace("Dream", island)
+    table = read_table(write(tmp_path / "t.csv", text.encode(encoding)))
+    assert table.frame.columns[0] == name and island in table.frame["island"]
+    assert encoding.startswith("utf") or "--encoding" in table.remarks[0]
 
 
 def test_lines_count_titles_blanks_and_breaks_inside_cells(tmp_path):

@@ -1,6 +1,7 @@
 """The container: a zip archive of `model.json` and numbered npy files."""
 
 import json
+import os
 import warnings
 import zipfile
 from typing import Any
@@ -41,7 +42,7 @@ def load(path: FilePath) -> Any:
         try:
             with zipfile.ZipFile(file) as archive:
                 return _read(archive, str(path))
-        except ModelFileError:
+        except (ModelFileError, MemoryError):
             raise
         except UnknownTypeError as error:
             raise ModelFileError(f"{path} holds a {error}, unknown to this release. Upgrade Vicinal.") from error
@@ -62,7 +63,11 @@ def _read(archive: zipfile.ZipFile, name: str) -> Any:
 
     def read_array(number: int) -> Array:
         with archive.open(f"{number}.npy") as member:
-            array = np.lib.format.read_array(member, allow_pickle=False)
+            try:
+                array = np.lib.format.read_array(member, allow_pickle=False)
+            except MemoryError:  # A damaged shape also asks for too much, and then the checksum fails.
+                member.seek(0, os.SEEK_END)
+                raise
             if member.read(1):  # Reaching the end also verifies the checksum.
                 raise ValueError("an array is longer than it says")
             return array

@@ -25,9 +25,12 @@ class Recipe(NamedTuple):
 
 
 def _record(module: str, fields: str) -> Recipe:
-    """A type that is made from its fields."""
+    """A type that is made from its fields. A file may lack newer ones, or have some that a later release added."""
+    names = fields.split()
     return Recipe(
-        module, lambda it: {name: getattr(it, name) for name in fields.split()}, lambda kind, state: kind(**state)
+        module,
+        lambda it: {name: getattr(it, name) for name in names},
+        lambda kind, state: kind(**{name: state[name] for name in names if name in state}),
     )
 
 
@@ -200,7 +203,7 @@ RECIPES = {
     ),
     "PrototypeSelector": _estimator("vicinal.editing", "sample_indices_"),
     "TableClassifier": _estimator("vicinal.study", _TABLE, _table_data, _restore_table_classifier),
-    "TableEncoder": _record("vicinal.tables", "columns medians centres units has_names"),
+    "TableEncoder": _record("vicinal.tables", "columns medians centres units has_names missing"),
     "Column": _record("vicinal.tables", "name kind style unit categories n_missing"),
     "LinearMap": _record("vicinal.scaling", "centre units matrix"),
     "ErrorCurve": _record("vicinal.selection", "spaces weights n_neighbors errors scoring"),

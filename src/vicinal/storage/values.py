@@ -1,7 +1,7 @@
 """Python values as JSON and arrays. Every JSON object has a "type", and only the types named here can be made."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,8 @@ def pack(value: Any, arrays: list[Array]) -> Any:
         return value
     if isinstance(value, list | range):
         return [pack(each, arrays) for each in value]
+    if isinstance(value, Set):  # Sorted, so that the bytes are repeatable.
+        return pack(sorted(value, key=str), arrays)
     if isinstance(value, tuple):
         return {"type": "tuple", "items": pack(list(value), arrays)}
     if isinstance(value, Mapping):

@@ -54,25 +54,23 @@ class Column:
 
 def infer_column(table: Table, name: str, *, is_nominal: bool = False, is_chosen: bool = False) -> Column:
     """A column that the user has chosen is never set aside, unless it is empty."""
-    texts = category_cells(table, name, normalise=False)
-    if not texts.count():
-        return Column(name, "empty", n_missing=len(table))
     column = None if is_nominal or name in table.nominal else _as_measure(table, name)
     if column is not None:
         numbers = read_measures(table, column)
         present = numbers[~np.isnan(numbers)]
         reason = None if is_chosen and len(present) else _reason_against_numbers(column, present)
         return replace(column, kind=reason or column.kind, n_missing=len(numbers) - len(present))
-    present_texts = values.read_categories(texts).drop_nulls().rename("text")
-    counts = present_texts.value_counts().sort("count", "text", descending=[True, False])
-    if not (is_chosen or is_nominal) and (reason := _reason_against_text(name, counts["text"], len(present_texts))):
-        return Column(name, reason, n_missing=texts.null_count())
-    return Column(name, CATEGORY, categories=tuple(counts["text"]), n_missing=texts.null_count())
+    cells = category_cells(table, name)
+    if not cells.count():
+        return Column(name, "empty", n_missing=len(table))
+    counts = cells.drop_nulls().rename("text").value_counts().sort("count", "text", descending=[True, False])
+    if not (is_chosen or is_nominal) and (reason := _reason_against_text(name, counts["text"], cells.count())):
+        return Column(name, reason, n_missing=cells.null_count())
+    return Column(name, CATEGORY, categories=tuple(counts["text"]), n_missing=cells.null_count())
 
 
-def category_cells(table: Table, name: str, *, normalise: bool = True) -> pl.Series:
-    cells = values.without_marks(table.frame[name], values.MISSING, table.options.missing)
-    return values.read_categories(cells) if normalise else cells
+def category_cells(table: Table, name: str) -> pl.Series:
+    return values.read_categories(values.without_marks(table.cells(name), values.MISSING, table.options.missing))
 
 
 def category_codes(cells: pl.Series, categories: Sequence[str]) -> Array:
@@ -82,34 +80,55 @@ def category_codes(cells: pl.Series, categories: Sequence[str]) -> Array:
 
 def read_measures(table: Table, column: Column) -> Array:
     """A column's numbers or dates, with NaN where they are missing. Any other cell is an error."""
-    cells = table.frame[column.name]
-    if column.kind == NUMBER and table.options.decimal == "." and not table.options.missing:
-        plain = cells.cast(pl.Float64, strict=False)
-        if plain.null_count() == cells.null_count() and not plain.is_infinite().any():
-            return plain.to_numpy()
-    cells = values.without_marks(cells, values.MISSING_NUMBERS, table.options.missing)
+    if column.kind == NUMBER and (numbers := _plain_numbers(table, column)) is not None:
+        return numbers
+    cells = values.without_marks(table.cells(column.name), values.MISSING_NUMBERS, table.options.missing)
     found = _read_dates(table, column, cells)[0] if column.kind == DATE else _read_numbers(table, column, cells)[0]
     if (is_bad := cells.is_not_null() & ~found.is_finite().fill_null(False)).any():
         at = is_bad.arg_true()[0]
         raise TableError(
-            f"{_place(table, cells, at)} is not a {column.kind}, unlike the rest of its column. Mend it, or give "
+            f"{_place(table, column, at)} is not a {column.kind}, unlike the rest of its column. Mend it, or give "
             f"--missing {quoted(cells[at])} or --skip {table.lines[at]}; in training, --categorical or --ignore "
             "also takes the column's name."
         )
     return found.to_numpy()
 
 
+def _plain_numbers(table: Table, column: Column) -> Array | None:
+    """The short way, for the usual column: numbers that need no interpreting, and perhaps marks for missing ones."""
+    cells = table.cells(column.name)
+    if table.options.missing:
+        cells = values.without_marks(cells, (), table.options.missing)
+    floats = cells.cast(pl.Float64, strict=False)
+    if floats.null_count() > cells.null_count():
+        others = cells.filter(floats.is_null()).drop_nulls().unique()
+        if len(others) > len(values.MISSING_NUMBERS) or not set(map(str.lower, others)) <= values.MISSING_NUMBERS:
+            return None
+    mark = table.options.decimal or column.style or (None if table.options.delimiter == ";" else ".")
+    if mark != "." and _has_points(cells):
+        return None
+    return None if np.isinf(numbers := floats.to_numpy()).any() else numbers
+
+
+def _has_points(cells: pl.Series) -> bool:
+    return cells.dtype == pl.String and bool(cells.str.contains(".", literal=True).any())
+
+
 def _as_measure(table: Table, name: str) -> Column | None:
-    if table.frame[name].dtype != pl.String:
-        return Column(name, NUMBER)
-    cells = values.without_marks(table.frame[name], values.MISSING_NUMBERS, table.options.missing)
+    cells, column = table.cells(name), Column(name, NUMBER)
+    if cells.dtype != pl.String:
+        return column
+    if (numbers := _plain_numbers(table, column)) is not None and not np.isnan(numbers).all():
+        return replace(column, style=table.options.decimal or ("." if _has_points(cells) else None))
+    cells = values.without_marks(cells, values.MISSING_NUMBERS, table.options.missing)
     present = cells.drop_nulls()
     if not len(present):
         return None
     sample = present.gather_every(len(present) // _CELLS_FOR_KIND + 1)
     enough, distinct = _MOSTLY * len(sample), sample.unique()
     for unit in ("", values.find_unit(sample)):
-        if any(values.read_numbers(sample, mark, unit).count() >= enough for mark in ".,"):
+        with_points, with_commas = (values.read_numbers(sample, mark, unit).is_not_null() for mark in ".,")
+        if (with_points | with_commas).sum() >= enough:
             # A few values, some of them words, are levels such as 0, 1, 2 and "3+".
             odd = sample.filter(values.read_numbers(sample, table.options.decimal or ".", unit).is_null())
             if len(distinct) <= 10 and len(odd) >= 3 and not odd.str.contains(r"^[-\d.,]+$").any():
@@ -129,30 +148,30 @@ def _read_numbers(table: Table, column: Column, cells: pl.Series) -> tuple[pl.Se
     # Where commas are not set free by semicolons, nobody writes a thousand as 1.000.
     if not known and table.options.delimiter != ";" and not cells.cast(pl.String).str.contains(",").any():
         known = "." if not readings["."].equals(readings[","]) else None
-    return _only_reading(table, cells, readings, known, 'Give --decimal "." or --decimal ",".')
+    return _only_reading(table, column, readings, known, 'Give --decimal "." or --decimal ",".')
 
 
 def _read_dates(table: Table, column: Column, cells: pl.Series) -> tuple[pl.Series, str | None]:
     if known := table.options.dates or column.style:
         return values.read_dates(cells, known), known
     readings = {order: values.read_dates(cells, order) for order in ("dmy", "mdy")}
-    return _only_reading(table, cells, readings, None, "Give --dates dmy if the day is first, or else --dates mdy.")
+    return _only_reading(table, column, readings, None, "Give --dates dmy if the day is first, or else --dates mdy.")
 
 
 def _only_reading(
-    table: Table, cells: pl.Series, readings: dict[str, pl.Series], known: str | None, advice: str
+    table: Table, column: Column, readings: dict[str, pl.Series], known: str | None, advice: str
 ) -> tuple[pl.Series, str | None]:
     """Of two readings, the one that explains more cells, and its style unless they agree."""
     (style, best), (_, other) = sorted(readings.items(), key=lambda pair: (pair[1].null_count(), pair[0] != known))
     if known or best.null_count() < other.null_count():
         return best, style
     if (differs := best.ne_missing(other)).any():
-        raise TableError(f"{_place(table, cells, differs.arg_true()[0])} can be read in two ways. {advice}")
+        raise TableError(f"{_place(table, column, differs.arg_true()[0])} can be read in two ways. {advice}")
     return best, None
 
 
-def _place(table: Table, cells: pl.Series, at: int) -> str:
-    return f"{table.name}, line {table.lines[at]}, column {quoted(cells.name)}: {quoted(cells[at])}"
+def _place(table: Table, column: Column, at: int) -> str:
+    return f"{table.name}, line {table.lines[at]}, column {quoted(column.name)}: {quoted(table.cells(column.name)[at])}"
 
 
 def _reason_against_numbers(column: Column, numbers: Array) -> str | None:

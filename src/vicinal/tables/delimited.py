@@ -1,6 +1,5 @@
 """Files of text: their encoding, and the dialect of CSV."""
 
-import codecs
 import csv
 import gzip
 import io
@@ -17,15 +16,15 @@ from clevercsv import Detector
 from vicinal._runtime.text import quoted
 from vicinal.tables import formats
 from vicinal.tables.layout import Row, tabulate
-from vicinal.tables.table import ReadOptions, Table, TableError, check_expansion
+from vicinal.tables.table import ReadOptions, Table, TableError, check_bytes, check_expansion, check_size
 
 # A table has too few words to tell more encodings apart.
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "gb18030", "cp1252")
-_BYTES_FOR_ENCODING, _LINES_FOR_ENCODING = 8 << 20, 1_000
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "gb18030", "cp1252")
+_BYTES_FOR_ENCODING = 8 << 20
 _LINES_FOR_DIALECT, _TEXT_FOR_DIALECT = 60, 20_000
 _LONGEST_LINE = 8 << 20
-_DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
-_LIBSVM_LINE = re.compile(r"[-+.\deE]+\s+(qid:\d+\s+)?\d+:[-+.\deE]+(\s+\d+:\S+)*\s*(#.*)?")
+_DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces", "，": "full-width commas"}
+_LIBSVM_LINE = re.compile(r"[-+]?[.\d]+([eE][-+]?\d+)?\s+(qid:\d+\s+)?\d+:[-+.\deE]+(\s+\d+:\S+)*\s*(#.*)?")
 
 
 class _Bytes(io.RawIOBase):
@@ -33,7 +32,7 @@ class _Bytes(io.RawIOBase):
 
     def __init__(self, path: Path) -> None:
         self._name, self._file = path.name, path.open("rb")
-        self._stream = gzip.GzipFile(fileobj=self._file) if self._file.peek(2)[:2] == b"\x1f\x8b" else self._file
+        self._stream = gzip.GzipFile(fileobj=self._file) if path.suffix.lower() == ".gz" else self._file
         self._total = self._unbroken = 0
 
     def readable(self) -> bool:
@@ -58,41 +57,54 @@ class _Bytes(io.RawIOBase):
 def read_text(path: Path, options: ReadOptions) -> Iterator[Table]:
     """Read ARFF, LIBSVM or delimited text, whichever the first lines show it to be."""
     with io.BufferedReader(_Bytes(path), _BYTES_FOR_ENCODING) as stream:
-        encoding = options.encoding or _detect_encoding(stream.peek(), path.name)
+        encoding = options.encoding or _detect_encoding(stream.peek())
+        if encoding is None:
+            raise TableError(f"{path.name} does not look like text. Give it the suffix of its format, or --encoding.")
         try:
             text = io.TextIOWrapper(stream, encoding, newline="")
         except LookupError:
             raise TableError(f"--encoding {quoted(encoding)} is unknown. Try utf-8, gbk or cp1252.") from None
-        is_usual = options.encoding or codecs.lookup(encoding).name.startswith("utf")
-        remarks = [] if is_usual else [f"Read as {encoding} text. If names look wrong, give --encoding."]
-        head = list(islice(text, _LINES_FOR_DIALECT))
-        head[:1] = [line.removeprefix("\ufeff") for line in head[:1]]
-        filled = [line.strip() for line in head if line.strip() and not line.startswith(("#", "%"))]
-        if ".arff" in path.name.lower() or (filled and filled[0].lower().startswith("@relation")):
-            yield formats.read_arff(chain(head, text), path.name, options, remarks)
-        elif 2 * sum(_LIBSVM_LINE.fullmatch(line) is not None for line in filled) > len(filled):
-            yield formats.read_libsvm(chain(head, text), path.name, options, remarks)
-        else:
-            delimiter, quote = _find_dialect(head, options)
-            if delimiter != "," and not options.delimiter:
-                remarks.append(f"Columns are separated by {_DELIMITERS[delimiter]}.")
-            rows = _split(chain(head, text), delimiter, quote, path.name)
-            yield from tabulate(rows, path.name, replace(options, encoding=encoding, delimiter=delimiter), remarks)
+        is_usual = options.encoding or encoding.lower().startswith("utf")
+        remarks = [] if is_usual else [f"Read as {encoding} text. If names look wrong, give --encoding gbk or cp1252."]
+        try:
+            yield from _read_lines(text, path.name, replace(options, encoding=encoding), remarks)
+        except UnicodeError as error:
+            raise TableError(
+                f"{path.name} is damaged, or is not text in the encoding that was "
+                f"{'given' if options.encoding else 'inferred'} ({error}). Name the right one with --encoding."
+            ) from error
 
 
-def _detect_encoding(head: bytes, name: str) -> str:
-    # Cells of plain ASCII are the same in every encoding, and would drown the few that are not.
-    lines = islice(filter(_is_telling, head.splitlines(keepends=True)), _LINES_FOR_ENCODING)
-    cells: list[bytes] = re.findall(rb"[^,;\t\n]*[,;\t\n]?", b"".join(lines)[: 1 << 18])
-    sample = b"".join(cell for cell in cells if _is_telling(cell))
-    found = chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"]
-    if found is None:
-        raise TableError(f"{name} does not look like text. Give it the suffix of its format, or give --encoding.")
-    return found
+def _detect_encoding(head: bytes) -> str | None:
+    found = chardet.detect(head, max_bytes=_BYTES_FOR_ENCODING, include_encodings=_ENCODINGS)["encoding"]
+    return "utf-8" if found == "ascii" else found  # The rest of a long file need not be ASCII.
 
 
-def _is_telling(text: bytes) -> bool:
-    return not text.isascii() or b"\0" in text
+def check_length(path: Path, width: int) -> None:
+    """Refuse a text that is too long to hold. Counting its lines takes seconds, where reading it would take minutes."""
+    n_lines = n_bytes = 0
+    with _Bytes(path) as stream:
+        while data := stream.read(1 << 20):
+            check_size(path.name, (n_lines := n_lines + data.count(b"\n")) - 1, width)
+            check_bytes(path.name, n_bytes := n_bytes + len(data))
+
+
+def _read_lines(text: Iterator[str], name: str, options: ReadOptions, remarks: list[str]) -> Iterator[Table]:
+    head = list(islice(text, _LINES_FOR_DIALECT))
+    head[:1] = [line.removeprefix("\ufeff") for line in head[:1]]
+    filled = [line.strip() for line in head if line.strip() and not line.startswith(("#", "%"))]
+    if ".arff" in name.lower() or (filled and filled[0].lower().startswith("@relation")):
+        yield formats.read_arff(chain(head, text), name, options, remarks)
+    elif not options.delimiter and 2 * sum(_LIBSVM_LINE.fullmatch(line) is not None for line in filled) > len(filled):
+        yield formats.read_libsvm(chain(head, text), name, options, remarks)
+    else:
+        delimiter, quote = _find_dialect(head, options)
+        if delimiter == " " and not options.delimiter and ".csv" in name.lower() and filled and " " not in filled[0]:
+            delimiter = ","  # One column, whose cells have spaces in them.
+        if delimiter != "," and not options.delimiter:
+            remarks.append(f"Columns are separated by {_DELIMITERS[delimiter]}.")
+        rows = _split(chain(head, text), delimiter, quote, name, remarks)
+        yield from tabulate(rows, name, replace(options, delimiter=delimiter), remarks)
 
 
 def _find_dialect(head: list[str], options: ReadOptions) -> tuple[str, str]:
@@ -105,15 +117,20 @@ def _find_dialect(head: list[str], options: ReadOptions) -> tuple[str, str]:
     return delimiter, "'" if dialect and dialect.quotechar == "'" else '"'
 
 
-def _split(lines: Iterable[str], delimiter: str, quote: str, name: str) -> Iterator[Row]:
+def _split(lines: Iterable[str], delimiter: str, quote: str, name: str, remarks: list[str]) -> Iterator[Row]:
     """Each record's cells, with the line on which it starts."""
     if delimiter == " ":
         lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
     reader, done = csv.reader(lines, delimiter=delimiter, quotechar=quote, skipinitialspace=True), 0
+    has_joined = False
     try:
         for cells in reader:
-            if reader.line_num > done + 1 and cells[-1].count("\n") > reader.line_num - done - 1:
-                raise csv.Error("the file ends inside it")
+            if reader.line_num > done + 1:
+                if cells[-1].count("\n") > reader.line_num - done - 1:
+                    raise csv.Error("the file ends inside it")
+                if not has_joined:  # A stray quotation mark looks the same, and swallows rows.
+                    remarks.append(f"Quotation marks join lines {done + 1} to {reader.line_num} into one row.")
+                has_joined = True
             yield done + 1, cells
             done = reader.line_num
     except csv.Error as error:

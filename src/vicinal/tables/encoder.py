@@ -47,6 +47,8 @@ class TableEncoder:
     medians, centres, units : ndarray of shape (n_measures,)
     has_names : bool
         Whether the training table named its columns.
+    missing : tuple of str
+        The marks for a missing value that were given in training, which hold for later tables too.
     """
 
     columns: list[Column]
@@ -54,6 +56,7 @@ class TableEncoder:
     centres: Array
     units: Array
     has_names: bool
+    missing: tuple[str, ...] = ()
 
     @classmethod
     def learn(
@@ -71,7 +74,8 @@ class TableEncoder:
         `categorical` names ones whose numbers are codes.
         """
         table = as_table(data)
-        chosen, ignored, nominal = table.columns(columns), table.columns(ignore), table.columns(categorical)
+        chosen, ignored, nominal = (set(table.columns(names)) for names in (columns, ignore, categorical))
+        target = target and table.column(target)
         found = [
             Column(name, "target" if name == target else "not chosen")
             if name == target or name in ignored or (chosen and name not in chosen)
@@ -85,7 +89,8 @@ class TableEncoder:
                 "table was misread, give --delimiter."
             )
         medians = np.array([np.nanmedian(read_measures(table, column)) for column in _measures(found)])
-        return cls(found, medians, np.zeros(len(medians)), np.ones(len(medians)), table.has_names)
+        centres, units = np.zeros(len(medians)), np.ones(len(medians))
+        return cls(found, medians, centres, units, table.has_names, tuple(table.options.missing))
 
     def scaled(self, data: Any, scaling: str) -> Self:
         """A copy that puts the numbers and dates of the data on a "standard" or "robust" scale, or on "none"."""
@@ -123,10 +128,15 @@ class TableEncoder:
         """Give a table's columns their names in training: by name or, if either table has none, by position."""
         names = [column.name for column in self.columns]
         used = [column.name for column in self.columns if column.is_used]
-        sources = {name: found for name in names if (found := table.find(name)) is not None}
+        table = replace(table, options=replace(table.options, missing={*table.options.missing, *self.missing}))
+        # Where training had both "X" and "x", neither may stand in for the other.
+        known = set(names)
+        sources = {
+            name: found for name in names if (found := table.find(name)) and (found == name or found not in known)
+        }
         if table.is_sparse and used[0].startswith("feature"):
-            absent = [pl.lit(0.0).alias(name) for name in used if name not in sources]
-            return replace(table, frame=table.frame.with_columns(absent))
+            zeros = pl.Series(np.zeros(len(table)))
+            return replace(table, frame=table.frame.hstack([zeros.alias(name) for name in used if name not in sources]))
         if not (table.has_names and self.has_names):
             layouts = (names, [column.name for column in self.columns if column.kind != "target"], used)
             layout = next((each for each in layouts if len(each) == table.frame.width), None)
@@ -140,7 +150,7 @@ class TableEncoder:
             raise TableError(
                 f"{table.name} lacks {listed(missing)}. Its columns are {listed(table.frame.columns, 30)}."
             )
-        frame = pl.DataFrame({name: table.frame[source] for name, source in sources.items()})
+        frame = pl.DataFrame({name: table.cells(source) for name, source in sources.items()})
         return replace(table, frame=frame, has_names=self.has_names)
 
     def encode(self, table: Table) -> Encoded:
@@ -182,6 +192,9 @@ class TableEncoder:
                 remarks.append(f"Set aside as {kind}: {listed(by_kind[kind])}.")
         if gaps := {column.name: column.n_missing for column in self.columns if column.is_used and column.n_missing}:
             remarks.append(f"Filled in {counted(sum(gaps.values()), 'missing value')}, in {listed(gaps)}.")
+        for order, first in (("dmy", "day"), ("mdy", "month")):
+            if names := [column.name for column in self.measures if column.style == order]:
+                remarks.append(f"Dates have the {first} first in {listed(names)}.")
         for column in self.nominals:
             if len(column.categories) > MOST_CATEGORIES:
                 remarks.append(f"Only the commonest {MOST_CATEGORIES} values of {quoted(column.name)} are told apart.")

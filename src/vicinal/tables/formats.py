@@ -18,11 +18,11 @@ from vicinal._runtime.text import listed, quoted
 from vicinal.tables.layout import Row, tabulate
 from vicinal.tables.table import (
     BATCH_CELLS,
-    MOST_BYTES,
     ReadOptions,
     Table,
     TableError,
     as_table,
+    check_bytes,
     check_expansion,
     check_size,
     plain_columns,
@@ -31,13 +31,18 @@ from vicinal.tables.table import (
 # ARFF and LIBSVM are parsed whole.
 _MOST_TEXT = 1 << 30
 _ROWS_FOR_SHEET = 1_000
-_DATE_ATTRIBUTE = re.compile(r"""^(\s*@attribute\s+(?:'[^']*'|"[^"]*"|\S+)\s+)date\b.*""", re.IGNORECASE)
+_ATTRIBUTE = re.compile(r"""^(@attribute\s+(?:'[^']*'|"[^"]*"|\S+)\s+)(date|integer)\b.*""", re.IGNORECASE)
+# The library knows no dates, which are found in text anyway; and it cuts the fractions that "integer" allows.
+_ARFF_KINDS = {"date": "string", "integer": "numeric"}
 
 
 def read_workbook(path: Path, options: ReadOptions) -> Iterator[Table]:
     import openpyxl
 
     _check_archive(path)
+    with zipfile.ZipFile(path) as archive:
+        if member := archive.testzip():  # Without its styles, say, a workbook would open with numbers for dates.
+            raise ValueError(f"{member} fails its checksum")
     remarks: list[str] = []
     with warnings.catch_warnings(action="ignore"):  # They are about styles.
         book = openpyxl.load_workbook(path, read_only=True, data_only=True)
@@ -68,9 +73,12 @@ def read_parquet(path: Path, options: ReadOptions) -> Iterator[Table]:
     source = pl.scan_parquet(path.resolve(), glob=False)
     n_rows, step = source.select(pl.len()).collect().item(), 8 * BATCH_CELLS // max(len(source.collect_schema()), 1) + 1
     check_expansion(path.name, path.stat().st_size, n_rows)
+    remarks: list[str] = []
     for start in range(0, n_rows, step):
         frame = source.slice(start, step).collect()
-        yield Table(plain_columns(frame), np.arange(len(frame)) + start + 1, path.name, options)
+        yield Table(
+            plain_columns(frame), np.arange(len(frame)) + start + 1, path.name, options, remarks, n_rows_in_file=n_rows
+        )
 
 
 def read_numpy(path: Path, options: ReadOptions) -> Iterator[Table]:
@@ -85,7 +93,10 @@ def read_numpy(path: Path, options: ReadOptions) -> Iterator[Table]:
             part = _choose_part(sizes, options.sheet, path.name, remarks)
             arrays = {key.removesuffix(f"_{part}"): np.atleast_1d(archive[key]) for key in parts[part]}
     else:
-        arrays = {"": np.atleast_1d(np.lib.format.open_memmap(path, "r"))}
+        mapped = np.lib.format.open_memmap(path, "r")
+        if mapped.offset + mapped.nbytes != path.stat().st_size:
+            raise ValueError("there is more in it than the one array that its header describes")
+        arrays = {"": np.atleast_1d(mapped)}
     n_rows, columns = len(max(arrays.values(), key=np.size)), dict[str, Any]()
     for key, array in arrays.items():
         if len(array) != n_rows:
@@ -100,24 +111,29 @@ def read_numpy(path: Path, options: ReadOptions) -> Iterator[Table]:
     has_names, step = "" not in arrays or bool(arrays[""].dtype.names), 8 * BATCH_CELLS // max(len(columns), 1) + 1
     for start in range(0, n_rows, step):
         frame = as_table({name: column[start : start + step] for name, column in columns.items()}).frame
-        yield Table(frame, np.arange(len(frame)) + start + 1, path.name, options, remarks, has_names)
+        yield Table(
+            frame, np.arange(len(frame)) + start + 1, path.name, options, remarks, has_names, n_rows_in_file=n_rows
+        )
 
 
 def read_arff(text: Iterable[str], name: str, options: ReadOptions, remarks: list[str]) -> Table:
     import arff
 
-    # The library knows no dates, which are found in text anyway.
-    lines = [_DATE_ATTRIBUTE.sub(r"\1string", line.strip()) for line in _within_limit(text, name)]
+    stripped = map(str.strip, _within_limit(text, name))
+    lines = [_ATTRIBUTE.sub(lambda found: found[1] + _ARFF_KINDS[found[2].lower()], line) for line in stripped]
+    start = next((at for at, line in enumerate(lines, 1) if line.lower().startswith("@data")), len(lines))
+    numbers, rows = [at for at, line in enumerate(lines, 1) if at > start and line and not line.startswith("%")], []
     try:
         content = arff.load(iter(lines), return_type=arff.DENSE_GEN)
-        start = next((at for at, line in enumerate(lines, 1) if line.lower().startswith("@data")), len(lines))
-        numbers = [at for at, line in enumerate(lines, 1) if at > start and line and not line.startswith("%")]
         check_size(name, len(numbers), len(content["attributes"]))
-        rows = list(content["data"])
+        for row in content["data"]:
+            rows.append(row)
     except arff.ArffException as error:
+        if error.line < 0:  # The library counts only the lines above the data.
+            error.line = numbers[len(rows)]
         raise TableError(f"{name} is not valid ARFF: {error}") from error
     kinds = dict(content["attributes"])
-    schema = {key: pl.Float64 if kind in ("NUMERIC", "REAL", "INTEGER") else pl.String for key, kind in kinds.items()}
+    schema = {key: pl.Float64 if kind in ("NUMERIC", "REAL") else pl.String for key, kind in kinds.items()}
     nominal = frozenset(key for key, kind in kinds.items() if isinstance(kind, list))
     return Table(pl.DataFrame(rows, schema, orient="row"), np.array(numbers), name, options, remarks, nominal=nominal)
 
@@ -148,8 +164,7 @@ def _check_archive(path: Path) -> None:
     with zipfile.ZipFile(path) as archive:
         unpacked = sum(member.file_size for member in archive.infolist())
     check_expansion(path.name, path.stat().st_size, unpacked)
-    if unpacked > MOST_BYTES:
-        raise TableError(f"{path.name} unpacks to over {MOST_BYTES >> 30} GB, which is the limit.")
+    check_bytes(path.name, unpacked)
 
 
 def _choose_part(sizes: Mapping[str, int], wanted: str | None, name: str, remarks: list[str]) -> str:

@@ -18,6 +18,7 @@ Row = tuple[int, list[str]]
 
 _ROWS_FOR_HEADER, _COLUMNS_FOR_HEADER = 200, 50
 _NUMBER_OR_DATE = re.compile(r"[-+−(]?[$€£¥]?[.,]?\d[\d.,:/ TZ+-]*([eE][-+]?\d+)?[%)]?")
+_RULE = re.compile(r"[-=:+]{3,}")
 _TOTALS = {"total", "totals", "grand total", "sum", "合计", "总计", "summe", "gesamt"}
 
 
@@ -40,7 +41,9 @@ def tabulate(rows: Iterator[Row], name: str, options: ReadOptions, remarks: list
         first = _name_row_labels(first, body, f"{name}, line {top}")
     width = len(first) if options.delimiter and first[-1] else max(_extent(cells) for _, cells in filled[start:])
     names = _unique((first + [""] * width)[:width]) if has_names else made_up_names(width)
-    if has_names and len(body) > 2 and _is_units(body[0], body[1:]):
+    if has_names and body and all(map(_RULE.fullmatch, filter(None, body[0]))):
+        top = filled[start + 1][0]
+    elif has_names and len(body) > 2 and _is_units(body[0], body[1:]):
         top = filled[start + 1][0]
         remarks.append(f"Passed over line {top}, which seems to hold units.")
 
@@ -151,10 +154,14 @@ def _unique(cells: list[str]) -> list[str]:
 def _data_rows(rows: Iterator[Row], width: int, name: str, is_sheet: bool, remarks: list[str]) -> Iterator[Row]:
     """Rows of `width` cells, without a total at the end or the run of bare separators that spreadsheets leave."""
     held: list[Row] = []  # A possible total, or blank rows, until a row of data shows that they are not the end.
+    totals, first_comment, n_comments = set(_TOTALS), 0, 0
     for row in rows:
         line, cells = row
         if len(cells) != width:
-            if not (extent := _extent(cells)) or cells[0].startswith("#"):
+            if not (extent := _extent(cells)):
+                continue
+            if cells[0].startswith("#") and not is_sheet:
+                first_comment, n_comments = first_comment or line, n_comments + 1
                 continue
             if extent > width or (len(cells) < width and not is_sheet):
                 raise TableError(
@@ -167,12 +174,15 @@ def _data_rows(rows: Iterator[Row], width: int, name: str, is_sheet: bool, remar
             held.append(row)
             continue
         if held:
+            totals.discard(held[0][1][0].strip().lower())  # Above data, the word is a value like any other.
             yield from held
             held = []
-        if lead in _TOTALS:
+        if lead in totals:
             held.append(row)
         else:
             yield row
+    if n_comments:
+        remarks.append(f"Passed over {counted(n_comments, 'comment')} among the rows, from line {first_comment} on.")
     if held and held[0][1][0].strip():
         remarks.append(f"Left out line {held[0][0]}, {quoted(held[0][1][0])}, as a row of totals.")
     elif len(held) == 1:

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -54,6 +55,8 @@ class ReadOptions:
     sheet: str | None = None
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "skip", tuple(map(int, _several(self.skip))))
+        object.__setattr__(self, "missing", tuple(str(mark).strip() for mark in _several(self.missing)))
         if self.decimal not in (None, ".", ","):
             raise TableError(f'--decimal must be "." or ",", not {quoted(self.decimal)}.')
         if self.dates not in (None, "dmy", "mdy"):
@@ -83,6 +86,8 @@ class Table:
         The columns that the file declares to be categories.
     is_sparse : bool
         Whether a column that is absent holds zeros.
+    n_rows_in_file : int or None
+        If the format states it. The table may be one batch of them.
     """
 
     frame: pl.DataFrame
@@ -93,6 +98,7 @@ class Table:
     has_names: bool = True
     nominal: frozenset[str] = frozenset()
     is_sparse: bool = False
+    n_rows_in_file: int | None = None
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -103,18 +109,22 @@ class Table:
     def part(self, span: slice) -> Self:
         return replace(self, frame=self.frame[span], lines=self.lines[span])
 
+    def cells(self, name: str) -> pl.Series:
+        """A column, without its name: Polars would take one such as `*` or `^a$` for a pattern."""
+        return self._cells[name]
+
     def find(self, name: str) -> str | None:
         """The column of that name, or else the only one that differs from it in case and spacing alone."""
-        if name in self.frame:
+        if name in self._cells:
             return name
-        alike = [column for column in self.frame.columns if _folded(column) == _folded(name)]
+        alike = self._spellings.get(_folded(name), [])
         return alike[0] if len(alike) == 1 else None
 
     def column(self, name: str | int) -> str:
         """The column that a user means by a name, a position from 1, or "last"."""
-        names, wanted = self.frame.columns, str(name)
-        if (found := self.find(wanted)) is not None:
+        if (found := self.find(wanted := str(name))) is not None:
             return found
+        names = list(self._cells)
         if wanted == "last":
             return names[-1]
         if wanted.isdecimal() and 1 <= int(wanted) <= len(names):
@@ -125,10 +135,23 @@ class Table:
             f'A position from 1 to {len(names)}, or "last", also names a column.'
         )
 
-    def columns(self, names: Iterable[str | int]) -> list[str]:
+    def columns(self, names: Iterable[str | int] | str | int) -> list[str]:
         """As `column`, for names that may each be several joined by commas."""
-        parts = (part for name in map(str, names) for part in ([name] if self.find(name) else name.split(",")))
-        return list(dict.fromkeys(self.column(part.strip()) for part in parts))
+        given = map(str, _several(names))
+        parts = (part for name in given for part in ([name] if self.find(name) else map(str.strip, name.split(","))))
+        return list(dict.fromkeys(map(self.column, parts)))
+
+    # A frame searches its columns one by one, which would make the work on a wide table quadratic.
+    @cached_property
+    def _cells(self) -> dict[str, pl.Series]:
+        return {column.name: column.alias("") for column in self.frame}
+
+    @cached_property
+    def _spellings(self) -> dict[str, list[str]]:
+        spellings: dict[str, list[str]] = {}
+        for name in self._cells:
+            spellings.setdefault(_folded(name), []).append(name)
+        return spellings
 
 
 def as_table(data: Any) -> Table:
@@ -150,12 +173,12 @@ def plain_columns(frame: pl.DataFrame) -> pl.DataFrame:
 
     def plain(column: pl.Series) -> pl.Series:
         if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object):
-            return pl.Series(column.name, dtype=pl.String).extend_constant(None, len(column))
+            return pl.Series(dtype=pl.String).extend_constant(None, len(column))
         if column.dtype.is_decimal() or column.dtype == pl.Duration:
             return (column if column.dtype.is_decimal() else column.dt.total_microseconds() / 1e6).cast(pl.Float64)
         return column if column.dtype.is_numeric() else column.cast(pl.String)
 
-    return pl.DataFrame([plain(column) for column in frame])
+    return pl.DataFrame([plain(column.alias("")).alias(column.name) for column in frame])
 
 
 def made_up_names(count: int) -> list[str]:
@@ -169,6 +192,11 @@ def check_size(name: str, n_rows: int, n_columns: int) -> None:
         raise TableError(f"{name} has more than {MOST_CELLS:,} cells, which is the limit. Use a sample of its rows.")
 
 
+def check_bytes(name: str, size: int) -> None:
+    if size > MOST_BYTES:
+        raise TableError(f"{name} holds over {MOST_BYTES >> 30} GB, which is the limit. Use a sample of its rows.")
+
+
 def check_expansion(name: str, packed: int, unpacked: int) -> None:
     if unpacked > FREE_EXPANSION + MOST_EXPANSION * packed:
         raise TableError(f"{name} unpacks to over {MOST_EXPANSION} times its size. If it is a table, unpack it first.")
@@ -176,10 +204,18 @@ def check_expansion(name: str, packed: int, unpacked: int) -> None:
 
 def _series(name: str, values: Any) -> pl.Series:
     array = np.asarray(values)
+    if array.dtype.kind == "m":
+        array = array / np.timedelta64(1, "s")
     if array.dtype.kind in "biuf":
-        return pl.Series(name, array.astype(array.dtype.newbyteorder("="), copy=False))
-    texts = array.astype(str).tolist()
-    return pl.Series(name, [None if text in ("None", "<NA>", "NaT") else text for text in texts], pl.String)
+        native = np.float64 if array.itemsize > 8 else array.dtype.newbyteorder("=")
+        return pl.Series(name, array.astype(native, copy=False))
+    cells = zip(array.tolist(), array.astype(str).tolist(), strict=True)
+    return pl.Series(name, [None if cell is None or text == "NaT" else text for cell, text in cells], pl.String)
+
+
+def _several(values: Any) -> Iterable[Any]:
+    """One value may stand alone, and text is not a list of its characters."""
+    return [values] if np.isscalar(values) else values
 
 
 def _folded(name: str) -> str:

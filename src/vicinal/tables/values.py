@@ -16,17 +16,25 @@ _ORDERS = {"dmy": "%d-%m-%Y", "mdy": "%m-%d-%Y"}
 _PLAIN_DATES = ("%Y-%m-%d", "%d %B %Y", "%d-%B-%Y", "%B %d, %Y", "%B %d %Y")
 _TIMES = ("", " %H:%M:%S%.f", " %H:%M", " %H:%M:%S%.f%#z", " %H:%M%#z", " %I:%M %p", " %I:%M:%S %p")
 _DATE_SHAPE = r"^(\d{4}-\d\d?-\d\d?|(\d\d?[- ](\d\d?|\p{L}{3,9})|\p{L}{3,9} \d\d?,?)[- ]\d{4})\b"
-_CELLS_FOR_DECIMAL = 2_000
+_ROWS_FOR_DECIMAL, _CELLS_FOR_DECIMAL = 2_000, 20_000
 
 
 def without_marks(cells: pl.Series, marks: Collection[str], more: Collection[str] = ()) -> pl.Series:
     """The cells, with null for each mark of a missing value."""
-    if cells.dtype != pl.String:
-        numbers = pl.Series(list(more), dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls()
-        values = cells.cast(pl.Float64)
-        return cells.set((values.is_nan() | values.is_in(numbers.to_list())).fill_null(False), None)
-    texts = cells.str.strip_chars()
-    return texts.set(texts.str.to_lowercase().is_in([*marks, *map(str.lower, more)]).fill_null(False), None)
+    if cells.dtype == pl.String:
+        cells = cells.str.strip_chars()
+        cells = cells.set(cells.str.to_lowercase().is_in([*marks, *map(str.lower, more)]).fill_null(False), None)
+        if not more:
+            return cells
+    # A mark of -999 also stands for -999.0 and -999,00, and for the nearest float32 in a column of those.
+    dtype = cells.dtype if cells.dtype.is_float() else pl.Float64
+    numbers, codes = (_as_floats(each).cast(dtype) for each in (cells, pl.Series(list(more), dtype=pl.String)))
+    return cells.set((numbers.is_nan() | numbers.is_in(codes.drop_nulls().to_list())).fill_null(False), None)
+
+
+def _as_floats(cells: pl.Series) -> pl.Series:
+    texts = cells.str.replace(r",(\d\d?)$", ".${1}") if cells.dtype == pl.String else cells
+    return texts.cast(pl.Float64, strict=False)
 
 
 def read_categories(cells: pl.Series) -> pl.Series:
@@ -60,11 +68,12 @@ def find_unit(cells: pl.Series) -> str:
 
 def find_decimal_mark(frame: pl.DataFrame) -> str | None:
     """The mark that more cells show, of those that can be read in only one way."""
-    texts = [column.head(_CELLS_FOR_DECIMAL) for column in frame if column.dtype == pl.String]
+    texts = [column.alias("").head(_ROWS_FOR_DECIMAL) for column in frame if column.dtype == pl.String]
     if not texts:
         return None
     cells = pl.concat(texts)
     cells = cells.filter(cells.str.contains(r"\d[.,]\d"))
+    cells = cells.gather_every(len(cells) // _CELLS_FOR_DECIMAL + 1)
     points, commas = (read_numbers(cells, mark).count() for mark in ".,")
     return None if points == commas else "." if points > commas else ","
 
@@ -75,7 +84,7 @@ def read_dates(cells: pl.Series, order: str | None) -> pl.Series:
     texts = texts.str.replace(r"(\d)T(\d)", "${1} ${2}").str.replace(r"^(\d\d?-\w+-)([0-4]\d)\b", "${1}20${2}")
     texts = texts.str.replace(r"^(\d\d?-\w+-)(\d\d)\b", "${1}19${2}")
     texts = texts.set(~texts.str.contains(_DATE_SHAPE).fill_null(True), None)
-    days = pl.Series(cells.name, dtype=pl.Float64).extend_constant(None, len(cells))
+    days = pl.Series(dtype=pl.Float64).extend_constant(None, len(cells))
     for time in _TIMES:
         for date in (*_PLAIN_DATES, *([_ORDERS[order]] if order else [])):
             if days.null_count() == texts.null_count():

@@ -8,7 +8,8 @@ import polars as pl
 
 from vicinal._runtime.text import printable
 
-_FORMULA = re.compile(r"\s*[-+=@＝＋－＠]")
+# Where lists are separated by semicolons, a spreadsheet also starts a cell after each of those.
+_FORMULA = re.compile(r"""(?:^|(?<=;))(?=[\s"]*[-+=@＝＋－＠])""")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 
 
@@ -18,14 +19,16 @@ def write_csv(batches: Iterable[pl.DataFrame], stream: BinaryIO, *, for_spreadsh
     With `for_spreadsheet`, a header that is not ASCII gets the byte-order mark without which Excel misreads it.
     """
     for number, frame in enumerate(batches):
-        safe = pl.DataFrame([_inert_cells(column).rename(_inert(column.name)) for column in frame])
-        has_mark = for_spreadsheet and not number and not "".join(safe.columns).isascii()
-        stream.write(safe.write_csv(include_header=not number).encode("utf-8-sig" if has_mark else "utf-8"))
+        if not number:  # Written as a row, since two names may be spelled out alike.
+            header = pl.DataFrame([list(map(_inert, frame.columns))], orient="row").write_csv(include_header=False)
+            stream.write(header.encode("utf-8-sig" if for_spreadsheet and not header.isascii() else "utf-8"))
+        safe = pl.DataFrame({str(at): _inert_cells(column.alias("")) for at, column in enumerate(frame)})
+        stream.write(safe.write_csv(include_header=False).encode())
 
 
 def _inert(text: str) -> str:
     shown = printable(text)
-    return f"'{shown}" if _FORMULA.match(shown) and not _NUMBER.fullmatch(shown) else shown
+    return shown if _NUMBER.fullmatch(shown) else _FORMULA.sub("'", shown)
 
 
 def _inert_cells(column: pl.Series) -> pl.Series:
