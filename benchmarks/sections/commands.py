@@ -81,7 +81,7 @@ def _adult_error(folder: Path) -> Measured:
     # The published test file ends its labels with a full stop.
     (folder / "test.csv").write_text(_file("adult.test").read_text().replace("K.\n", "K\n"))
     result = _once(folder, "predict", "model.vicinal", "test.csv")
-    yield "predict on adult's test rows", result, f"error {re.findall(r'Error: ([0-9.]+%)', result.remarks)[0]}"
+    yield "predict on adult's test rows", result, f"error {re.findall(r'Error rate: ([0-9.]+%)', result.remarks)[0]}"
 
 
 def _stream(folder: Path) -> Measured:

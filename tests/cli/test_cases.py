@@ -49,7 +49,7 @@ def test_adults_test_labels_are_named_and_not_scored(run, table_file):
 )
 def test_published_splits(training, test, target, most, run, table_file):
     run("fit", table_file(training), "--target", target, "--scaling", "none")
-    assert float(re.search(r"Error: ([\d.]+)%", run("predict", "model.vicinal", table_file(test)).err)[1]) < most
+    assert float(re.search(r"Error rate: ([\d.]+)%", run("predict", "model.vicinal", table_file(test)).err)[1]) < most
 
 
 @pytest.mark.parametrize(

@@ -85,6 +85,12 @@ def test_unseen_categories_and_labels_are_named(run):
     assert result.status == 0 and '"Atlantis"' in result.err and '"Adelie."' in result.err and "Error" not in result.err
 
 
+def test_marks_for_missing_values_hold_at_prediction(run):
+    run(*FIT, "--scaling", "standard", "--columns", "bill,mass", "--missing", "-999")
+    result = run("predict", "model.vicinal", write(Path("q.csv"), "bill,mass\n-999,5100\nNA,5100\n"), "--explain")
+    assert result.frame["neighbors"].n_unique() == 1 and not result.frame["unsupported"].count()
+
+
 def test_a_bad_row_late_in_a_stream_leaves_the_old_output(run, model, monkeypatch):
     monkeypatch.setattr("vicinal.tables.layout.BATCH_CELLS", 200)
     output, good = write(Path("out.csv"), "precious"), "bill,mass\n" + "38.5,3700\n" * 450
@@ -136,6 +142,11 @@ def test_density_pictures(method, columns, run):
         ("report birds.csv -t 1 -o nowhere/r.html", "No such folder"),
         ("predict birds.csv birds.csv", "not a model file"),
         ("predict m birds.csv -o out.xlsx", "CSV"),
+        ("predict m birds.csv -o out.png", "End it in .csv"),
+        ("report birds.csv -t 1 -o r.pdf", "End it in .html"),
+        ("fit birds.csv -t 1 -o other.csv", "End it in .vicinal"),
+        ("density birds.csv -o d.jpeg", "End it in .csv or .png"),
+        ("density birds.csv --columns bill --bandwidth 1,5", "bandwidth must be"),
         ("density birds.csv --columns island", "needs numbers"),
         ("density birds.csv -o d.png", "one or two columns"),
         ("density birds.csv --bins 4", "does not apply"),

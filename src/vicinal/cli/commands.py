@@ -1,6 +1,7 @@
 """The five commands."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -10,7 +11,7 @@ from typer import Argument, Option
 import vicinal
 from vicinal._runtime.files import atomic_write
 from vicinal.cli.options import AsJson, Columns, CsvOutput, Data, Target, with_groups
-from vicinal.cli.outputs import check_csv_name, check_output, print_answers, print_json, write_frames
+from vicinal.cli.outputs import PICTURES, check_output, print_answers, print_json, write_frames
 from vicinal.cli.terminal import progress, remark
 
 Group = dict[str, Any]
@@ -54,7 +55,7 @@ def report(
     reading: Group,
 ) -> None:
     """Study a labelled table, and write the answers as a web page."""
-    check_output(output, data)
+    check_output(output, ["HTML"], data)
     with progress("reading", 8) as show:
         from vicinal.report.answers import answers
 
@@ -84,7 +85,7 @@ def fit(
     reading: Group,
 ) -> None:
     """Choose k, the metric and the scaling, and save a model."""
-    check_output(output, data)
+    check_output(output, ["a model"], data)
     with progress("reading", 3) as show:
         from vicinal.report.answers import best_classifier
 
@@ -110,8 +111,7 @@ def predict(
     reading: Group,
 ) -> None:
     """Classify the rows of a table, and score them if labelled."""
-    check_output(output, model, data)
-    check_csv_name(output)
+    check_output(output, ["CSV"], model, data)
     with progress("loading the model"):
         from vicinal.study import Predictor
 
@@ -143,18 +143,17 @@ def density(
     reading: Group,
 ) -> None:
     """Estimate the density of some columns, as values or a picture."""
-    check_output(output, data)
-    check_csv_name(output)
+    check_output(output, ["CSV", "a picture"], data)
     with progress("estimating"):
         from vicinal.study import table_density
 
         estimator = _density_estimator(method, {"bandwidth": bandwidth, "kernel": kernel, "k": k, "bins": bins})
         found = table_density(vicinal.read_table(data, **reading), estimator, columns or ())
         remark(found.remarks)
-        if output and (suffix := output.suffix.lower()[1:]) in ("png", "svg", "pdf"):
+        if output and output.suffix.lower() in PICTURES:
             from vicinal.report.pictures import density_picture
 
-            picture = density_picture(found, suffix, grid)
+            picture = density_picture(found, output.suffix.lower()[1:], grid)
             with atomic_write(output) as file:
                 file.write(picture)
             return
@@ -181,8 +180,7 @@ def neighbors(
     reading: Group,
 ) -> None:
     """List the exact nearest rows of DATA, by their lines."""
-    check_output(output, data, queries)
-    check_csv_name(output)
+    check_output(output, ["CSV"], data, queries)
     with progress("indexing"):
         from vicinal.study import TableNeighbors
 
@@ -206,6 +204,6 @@ def _density_estimator(method: str, options: Group) -> Any:
     given = {key: value for key, value in options.items() if value is not None}
     if foreign := [key for key in given if key not in own]:
         raise ValueError(f"--{foreign[0]} does not apply to --method {method}.")
-    if given.get("bandwidth", "").lstrip("-")[:1] in tuple("0123456789."):
+    with suppress(KeyError, ValueError):  # Anything but a number is a rule's name, which the estimator checks.
         given["bandwidth"] = float(given["bandwidth"])
     return getattr(vicinal, name)(**{own[key]: value for key, value in given.items()})

@@ -1,44 +1,44 @@
 """Where results go."""
 
-import errno
 import json
 import os
 import sys
 import textwrap
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from vicinal._runtime.files import atomic_write
+from vicinal._runtime.files import atomic_write, check_writable
 from vicinal._runtime.text import printable
 from vicinal.cli.terminal import progress
 
+PICTURES = (".png", ".svg", ".pdf")
+_SUFFIXES = {
+    "CSV": (".csv", ".tsv"),
+    "HTML": (".html", ".htm"),
+    "a model": (".vicinal",),
+    "a picture": PICTURES,
+    "something else": (".xlsx", ".xls", ".parquet", ".npy", ".npz", ".arff", ".json", ".gz", ".jpg", ".jpeg", ".docx"),
+}
 
-def check_output(output: Path | None, *inputs: Path | None) -> None:
-    """Refuse, before any work, an output that cannot be written or that would replace an input."""
+
+def check_output(output: Path | None, kinds: list[str], *inputs: Path | None) -> None:
+    """Refuse, before any work, an output that cannot be written, would spoil an input, or has another kind's suffix."""
+    sources = [each for each in inputs if each and each.is_file()]
+    with suppress(OSError):  # Standard output need not be a file.
+        if any(os.path.samestat(os.fstat(sys.stdout.fileno()), each.stat()) for each in sources):
+            raise ValueError("Standard output goes to an input, which it would spoil. Send it elsewhere.")
     if output is None:
         return
-    if output.is_dir():
-        raise OSError(errno.EISDIR, "The output must be a file, not a folder", str(output))
-    if not output.resolve().parent.is_dir():
-        raise OSError(errno.ENOENT, "No such folder", str(output.parent))
-    if output.exists() and any(each and each.exists() and output.samefile(each) for each in inputs):
+    check_writable(output)
+    if output.exists() and any(map(output.samefile, sources)):
         raise ValueError(f"{output} is an input, and would be lost. Give -o another name.")
-
-
-def check_csv_name(output: Path | None) -> None:
-    if output and output.suffix.lower() in (
-        ".xlsx",
-        ".xls",
-        ".parquet",
-        ".npy",
-        ".npz",
-        ".json",
-        ".gz",
-        ".jpg",
-        ".vicinal",
-    ):
-        raise ValueError(f"The output is CSV, which {output.name} would hide. End its name in .csv.")
+    if any(output.suffix.lower() in suffixes for kind, suffixes in _SUFFIXES.items() if kind not in kinds):
+        raise ValueError(
+            f"The output is {' or '.join(kinds)}, which the name {output.name} would hide. "
+            f"End it in {' or '.join(_SUFFIXES[kind][0] for kind in kinds)}."
+        )
 
 
 def write_frames(frames: Iterable[Any], output: Path | None) -> None:

@@ -22,12 +22,14 @@ def plain_errors() -> Iterator[None]:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: remark([f"Warning: {message}"])
             yield
+    except BrokenPipeError:  # The reader, such as `head`, has had enough.
+        sys.exit(1)
     except (ValueError, OSError, MemoryError) as error:
         if os.environ.get("VICINAL_TRACEBACK"):
             raise
         message = "There is not enough memory. Use fewer rows or columns." if isinstance(error, MemoryError) else error
-        if isinstance(error, OSError) and error.filename:
-            message = f"{error.filename}: {error.strerror}."
+        if isinstance(error, OSError) and error.strerror:
+            message = f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
         remark([f"Error: {' '.join(str(message).splitlines())}"])
         sys.exit(1)
 

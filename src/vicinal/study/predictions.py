@@ -67,7 +67,7 @@ class Predictor:
             )
         if self.error is not None:
             remarks.append(
-                f"Error: {percent(self.error)} ({self.n_wrong:,} of {counted(self.n_scored, 'labelled row')})."
+                f"Error rate: {percent(self.error)} ({self.n_wrong:,} of {counted(self.n_scored, 'labelled row')})."
             )
         return remarks
 
@@ -79,7 +79,7 @@ class Predictor:
         marks = np.where(unknown > 0.5, 2, distances[:, 0] > model.reach_)
         winners = shares.argmax(axis=1)
         self.n_rows, self.n_unsupported = self.n_rows + len(table), self.n_unsupported + int(np.count_nonzero(marks))
-        if model.target_ in table.frame:
+        if model.target_ in table.frame.columns:
             unseen |= self._score(category_cells(table, model.target_), winners)
         for name, values in unseen.items():
             self.unseen[name] = list(dict.fromkeys(self.unseen.get(name, []) + values))[:_MOST_REMEMBERED]
