@@ -1,7 +1,7 @@
 # Each target makes its own virtual environment, and makes it again when pyproject.toml changes.
 PYTHON ?= python3
 
-.PHONY: demo test fuzz bench
+.PHONY: demo test fuzz bench oldest
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/digits.py
@@ -20,6 +20,21 @@ fuzz: .venv-test/installed
 
 bench: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks $(ARGS)
+
+# Tests on the oldest releases that pyproject.toml allows, installed from a wheel. Run it after changing a floor.
+OLDEST_TESTS ?= tests/tables tests/cli tests/storage tests/plot tests/selection tests/bounds/test_suspects.py \
+	tests/classify/test_estimators.py tests/density/test_estimators.py tests/editing/test_prototypes.py tests/test_voronoi.py
+
+oldest: .venv-oldest/installed
+	.venv-oldest/bin/uv pip install --quiet --python .venv-oldest --no-deps --reinstall .
+	.venv-oldest/bin/pytest $(OLDEST_TESTS)
+
+.venv-oldest/installed: pyproject.toml
+	$(PYTHON) -m venv --clear .venv-oldest
+	.venv-oldest/bin/python -m pip install --quiet uv
+	.venv-oldest/bin/uv pip install --quiet --python .venv-oldest --resolution lowest-direct --requirements pyproject.toml \
+		"imbalanced-learn>=0.14" "pandas>=2.2.2" "pytest>=8"
+	touch $@
 
 .venv-test/installed: EXTRAS = [test]
 .venv-bench/installed: EXTRAS = [bench]

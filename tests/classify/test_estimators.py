@@ -91,7 +91,8 @@ def test_predictions_are_scikit_learns_where_no_distances_tie(weights, targets, 
 @pytest.mark.parametrize("interface", ["spmatrix", "sparray"])
 @pytest.mark.parametrize("method", ["kneighbors_graph", "radius_neighbors_graph"])
 def test_graphs_are_scikit_learns(method, interface, mode, queries):
-    with sklearn.config_context(sparse_interface=interface):
+    # Before 1.9, scikit-learn has only matrices.
+    with sklearn.config_context(**dict.fromkeys({"sparse_interface"} & set(sklearn.get_config()), interface)):
         ours = getattr(NearestNeighbors().fit(X), method)(queries, mode=mode)
         theirs = getattr(peer.NearestNeighbors().fit(X), method)(queries, mode=mode)
     assert type(ours) is type(theirs)

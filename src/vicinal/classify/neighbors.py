@@ -83,7 +83,7 @@ class NeighborsEstimator(Extensible, BaseEstimator):
         values = distances if mode == "distance" else np.ones(len(indices))
         # Built as a matrix, which narrows the indices to the 32 bits that SciPy's graph routines want.
         graph = sparse.csr_matrix((values, indices, offsets), shape=(len(offsets) - 1, self.n_samples_fit_))
-        return sparse.csr_array(graph) if get_config()["sparse_interface"] == "sparray" else graph
+        return sparse.csr_array(graph) if get_config().get("sparse_interface") == "sparray" else graph
 
 
 class KNeighborsQueries(NeighborsEstimator):
