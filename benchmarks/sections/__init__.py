@@ -45,4 +45,5 @@ SECTIONS: dict[str, Callable[[str], None]] = {
     "growth": editing.growth,
     "commands": commands.run,
     "sweep": sweep.run,
+    "commands-odd": commands.run_odd,
 }

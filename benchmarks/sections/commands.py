@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -12,18 +13,33 @@ from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks import odd_tables
 from benchmarks.datasets import MissingDataError, path_of
-from benchmarks.markdown import Table, duration, megabytes
+from benchmarks.markdown import Table, duration, megabytes, times
 
 INTRODUCTION = """\
 Wall time and peak memory of a new `vicinal` process. Kernels are in the cache, except in the first report. Help and
 the penguins are the better of two runs."""
+
+PATIENCE = 20
+ODD_INTRODUCTION = f"""\
+New processes on the tables of benchmarks/odd_tables.py, beside the script benchmarks/by_hand.py, which is stopped after
+{PATIENCE} s. Growth is against the same command on the size before. `predict` answers the rows of the fit."""
+_ALL = ("fit", "predict", "neighbors", "density", "report")
+ODD_TABLES = {
+    "messy-200": (odd_tables.messy, 200, _ALL),
+    "messy-20000": (odd_tables.messy, 20_000, _ALL),
+    "messy-200000": (odd_tables.messy, 200_000, _ALL),
+    "classes-20000": (odd_tables.many_classes, 20_000, ("fit", "predict")),
+    "wide-200": (odd_tables.wide, 200, ("fit", "predict", "neighbors")),
+}
 
 
 class Run(NamedTuple):
     seconds: float
     peak: int
     remarks: str
+    is_stopped: bool = False
 
 
 Measured = Iterator[tuple[str, Run, str]]
@@ -48,6 +64,44 @@ def run(only: str) -> None:
             except MissingDataError as error:
                 table.remarks.append(f"Skipped {name}: {error}.")
     table.close()
+
+
+def run_odd(only: str) -> None:
+    table, before = Table(ODD_INTRODUCTION), {}
+    for name, (make, n_rows, commands) in ODD_TABLES.items():
+        if only not in name:
+            continue
+        with tempfile.TemporaryDirectory() as folder:
+            make(n_rows).write_csv(Path(folder, "data.csv"))
+            for command, ours, theirs in _beside_script(Path(folder), commands):
+                growth = times(ours.seconds / before[make, command]) if (make, command) in before else ""
+                before[make, command] = ours.seconds
+                row = {"table": name, "command": command, "time": duration(ours.seconds), "growth": growth}
+                table.add(row | {"memory": megabytes(ours.peak), "script": _describe(theirs)})
+    table.close()
+
+
+def _beside_script(folder: Path, commands: tuple[str, ...]) -> Iterator[tuple[str, Run, Run | None]]:
+    arguments = {
+        "fit": ("data.csv -t class", "data.csv"),
+        "predict": ("model.vicinal data.csv", "model.joblib data.csv"),
+        "neighbors": ("data.csv --ignore class --scaling standard", "data.csv"),
+        "density": ("data.csv --columns skewed,heavy", "data.csv skewed,heavy"),
+        "report": ("data.csv -t class", "data.csv"),
+    }
+    script = Path(odd_tables.__file__).with_name("by_hand.py")
+    for command in commands:
+        ours, theirs = (each.split() for each in arguments[command])
+        # The script's prediction needs its fit, and its report starts with the same fit.
+        can_run = command not in ("predict", "report") or (folder / "model.joblib").exists()
+        baseline = _python(folder, [script, command, *theirs], {}, PATIENCE) if can_run else None
+        yield command, _once(folder, command, *ours), baseline
+
+
+def _describe(result: Run | None) -> str:
+    if result is None:
+        return "its fit was stopped"
+    return f"over {PATIENCE} s" if result.is_stopped else f"{duration(result.seconds)}, {megabytes(result.peak)}"
 
 
 def _help(folder: Path) -> Measured:
@@ -117,12 +171,22 @@ def _best(folder: Path, *arguments: str | Path) -> Run:
 
 
 def _once(folder: Path, *arguments: str | Path, **environment: str) -> Run:
-    command, start = [sys.executable, "-m", "vicinal", *arguments], time.perf_counter()
+    return _python(folder, ["-m", "vicinal", *arguments], environment)
+
+
+def _python(folder: Path, arguments: list[str | Path], environment: dict[str, str], patience: float = 3600) -> Run:
+    command, start = [sys.executable, *arguments], time.perf_counter()
     with subprocess.Popen(
         command, cwd=folder, env=os.environ | environment, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
     ) as process:
-        remarks = process.stderr.read()
+        timer = threading.Timer(patience, process.kill)
+        timer.start()
+        try:
+            remarks = process.stderr.read()
+        finally:
+            timer.cancel()
         _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"vicinal {arguments[0]} failed: {remarks}")
-    return Run(time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024), remarks)
+    seconds = time.perf_counter() - start
+    if status and seconds < patience:
+        raise RuntimeError(f"{' '.join(map(str, arguments))} failed: {remarks}")
+    return Run(seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024), remarks, bool(status))
