@@ -11,8 +11,9 @@ import pytest
 from scipy.spatial.distance import cdist
 from scipy.stats import norm
 
+import vicinal
 from sample_tables import NAMES, birds, with_column, write
-from vicinal.study.predictions import FAR, UNKNOWN
+from vicinal.study.predictions import FAR, UNKNOWN, Predictor
 
 ROWS = birds()
 MEASURES = np.array([row[2:4] for row in ROWS], float)
@@ -98,6 +99,21 @@ def test_a_bad_row_late_in_a_stream_leaves_the_old_output(run, model, monkeypatc
     assert result.status == 1 and "line 452" in result.err and output.read_text() == "precious"
     assert not list(Path().glob("*.part"))
     assert run("predict", model, write(Path("q.csv"), good)).frame["line"].to_list() == list(range(2, 452))
+
+
+def test_a_long_batch_is_answered_in_parts(run, model, monkeypatch):
+    monkeypatch.setattr("vicinal.study.predictions._CELLS_AT_ONCE", 3 * 39)
+    predictor = Predictor(vicinal.load(model))
+    assert list(map(len, predictor.stream(vicinal.scan_table("birds.csv")))) == [40, 40, 10]
+    with pytest.raises(ValueError, match="no rows"):
+        predictor({"bill": [], "mass": []})
+
+
+def test_a_density_keeps_columns_named_as_its_own_and_refuses_too_many(run):
+    frame = run("density", write(Path("t.csv"), "line,line_\n1.5,7\n2.5,3\n9.5,4\n")).frame
+    assert frame.select("line", "line_", "line__").row(0) == (1.5, 7, 2)
+    np.save("wide.npy", np.random.default_rng(0).normal(size=(3, 1_001)))
+    assert "up to 1,000 columns" in run("density", "wide.npy").err
 
 
 def test_neighbors_are_those_of_a_direct_search(run):

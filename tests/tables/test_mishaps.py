@@ -161,10 +161,25 @@ def test_too_many_cells_are_refused_before_most_are_read(suffix, tmp_path, monke
     assert len(read_table(path)) == 5_000
 
 
+@pytest.mark.parametrize(("suffix", "gigabytes"), [("arff", 1), ("svm", 1), ("csv", 4)])
+def test_too_many_bytes_are_refused_unread(suffix, gigabytes, tmp_path, monkeypatch):
+    monkeypatch.setattr("vicinal.tables.delimited._BYTES_FOR_ENCODING", 100)
+    path = write(tmp_path / f"t.{suffix}", FORMATS[suffix][0] * 30)
+    os.truncate(path, (gigabytes << 30) + 1)
+    with pytest.raises(TableError, match=f"over {gigabytes} GB"):
+        read_table(path)
+
+
 def test_a_name_in_another_case_does_not_stand_in_for_its_twin():
     encoder = TableEncoder.learn({"X": [1, 2, 4], "x": [5, 7, 6]})
     with pytest.raises(TableError, match='lacks "X"'):
         encoder.transform({"x": [1]})
+
+
+def test_a_long_column_of_dates_may_have_a_few_in_another_form():
+    data = {"day": ["01/13/1970 06:00 PM", "01/02/1970 06:00 AM", "02/01/1970 12:00 PM"] * 1_500}
+    data["day"][7] = "1970-01-05"
+    assert TableEncoder.learn(data).transform(data)[5:9, 0].tolist() == [31.5, 12.75, 4, 31.5]
 
 
 def test_one_name_needs_no_list():

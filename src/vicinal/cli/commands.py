@@ -90,6 +90,7 @@ def fit(
         from vicinal.report.answers import best_classifier
 
         table = vicinal.read_table(data, **reading)
+        table.column(target)
         show("choosing k, metric and scaling" if keep is None else "learning prototypes")
         amount = int(keep) if keep is not None and keep > 1 and keep.is_integer() else keep
         model = vicinal.TableClassifier(keep=amount, **rule, **picking).fit(table, target)
@@ -119,7 +120,7 @@ def predict(
     if not isinstance(classifier, vicinal.TableClassifier) or not classifier.__sklearn_is_fitted__():
         raise ValueError(f"{model} holds no fitted TableClassifier, which `vicinal fit` makes. Load it in Python.")
     predictor = Predictor(classifier, explain=explain)
-    write_frames(map(predictor, _scan(data, reading)), output)
+    write_frames(predictor.stream(_scan(data, reading)), output)
     remark(predictor.remarks())
 
 

@@ -92,7 +92,8 @@ class TableClassifier(BaseEstimator):
 
     def fit(self, data: Any, target: str | int) -> Self:
         """Learn from a `Table`, a Polars or pandas frame or a dict of columns. `target` names the column of classes."""
-        self.__dict__.pop("reach_", None)
+        for stale in ("reach_", "selection_"):
+            self.__dict__.pop(stale, None)
         table = as_table(data)
         self.target_ = table.column(target)
         labels = read_labels(table, self.target_, is_nominal=self.target_ in table.columns(self.categorical))

@@ -1,5 +1,6 @@
 """A model's answers for a table, and what in the table deserves a remark."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import polars as pl
 from vicinal._runtime.arrays import Array, spans
 from vicinal._runtime.text import counted, listed, percent, quoted
 from vicinal.study.classifier import TableClassifier
-from vicinal.tables import Table, as_table
+from vicinal.tables import Table, TableError, as_table
 from vicinal.tables.columns import category_cells, category_codes
 
 FAR, UNKNOWN = "far from all training rows", "most values missing or new"
@@ -20,7 +21,7 @@ _FARTHEST = 1e100
 
 
 class Predictor:
-    """Call it on a table, or on each batch of one, for a frame of answers; then read `remarks`.
+    """Call it on a table for a frame of answers, or give `stream` the batches of a long one; then read `remarks`.
 
     The frame has the columns `prediction`, `p(CLASS)` for each class, `unsupported`, `line` and, with `explain`,
     `neighbors`.
@@ -41,11 +42,19 @@ class Predictor:
         self._is_by_position = False
 
     def __call__(self, data: Any) -> pl.DataFrame:
-        table, model = as_table(data), self.model
-        self._is_by_position = table.has_names != model.encoder_.has_names
-        table = model.encoder_.align(table)
+        return pl.concat(self.stream([as_table(data)]))
+
+    def stream(self, batches: Iterable[Table]) -> Iterator[pl.DataFrame]:
+        """The answers in frames of bounded size, however many classes or neighbours there are."""
+        model = self.model
         width = max(model.encoder_.n_coordinates, len(model.classes_), model.choice_["n_neighbors"])
-        return pl.concat(self._answer(table.part(span)) for span in spans(len(table), _CELLS_AT_ONCE // width + 1))
+        for batch in batches:
+            if not len(batch):
+                raise TableError(f"There are no rows in {batch.name}.")
+            self._is_by_position = batch.has_names != model.encoder_.has_names
+            table = model.encoder_.align(batch)
+            for span in spans(len(table), _CELLS_AT_ONCE // width + 1):
+                yield self._answer(table.part(span))
 
     @property
     def error(self) -> float | None:

@@ -12,7 +12,9 @@ from vicinal.search import Index
 from vicinal.tables import Table, TableEncoder, TableError, as_table
 from vicinal.tables.columns import read_measures
 
-_PAIRS_AT_ONCE = 2_000_000
+_PAIRS_AT_ONCE, _MOST_PAIRS = 2_000_000, 200_000_000
+# A window's shape takes time that grows as the cube of the columns.
+_MOST_DENSITY_COLUMNS = 1_000
 
 
 class TableDensity(NamedTuple):
@@ -43,6 +45,8 @@ def table_density(data: Any, estimator: Any, columns: Collection[str] = ()) -> T
         raise TableError(f"A density needs numbers, and {quoted(unfit[0])} has none.")
     if not names:
         raise TableError(f"A density needs numbers, and {table.name} has no column of them.")
+    if len(names) > _MOST_DENSITY_COLUMNS:
+        raise TableError(f"A density takes up to {_MOST_DENSITY_COLUMNS:,} columns. Name a few with --columns.")
     values = np.column_stack([read_measures(table, measures[name]) for name in names])
     is_complete, remarks = ~np.isnan(values).any(axis=1), [*table.remarks, f"Density of {listed(names)}."]
     if lines := table.lines[~is_complete].tolist():
@@ -76,8 +80,8 @@ class TableNeighbors:
 
     def of_rows(self, k: int) -> Iterator[pl.DataFrame]:
         """The neighbours of each of the table's own rows, which is not its own neighbour."""
-        if k * len(self._lines) > 100 * _PAIRS_AT_ONCE:
-            raise TableError(f"That is over {100 * _PAIRS_AT_ONCE:,} pairs. Lower k, or give the table as queries too.")
+        if k * len(self._lines) > _MOST_PAIRS:
+            raise TableError(f"That is over {_MOST_PAIRS:,} pairs. Lower k, or give the table as queries too.")
         distances, rows = self.index.query(None, k)
         for span in spans(len(rows), _PAIRS_AT_ONCE // k + 1):
             yield self._pairs(self._lines[span], distances[span], rows[span])
@@ -102,4 +106,8 @@ class TableNeighbors:
 
 def _beside(frame: pl.DataFrame, **more: Array) -> pl.DataFrame:
     """Add columns, without replacing one of the user's that has the same name."""
-    return frame.with_columns(pl.Series(f"{name}_" if name in frame else name, each) for name, each in more.items())
+    for name, values in more.items():
+        while name in frame.columns:
+            name += "_"
+        frame = frame.with_columns(pl.Series(name, values))
+    return frame

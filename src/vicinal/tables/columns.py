@@ -135,8 +135,10 @@ def _as_measure(table: Table, name: str) -> Column | None:
                 return None
             column = Column(name, NUMBER, unit=unit)
             return replace(column, style=_read_numbers(table, column, cells)[1])
-    if any(values.read_dates(sample, order).count() >= enough for order in ("dmy", "mdy")):
-        return Column(name, DATE, _read_dates(table, Column(name, DATE), cells)[1])
+    counts = {order: values.read_dates(sample, order).count() for order in ("dmy", "mdy")}
+    if max(counts.values()) >= enough:
+        shown = None if counts["dmy"] == counts["mdy"] else max(counts, key=counts.__getitem__)
+        return Column(name, DATE, _read_dates(table, Column(name, DATE, shown), cells)[1])
     return None
 
 
@@ -154,7 +156,10 @@ def _read_numbers(table: Table, column: Column, cells: pl.Series) -> tuple[pl.Se
 def _read_dates(table: Table, column: Column, cells: pl.Series) -> tuple[pl.Series, str | None]:
     if known := table.options.dates or column.style:
         return values.read_dates(cells, known), known
-    readings = {order: values.read_dates(cells, order) for order in ("dmy", "mdy")}
+    readings = {"dmy": values.read_dates(cells, "dmy")}
+    if cells.dtype == pl.String and cells.str.contains(r"^\d{4}").all():  # The year is first.
+        return readings["dmy"], None
+    readings["mdy"] = values.read_dates(cells, "mdy")
     return _only_reading(table, column, readings, None, "Give --dates dmy if the day is first, or else --dates mdy.")
 
 

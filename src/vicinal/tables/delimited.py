@@ -67,7 +67,7 @@ def read_text(path: Path, options: ReadOptions) -> Iterator[Table]:
         is_usual = options.encoding or encoding.lower().startswith("utf")
         remarks = [] if is_usual else [f"Read as {encoding} text. If names look wrong, give --encoding gbk or cp1252."]
         try:
-            yield from _read_lines(text, path.name, replace(options, encoding=encoding), remarks)
+            yield from _read_lines(text, path, replace(options, encoding=encoding), remarks)
         except UnicodeError as error:
             raise TableError(
                 f"{path.name} is damaged, or is not text in the encoding that was "
@@ -89,14 +89,14 @@ def check_length(path: Path, width: int) -> None:
             check_bytes(path.name, n_bytes := n_bytes + len(data))
 
 
-def _read_lines(text: Iterator[str], name: str, options: ReadOptions, remarks: list[str]) -> Iterator[Table]:
-    head = list(islice(text, _LINES_FOR_DIALECT))
+def _read_lines(text: Iterator[str], path: Path, options: ReadOptions, remarks: list[str]) -> Iterator[Table]:
+    head, name = list(islice(text, _LINES_FOR_DIALECT)), path.name
     head[:1] = [line.removeprefix("\ufeff") for line in head[:1]]
     filled = [line.strip() for line in head if line.strip() and not line.startswith(("#", "%"))]
     if ".arff" in name.lower() or (filled and filled[0].lower().startswith("@relation")):
-        yield formats.read_arff(chain(head, text), name, options, remarks)
+        yield formats.read_arff(chain(head, text), path, options, remarks)
     elif not options.delimiter and 2 * sum(_LIBSVM_LINE.fullmatch(line) is not None for line in filled) > len(filled):
-        yield formats.read_libsvm(chain(head, text), name, options, remarks)
+        yield formats.read_libsvm(chain(head, text), path, options, remarks)
     else:
         delimiter, quote = _find_dialect(head, options)
         if delimiter == " " and not options.delimiter and ".csv" in name.lower() and filled and " " not in filled[0]:

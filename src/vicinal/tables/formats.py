@@ -116,10 +116,10 @@ def read_numpy(path: Path, options: ReadOptions) -> Iterator[Table]:
         )
 
 
-def read_arff(text: Iterable[str], name: str, options: ReadOptions, remarks: list[str]) -> Table:
+def read_arff(text: Iterable[str], path: Path, options: ReadOptions, remarks: list[str]) -> Table:
     import arff
 
-    stripped = map(str.strip, _within_limit(text, name))
+    name, stripped = path.name, _stripped_within_limit(text, path)
     lines = [_ATTRIBUTE.sub(lambda found: found[1] + _ARFF_KINDS[found[2].lower()], line) for line in stripped]
     start = next((at for at, line in enumerate(lines, 1) if line.lower().startswith("@data")), len(lines))
     numbers, rows = [at for at, line in enumerate(lines, 1) if at > start and line and not line.startswith("%")], []
@@ -138,10 +138,10 @@ def read_arff(text: Iterable[str], name: str, options: ReadOptions, remarks: lis
     return Table(pl.DataFrame(rows, schema, orient="row"), np.array(numbers), name, options, remarks, nominal=nominal)
 
 
-def read_libsvm(text: Iterable[str], name: str, options: ReadOptions, remarks: list[str]) -> Table:
+def read_libsvm(text: Iterable[str], path: Path, options: ReadOptions, remarks: list[str]) -> Table:
     from sklearn.datasets import load_svmlight_file
 
-    lines = [line.strip() for line in _within_limit(text, name)]
+    name, lines = path.name, list(_stripped_within_limit(text, path))
     # Indices are kept as written, so that they mean the same in every file.
     rows, labels = load_svmlight_file(io.BytesIO("\n".join(lines).encode()), zero_based=True)
     check_size(name, *rows.shape)
@@ -152,12 +152,14 @@ def read_libsvm(text: Iterable[str], name: str, options: ReadOptions, remarks: l
     return Table(frame, np.array(numbers), name, options, remarks, is_sparse=True)
 
 
-def _within_limit(lines: Iterable[str], name: str) -> Iterator[str]:
-    total = 0
+def _stripped_within_limit(lines: Iterable[str], path: Path) -> Iterator[str]:
+    size, unpacked = path.stat().st_size, 0
     for line in lines:
-        if (total := total + len(line)) > _MOST_TEXT:
-            raise TableError(f"{name} holds over {_MOST_TEXT >> 30} GB, the limit for its format. Use CSV or Parquet.")
-        yield line
+        if max(size, unpacked := unpacked + len(line)) > _MOST_TEXT:
+            raise TableError(
+                f"{path.name} holds over {_MOST_TEXT >> 30} GB, the limit for its format. Use CSV or Parquet."
+            )
+        yield line.strip()
 
 
 def _check_archive(path: Path) -> None:

@@ -58,7 +58,8 @@ def tabulate(rows: Iterator[Row], name: str, options: ReadOptions, remarks: list
         if not lines:
             return
         texts = pl.Series(flat, dtype=pl.String).str.strip_chars().replace("", None)
-        frame = pl.DataFrame({column: texts.gather_every(width, at) for at, column in enumerate(names)})
+        texts, n_rows = texts.gather(np.arange(len(flat)).reshape(-1, width).T.ravel()), len(lines)
+        frame = pl.DataFrame({column: texts.slice(at * n_rows, n_rows) for at, column in enumerate(names)})
         yield Table(frame, np.array(lines), name, options, remarks, has_names)
 
 

@@ -17,6 +17,7 @@ _PLAIN_DATES = ("%Y-%m-%d", "%d %B %Y", "%d-%B-%Y", "%B %d, %Y", "%B %d %Y")
 _TIMES = ("", " %H:%M:%S%.f", " %H:%M", " %H:%M:%S%.f%#z", " %H:%M%#z", " %I:%M %p", " %I:%M:%S %p")
 _DATE_SHAPE = r"^(\d{4}-\d\d?-\d\d?|(\d\d?[- ](\d\d?|\p{L}{3,9})|\p{L}{3,9} \d\d?,?)[- ]\d{4})\b"
 _ROWS_FOR_DECIMAL, _CELLS_FOR_DECIMAL = 2_000, 20_000
+_CELLS_FOR_PATTERN = 200
 
 
 def without_marks(cells: pl.Series, marks: Collection[str], more: Collection[str] = ()) -> pl.Series:
@@ -84,11 +85,18 @@ def read_dates(cells: pl.Series, order: str | None) -> pl.Series:
     texts = texts.str.replace(r"(\d)T(\d)", "${1} ${2}").str.replace(r"^(\d\d?-\w+-)([0-4]\d)\b", "${1}20${2}")
     texts = texts.str.replace(r"^(\d\d?-\w+-)(\d\d)\b", "${1}19${2}")
     texts = texts.set(~texts.str.contains(_DATE_SHAPE).fill_null(True), None)
+    dates = (*_PLAIN_DATES, *([_ORDERS[order]] if order else []))
+    patterns = [date + time for time in _TIMES for date in dates]
+    if len(texts) > 20 * _CELLS_FOR_PATTERN:  # A pattern that fails costs as much as one that fits.
+        sample = texts.gather_every(len(texts) // _CELLS_FOR_PATTERN)
+        patterns.sort(key=lambda pattern: _days(sample, pattern).null_count())
     days = pl.Series(dtype=pl.Float64).extend_constant(None, len(cells))
-    for time in _TIMES:
-        for date in (*_PLAIN_DATES, *([_ORDERS[order]] if order else [])):
-            if days.null_count() == texts.null_count():
-                return days
-            found = texts.str.to_datetime(date + time, time_unit="ms", strict=False).dt.epoch("ms") / 86_400_000
-            days = days.zip_with(days.is_not_null(), found)
+    for pattern in patterns:
+        if days.null_count() == texts.null_count():
+            break
+        days = days.zip_with(days.is_not_null(), _days(texts, pattern))
     return days
+
+
+def _days(texts: pl.Series, pattern: str) -> pl.Series:
+    return texts.str.to_datetime(pattern, time_unit="ms", strict=False).dt.epoch("ms") / 86_400_000
