@@ -5,8 +5,6 @@ import re
 import subprocess
 import sys
 import tempfile
-import threading
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -34,12 +32,20 @@ ODD_TABLES = {
     "wide-200": (odd_tables.wide, 200, ("fit", "predict", "neighbors")),
 }
 
+# A process inherits its parent's peak memory, so each gets a small parent of its own.
+_WATCHER = """
+import contextlib, resource, subprocess, sys, time
+start = time.perf_counter()
+with contextlib.suppress(subprocess.TimeoutExpired):
+    subprocess.run(sys.argv[2:], stdout=subprocess.DEVNULL, timeout=float(sys.argv[1]), check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
 
 class Run(NamedTuple):
     seconds: float
     peak: int
     remarks: str
-    is_stopped: bool = False
 
 
 Measured = Iterator[tuple[str, Run, str]]
@@ -101,7 +107,9 @@ def _beside_script(folder: Path, commands: tuple[str, ...]) -> Iterator[tuple[st
 def _describe(result: Run | None) -> str:
     if result is None:
         return "its fit was stopped"
-    return f"over {PATIENCE} s" if result.is_stopped else f"{duration(result.seconds)}, {megabytes(result.peak)}"
+    return (
+        f"over {PATIENCE} s" if result.seconds >= PATIENCE else f"{duration(result.seconds)}, {megabytes(result.peak)}"
+    )
 
 
 def _help(folder: Path) -> Measured:
@@ -175,18 +183,9 @@ def _once(folder: Path, *arguments: str | Path, **environment: str) -> Run:
 
 
 def _python(folder: Path, arguments: list[str | Path], environment: dict[str, str], patience: float = 3600) -> Run:
-    command, start = [sys.executable, *arguments], time.perf_counter()
-    with subprocess.Popen(
-        command, cwd=folder, env=os.environ | environment, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
-    ) as process:
-        timer = threading.Timer(patience, process.kill)
-        timer.start()
-        try:
-            remarks = process.stderr.read()
-        finally:
-            timer.cancel()
-        _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - start
-    if status and seconds < patience:
-        raise RuntimeError(f"{' '.join(map(str, arguments))} failed: {remarks}")
-    return Run(seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024), remarks, bool(status))
+    command = [sys.executable, "-c", _WATCHER, str(patience), sys.executable, *arguments]
+    done = subprocess.run(command, cwd=folder, env=os.environ | environment, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"{' '.join(map(str, arguments))} failed: {done.stderr}")
+    seconds, peak = map(float, done.stdout.split())
+    return Run(seconds, int(peak) * (1 if sys.platform == "darwin" else 1024), done.stderr)

@@ -182,6 +182,12 @@ def test_a_long_column_of_dates_may_have_a_few_in_another_form():
     assert TableEncoder.learn(data).transform(data)[5:9, 0].tolist() == [31.5, 12.75, 4, 31.5]
 
 
+def test_a_name_lost_to_the_wrong_encoding_points_to_the_option(tmp_path):
+    table = read_table(write(tmp_path / "t.csv", "Größe,b\n1,2\n".encode("cp1252")), encoding="gbk")
+    with pytest.raises(TableError, match="read as gbk; --encoding"):
+        table.column("Größe")
+
+
 def test_one_name_needs_no_list():
     encoder = TableEncoder.learn({"12": [1, 2, 4], "b": [5, 7, 6], "c": [3, 1, 2]}, ignore="12", target="last")
     assert [column.kind for column in encoder.columns] == ["not chosen", "number", "target"]

@@ -147,9 +147,7 @@ class TableEncoder:
                 )
             sources = dict(zip(layout, table.frame.columns, strict=True))
         if missing := [name for name in used if name not in sources]:
-            raise TableError(
-                f"{table.name} lacks {listed(missing)}. Its columns are {listed(table.frame.columns, 30)}."
-            )
+            raise TableError(f"{table.name} lacks {listed(missing)}. {table.describe_columns()}")
         frame = pl.DataFrame({name: table.cells(source) for name, source in sources.items()})
         return replace(table, frame=frame, has_names=self.has_names)
 

@@ -129,11 +129,18 @@ class Table:
             return names[-1]
         if wanted.isdecimal() and 1 <= int(wanted) <= len(names):
             return names[int(wanted) - 1]
-        choices = f"Its columns are {listed(names, 30)}." if self.has_names else "It has no header."
         raise TableError(
-            f"{self.name} has no column {quoted(wanted)}. {choices} "
+            f"{self.name} has no column {quoted(wanted)}. {self.describe_columns()} "
             f'A position from 1 to {len(names)}, or "last", also names a column.'
         )
+
+    def describe_columns(self) -> str:
+        """Words for an error about a column that was not found."""
+        if not self.has_names:
+            return "It has no header."
+        encoding = self.options.encoding or "utf-8"
+        doubt = "" if encoding.lower().startswith("utf") else f", read as {encoding}; --encoding changes that"
+        return f"Its columns are {listed(self.frame.columns, 30)}{doubt}."
 
     def columns(self, names: Iterable[str | int] | str | int) -> list[str]:
         """As `column`, for names that may each be several joined by commas."""
