@@ -25,6 +25,8 @@ UNTIMED = {
     "SamworthWeights": "scored in the case of `KNeighborsClassifierCV`",
     "unscaled": "does nothing",
     "PrototypeSelector": "`select_prototypes` under another interface",
+    "kneighbors_graph": "`KNeighborsTransformer` as a function",
+    "radius_neighbors_graph": "`RadiusNeighborsTransformer` as a function",
     "write_report": "timed with the `report` command",
     **dict.fromkeys(["BayesError", "SuspectLabels", "Tradeoff", "ErrorCurve", "Copies", "Neighborhoods"], _RESULT),
 }
@@ -50,6 +52,47 @@ def _twins(name: str, method: str, kinds: tuple[str, ...] = SHAPES, **options: A
     """An estimator beside scikit-learn's of the same name."""
     ours, theirs = (asking(getattr(library, name)(**options), method) for library in (v, neighbors))
     return Case(name, ours, Baseline("scikit-learn", theirs), kinds)
+
+
+def _radius_twins(name: str, method: str, **options: Any) -> Case:
+    def job(library: Any) -> Job:
+        return lambda d: asking(getattr(library, name)(radius=d.radius, **options), method)(d)
+
+    return Case(name, job(v), Baseline("scikit-learn", job(neighbors)), SHAPES, THREE + ONE, prepare=_with_radius)
+
+
+def _in_batches(make: Callable, extend: Callable, ask: Callable) -> Job:
+    """A tenth of the rows at a time, with a hundred queries after each."""
+
+    def job(data: Data) -> None:
+        model = None
+        for stop in range(step := len(data.X) // 10, len(data.X) + 1, step):
+            X, y = data.X[:stop], data.y[:stop]
+            model = make(X, y) if model is None else extend(model, X, y, step)
+            ask(model, data.Q[:100])
+
+    return job
+
+
+def _add_and_remove(index: v.Index, X: np.ndarray, _: np.ndarray, step: int) -> v.Index:
+    index.remove(index.add(X[-step:])[:1])
+    return index
+
+
+_CHANGING = _in_batches(lambda X, _: v.Index(X), _add_and_remove, lambda index, Q: index.query(Q, 3))
+_EXTENDING = _in_batches(
+    lambda X, y: v.KNeighborsClassifier(3).fit(X, y),
+    lambda model, X, y, step: model.partial_fit(X[-step:], y[-step:]),
+    v.KNeighborsClassifier.predict,
+)
+_REFITTING = Baseline(
+    "scikit-learn, refitted",
+    _in_batches(
+        neighbors.KNeighborsClassifier(3).fit,
+        lambda model, X, y, _: model.fit(X, y),
+        neighbors.KNeighborsClassifier.predict,
+    ),
+)
 
 
 def _within(method: str) -> Job:
@@ -108,6 +151,12 @@ CASES = [
     _twins("NearestNeighbors", "kneighbors"),
     _twins("KNeighborsClassifier", "predict_proba", ALL),
     _twins("KNeighborsRegressor", "predict"),
+    _twins("KNeighborsTransformer", "transform"),
+    _radius_twins("RadiusNeighborsClassifier", "predict", outlier_label="most_frequent"),
+    _radius_twins("RadiusNeighborsRegressor", "predict"),
+    _radius_twins("RadiusNeighborsTransformer", "transform"),
+    Case("Index.add", _CHANGING, _REFITTING, SHAPES),
+    Case("KNeighborsClassifier.partial_fit", _EXTENDING, _REFITTING, SHAPES),
     Case("KNeighborsClassifierCV, 30 values of k", _calling(_CHOOSE_K.fit), b.GRID_SEARCH, largest=SHAPES),
     Case("KNeighborsClassifierCV", _calling(v.KNeighborsClassifierCV().fit), b.WIDE_GRID_SEARCH, THREE, ("wide",)),
     Case("bayes_error", _calling(v.bayes_error), b.FOREST, THREE, ("skewed",)),

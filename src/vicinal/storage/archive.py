@@ -4,6 +4,7 @@ import json
 import os
 import warnings
 import zipfile
+import zlib
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from vicinal.storage.values import UnknownTypeError, pack, unpack
 FORMAT, VERSION = "vicinal model", 1
 MOST_BYTES, MOST_JSON = 16 << 30, 256 << 20
 _MANIFEST = "model.json"
+_SAMPLED = 1024
 
 
 class ModelFileError(ValueError):
@@ -30,9 +32,10 @@ def save(model: Any, path: FilePath) -> None:
     manifest = json.dumps(content, allow_nan=False, separators=(",", ":")).encode()
     _check_size(len(manifest), len(manifest) + sum(array.nbytes + 4096 for array in arrays), "The model")
     with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
-        archive.writestr(_member(_MANIFEST), manifest)
+        archive.writestr(_member(_MANIFEST, zipfile.ZIP_DEFLATED), manifest)
         for number, array in enumerate(arrays):
-            with archive.open(_member(f"{number}.npy"), "w", force_zip64=array.nbytes >= 1 << 30) as member:
+            entry = _member(f"{number}.npy", _compression_for(array))
+            with archive.open(entry, "w", force_zip64=array.nbytes >= 1 << 30) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
@@ -76,10 +79,17 @@ def _read(archive: zipfile.ZipFile, name: str) -> Any:
         return unpack(content["model"], read_array)
 
 
-def _member(name: str) -> zipfile.ZipInfo:
+def _compression_for(array: Array) -> int:
+    """Measured numbers hardly shrink, and trying takes fifty times as long as writing them."""
+    start = max(array.size // 2 - _SAMPLED // 2, 0)
+    sample = array.flat[start : start + _SAMPLED].tobytes()
+    return zipfile.ZIP_DEFLATED if len(zlib.compress(sample, 1)) < 0.6 * len(sample) else zipfile.ZIP_STORED
+
+
+def _member(name: str, compression: int) -> zipfile.ZipInfo:
     """An entry with no trace of the time or the system, so that one model always gives the same bytes."""
     member = zipfile.ZipInfo(name)
-    member.compress_type, member.create_system, member.external_attr = zipfile.ZIP_DEFLATED, 3, 0o644 << 16
+    member.compress_type, member.create_system, member.external_attr = compression, 3, 0o644 << 16
     return member
 
 
