@@ -30,6 +30,7 @@ def as_rows(values: ArrayLike, name: str) -> Array:
         ):
             return values
     else:
+        refuse_dask(values, name)
         if hasattr(values, "tocsr"):
             raise ValueError(f"{name} is sparse, which is not supported; pass {name}.toarray()")
         if np.ma.is_masked(values):
@@ -47,7 +48,28 @@ def as_rows(values: ArrayLike, name: str) -> Array:
         raise ValueError(f"{name} must be a 2-D array, but its shape is {rows.shape}{hint if rows.size else ': empty'}")
     if rows.size == 0:
         raise ValueError(f"{name} is empty: its shape is {rows.shape}")
-    return np.ascontiguousarray(rows, np.float32 if np.can_cast(rows.dtype, np.float32) else np.float64)
+    return np.ascontiguousarray(rows, float_type(rows.dtype))
+
+
+def float_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
+
+
+def is_dask(values: Any) -> bool:
+    return hasattr(type(values), "__dask_graph__") and values.__dask_graph__() is not None
+
+
+def refuse_dask(values: Any, name: str) -> None:
+    """NumPy would silently gather a Dask array, however large."""
+    if is_dask(values):
+        raise dask_refusal(name)
+
+
+def dask_refusal(name: str, purpose: str = "this call") -> TypeError:
+    return TypeError(
+        f"{name} is on Dask, which is not supported for {purpose}: it needs all rows in one process. "
+        f"If they fit, pass {name}.compute()."
+    )
 
 
 def largest_magnitude(rows: Array, name: str, first_row: int = 0) -> float:

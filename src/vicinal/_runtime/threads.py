@@ -4,12 +4,13 @@ Kernels release the GIL, and each call starts threads of its own. Nothing is lef
 calls from several threads at once. The calling thread works too, and sees Ctrl-C between kernels.
 """
 
+import contextlib
 import functools
 import numbers
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from vicinal._runtime.arrays import round_up, spans
@@ -40,6 +41,8 @@ def _cores() -> int:
 
 def thread_count(n_jobs: int | None) -> int:
     """Negative numbers count back from all cores. None is all cores, less what joblib or OMP_NUM_THREADS withholds."""
+    if getattr(_job, "is_alone", False):
+        return 1
     if n_jobs is None and "joblib" in sys.modules:
         import joblib  # waits, if another thread is still importing it
 
@@ -50,6 +53,16 @@ def thread_count(n_jobs: int | None) -> int:
         limit = os.environ.get("OMP_NUM_THREADS", "")  # joblib sets it in its worker processes
         return max(1, min(_cores(), int(limit))) if limit.isdigit() else _cores()
     return int(n_jobs) if n_jobs > 0 else max(1, _cores() + 1 + int(n_jobs))
+
+
+@contextlib.contextmanager
+def alone() -> Iterator[None]:
+    """Within this, the calling thread starts no others, whatever n_jobs says."""
+    outer, _job.is_alone = getattr(_job, "is_alone", False), True
+    try:
+        yield
+    finally:
+        _job.is_alone = outer
 
 
 def _in_worker_process() -> bool:

@@ -14,8 +14,9 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import check_array, validate_data
 
+from vicinal._far import far_rows
 from vicinal._kernels.votes import Floats
-from vicinal._runtime.arrays import Array, as_rows
+from vicinal._runtime.arrays import Array, as_rows, refuse_dask
 from vicinal.classify.ballots import codes_among, encode
 from vicinal.classify.voting import EVERY_PLACE, Rule, Weights
 from vicinal.search.searchable import whole_number
@@ -32,9 +33,17 @@ def check_rows(estimator: Any, X: Any, *, fitting: bool, accept_sparse: bool = F
             estimator.n_features_in_ = X.shape[1]
         if X.shape[1] == estimator.n_features_in_:
             return X
+    refuse_dask(X, "X")
     if isinstance(X, np.ma.MaskedArray):  # scikit-learn would drop the mask.
         X = as_rows(X, "X")
     return validate_data(estimator, X, reset=fitting, accept_sparse=accept_sparse, ensure_all_finite=False)
+
+
+def check_any_rows(estimator: Any, X: Any, *, fitting: bool, accept_sparse: bool = False) -> Any:
+    """As `check_rows`, for an estimator that leaves a Dask array or a large memory map where it is."""
+    if (far := far_rows(X, "X")) is None:
+        return check_rows(estimator, X, fitting=fitting, accept_sparse=accept_sparse)
+    return validate_data(estimator, far, reset=fitting, skip_check_array=True)
 
 
 def check_neighbor_count(k: Any) -> int:

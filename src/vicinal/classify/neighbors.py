@@ -10,6 +10,7 @@ from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
+from vicinal._far import whole
 from vicinal._runtime.arrays import Array, split_at
 from vicinal.classify import inputs
 from vicinal.classify.extending import Extensible, if_extensible
@@ -50,7 +51,7 @@ class NeighborsEstimator(Extensible, BaseEstimator):
         self.__dict__.pop("index_", None)
         if self.p is not None and "p" in (self.metric_params or {}):
             warnings.warn("Parameter p is found in metric_params, so p itself is ignored.", SyntaxWarning, stacklevel=3)
-        return inputs.check_rows(self, rows, fitting=True, accept_sparse=True)
+        return inputs.check_any_rows(self, rows, fitting=True, accept_sparse=True)
 
     def _build_index(self, rows: Array) -> Any:
         k = 1 if self.n_neighbors is None else inputs.check_neighbor_count(self.n_neighbors)
@@ -74,7 +75,9 @@ class NeighborsEstimator(Extensible, BaseEstimator):
         """For a vote of some neighbours, the index is one whose `copies` stay as they are."""
         self._check_fitted()
         self.index_.n_jobs = self.n_jobs
-        Q = None if X is None else inputs.check_rows(self, X, fitting=False, accept_sparse=True)
+        Q = None if X is None else inputs.check_any_rows(self, X, fitting=False, accept_sparse=True)
+        if Q is not None and not isinstance(self.index_, Index):
+            Q = whole(Q, "sparse rows or this metric")
         index: Any = self.index_.snapshot(Q, vote_of) if vote_of and isinstance(self.index_, Index) else self.index_
         return for_sparse_queries(index, Q, self.algorithm) if sparse.issparse(Q) else (index, Q)
 

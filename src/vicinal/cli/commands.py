@@ -184,8 +184,13 @@ def neighbors(
     check_output(output, ["CSV"], data, queries)
     with progress("indexing"):
         from vicinal.study import TableNeighbors
+        from vicinal.study.array_neighbors import ArrayNeighbors, large_array
 
-        finder = TableNeighbors(vicinal.read_table(data, **reading), metric=metric, scaling=scaling, **picking)
+        finder: ArrayNeighbors | TableNeighbors
+        if scaling in (None, "none") and not any(picking.values()) and (rows := large_array(data)) is not None:
+            finder = ArrayNeighbors(rows, metric=metric)
+        else:
+            finder = TableNeighbors(vicinal.read_table(data, **reading), metric=metric, scaling=scaling, **picking)
     write_frames(finder.of_rows(k) if queries is None else finder.of(_scan(queries, reading), k), output)
     remark(finder.remarks)
 

@@ -14,10 +14,10 @@ from vicinal._runtime.arrays import Array
 from vicinal.density import plug_in
 from vicinal.density.box import Box
 from vicinal.density.cross_validation import Trial, best_scale, widened
+from vicinal.density.far_sample import FarSample
 from vicinal.density.geometry import Geometry, Sphere, centre_of
 from vicinal.density.kernels import Kernel
 from vicinal.density.sample import Sample, warn_of_no_spread
-from vicinal.search.sampling import sample_of
 
 RULES = ("auto", "scott", "silverman", "sheather-jones", "cv")
 
@@ -25,6 +25,7 @@ RULES = ("auto", "scott", "silverman", "sheather-jones", "cv")
 _MOST_COLUMNS_FOR_SQUARES, _LEAST_ROWS_FOR_SQUARES = 3, 200
 _MOST_COLUMNS_FOR_MARGINS = 8
 _MOST_ROWS_FOR_AUTO = 1 << 15
+_MOST_FETCHED_NUMBERS = 1 << 21
 
 
 def given_window(bandwidth: Any, dimension: int, rules: tuple[str, ...] = RULES) -> Array:
@@ -55,16 +56,26 @@ def as_parameter(window: Array) -> float | Array:
 
 
 def chosen_window(rule: str, sample: Sample, geometry: Geometry, kernel: Kernel, box: Box, n_jobs: int | None) -> Array:
+    if isinstance(sample, FarSample) and _needs_every_value(rule, sample, geometry):
+        part = sample.thinned(_MOST_FETCHED_NUMBERS // sample.dimension + 1)
+        shrinking = (part.count / sample.count) ** (1 / (sample.dimension + 4))
+        return np.asarray(chosen_window(rule, part, geometry, kernel, box, n_jobs) * shrinking)
     if isinstance(geometry, Sphere):
         deviations = _on_sphere(rule, sample, geometry, n_jobs)
     else:
         if geometry.stretch.ndim:  # the window is chosen in the metric's own coordinates
-            sample = Sample(geometry.points(sample.rows), sample.weights)
+            sample = sample.mapped(geometry.points)
             box = Box(*geometry.points(np.stack([box.low, box.high]))) if len(box.limited_columns) else box
         may_tilt = geometry.p == 2 and not len(box.limited_columns) and sample.dimension > 1
         deviations = _in_flat_space(rule, sample, box, may_tilt, n_jobs)
     window = deviations / geometry.deviation(kernel)
     return np.reshape(window, ()) if sample.dimension == 1 else np.asarray(window)
+
+
+def _needs_every_value(rule: str, sample: Sample, geometry: Geometry) -> bool:
+    """Whether sums over the rows are not enough for the rule."""
+    is_line = np.count_nonzero(sample.ranges) == 1
+    return isinstance(geometry, Sphere) or rule in ("sheather-jones", "cv") or (is_line and rule != "scott")
 
 
 def _reference_factor(rule: str, count: float, dimension: int) -> float:
@@ -78,7 +89,7 @@ def _in_flat_space(rule: str, sample: Sample, box: Box, may_tilt: bool, n_jobs: 
     if not varies.any():
         return sample.filled(np.zeros(dimension)) * factor
     if not varies.all():
-        widths, rest = np.zeros(dimension), Sample(sample.rows[:, varies], sample.weights)
+        widths, rest = np.zeros(dimension), sample.mapped(lambda rows: rows[:, varies])
         widths[varies] = _in_flat_space(rule, rest, Box(box.low[varies], box.high[varies]), False, n_jobs)
         return sample.filled(widths)
     if rule == "sheather-jones" or (rule == "auto" and dimension == 1):
@@ -117,7 +128,7 @@ def _cross_validated(rule: str, sample: Sample, geometry: Geometry, shapes: list
     part = sample
     if is_auto:
         size = min(max((1 << 18) // dimension, 2048), _MOST_ROWS_FOR_AUTO)
-        part = sample.part(sample_of(np.arange(len(sample.rows)), size))
+        part = sample.thinned(size)
     columns = [part.column(at) for at in range(dimension)]
     cells, steps = np.array([(each.finest_step, each.step) if len(each.values) > 1 else (0, 0) for each in columns]).T
     least = plug_in.LEAST_STEPS * steps

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
+from vicinal._far import FarRows, extremes, far_rows
 from vicinal._runtime.arrays import Array, as_rows, largest_magnitude
 from vicinal.classify import inputs
 from vicinal.density.box import Box
@@ -20,24 +21,41 @@ _MOST_GRID_VALUES = 1 << 28
 GridPoints = int | Sequence[int | ArrayLike] | Array | None
 
 
-def finite_rows(estimator: Any, X: ArrayLike, *, fitting: bool) -> Array:
-    """X as float64, which may be X itself."""
+def finite_rows(estimator: Any, X: ArrayLike, *, fitting: bool) -> Any:
+    """X as float64, which may be X itself, or far rows if the estimator takes them."""
     if not fitting:
         check_is_fitted(estimator)
-    rows = as_rows(inputs.check_rows(estimator, X, fitting=fitting), "X").astype(np.float64, copy=False)
-    peak = largest_magnitude(rows, "X")
+    if getattr(estimator, "_takes_far_rows", False) and (far := far_rows(X, "X")) is not None:
+        rows = inputs.check_any_rows(estimator, far, fitting=fitting).map(_in_float64)
+        peak = np.abs(extremes(rows)).max()
+    else:
+        rows = _in_float64(as_rows(inputs.check_rows(estimator, X, fitting=fitting), "X"))
+        peak = largest_magnitude(rows, "X")
     if fitting and peak > 1e300:
         raise ValueError(f"X has a value of magnitude {peak:g}; above 1e300 its spread could overflow")
     return rows
 
 
+def _in_float64(rows: Array) -> Array:
+    return rows.astype(np.float64, copy=False)
+
+
+def _score_block(model: "Density", queries: Array, so_far: Array | None, n_jobs: int | None) -> Array:
+    return model._log_density(queries)
+
+
 class Density(DensityMixin, BaseEstimator):
+    _takes_far_rows = False  # whether a Dask array or a large memory map is left where it is
+    _has_far_rows = False
     n_features_in_: int
     _box: Box
 
     def score_samples(self, X: ArrayLike) -> Array:
         """Return the natural logarithm of the density at each row of X, with shape (n_queries,)."""
-        return self._log_density(finite_rows(self, X, fitting=False))
+        queries = finite_rows(self, X, fitting=False)
+        if isinstance(queries, FarRows) and not self._has_far_rows:
+            return np.concatenate([logs for _, logs in queries.put_to(self, 1, lambda _: _score_block, None)])
+        return self._log_density(queries)
 
     def score(self, X: ArrayLike, y: None = None) -> float:
         """Return the total log-likelihood of the rows of X."""
@@ -80,9 +98,11 @@ class Density(DensityMixin, BaseEstimator):
         """A copy of the rows that have weight, and their weights unless all are equal."""
         rows = finite_rows(self, X, fitting=True)
         weights = inputs.check_sample_weight(sample_weight, len(rows))
+        self._has_far_rows = isinstance(rows, FarRows)
         if weights is None:
-            return rows.copy(), None
-        rows, weights = rows[weights > 0], weights[weights > 0]
+            return rows if self._has_far_rows else rows.copy(), None
+        if not (self._has_far_rows and weights.all()):
+            rows, weights = rows[weights > 0], weights[weights > 0]
         return rows, weights if weights.min() < weights.max() else None
 
     def _axis(self, column: int, count: int, limits: Box) -> Array:

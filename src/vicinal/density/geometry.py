@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import roots_legendre
 
+from vicinal._far import AnyRows, gathered
 from vicinal._kernels import norms, windows
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.blas import single_threaded
@@ -169,7 +170,7 @@ class Sphere(Geometry):
         return angles
 
 
-def geometry_of(rows: Array, metric: str, parameters: Mapping[str, Any] | None, kernel: Kernel | None) -> Geometry:
+def geometry_of(rows: AnyRows, metric: str, parameters: Mapping[str, Any] | None, kernel: Kernel | None) -> Geometry:
     """Refuse the metrics under which a window has no finite volume that is the same everywhere."""
     found, dimension = make_metric(metric, 2, parameters or {}, rows), rows.shape[1]
     if found.name in ("cosine", "hamming", "sqeuclidean"):
@@ -188,9 +189,9 @@ def geometry_of(rows: Array, metric: str, parameters: Mapping[str, Any] | None, 
     return (Sphere if found.name == "haversine" else Geometry)(dimension, p, stretch, centre_of(rows))
 
 
-def centre_of(rows: Array) -> Array:
+def centre_of(rows: AnyRows) -> Array:
     """Any point amid the rows will do, since it only saves digits."""
-    few = np.sort(rows[:: 1 + len(rows) // 32], axis=0)
+    few = np.sort(gathered(rows[:: 1 + len(rows) // 32]), axis=0)
     return few[len(few) // 2].copy()
 
 

@@ -6,14 +6,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from vicinal._far import map_rows
 from vicinal._runtime.arrays import Array, spans
 from vicinal.classify.inputs import check_neighbor_count
 from vicinal.density.base import Density
 from vicinal.density.box import Box
+from vicinal.density.far_peaks import crowds_at
+from vicinal.density.far_sample import sample_for
 from vicinal.density.geometry import geometry_of
-from vicinal.density.sample import Sample, distinct
+from vicinal.density.sample import distinct
 from vicinal.search import Index
-from vicinal.search.sampling import sample_of
 
 # Neighbours listed at a time.
 _PAIRS = 1 << 21
@@ -43,6 +45,8 @@ class KNeighborsDensity(Density):
     array([0.25])
     """
 
+    _takes_far_rows = True
+
     def __init__(
         self,
         n_neighbors: int | None = None,
@@ -66,12 +70,12 @@ class KNeighborsDensity(Density):
             geometry_of(rows, self.metric, self.metric_params, None),
             Box.of(None, rows.shape[1]),
         )
-        points = self._geometry.points(rows)
+        points: Any = map_rows(rows, self._geometry.points)
         self._shares = None if weights is None else weights / weights.sum()
         self._index = Index(points, "minkowski", n_jobs=self.n_jobs, p=self._geometry.p, expected_k=k)
-        sample = Sample(rows, weights)
-        self._ends = np.vstack([sample.extremes[0], sample_of(rows, 1024), sample.extremes[1]])
-        self._log_peaks = self._peaks(points, k)
+        sample = sample_for(rows, weights)
+        self._ends = sample.outline()
+        self._log_peaks = {} if self._has_far_rows else self._peaks(points, k)
         sample.warn_if_constant("The estimate is that of balls around the rows as they lie.")
         self._training = rows, weights  # for model files
         self.n_neighbors_ = k
@@ -92,12 +96,18 @@ class KNeighborsDensity(Density):
     def _log_density(self, queries: Array) -> Array:
         k, found = self.n_neighbors_, np.empty(len(queries))
         for span in spans(len(queries), 1 + _PAIRS // max(k, queries.shape[1])):
-            distances, rows = self._index.query(self._geometry.points(queries[span]), k)
+            points: Any = map_rows(queries[span], self._geometry.points)
+            distances, rows = self._index.query(points, k)
             radii = self._geometry.lengths(distances[:, -1])
             shares = k / self._index.n_rows if self._shares is None else self._shares[rows].sum(axis=1)
             with np.errstate(divide="ignore"):
                 found[span] = np.log(shares) - self._geometry.log_volume(radii)
-            found[span][radii == 0] = [self._log_peaks[row] for row in rows[radii == 0, 0].tolist()]
+            if not self._has_far_rows:
+                found[span][radii == 0] = [self._log_peaks[row] for row in rows[radii == 0, 0].tolist()]
+            elif not radii.all():
+                crowds, gaps = crowds_at(self._index, points[radii == 0], self._shares)
+                reaches = np.nan_to_num(self._geometry.lengths(gaps) / 2, nan=1.0)
+                found[span][radii == 0] = np.log(crowds) - self._geometry.log_volume(reaches)
         return found
 
     def _outline(self, column: int) -> tuple[Array, float]:

@@ -9,15 +9,17 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from vicinal._runtime.arrays import Array, spans
+from vicinal._far import FarRows, extremes, whole
+from vicinal._runtime.arrays import Array, refuse_dask, spans
 from vicinal._runtime.threads import check_n_jobs
 from vicinal.density import bandwidth as bandwidths
 from vicinal.density.base import Density
 from vicinal.density.box import Box
+from vicinal.density.far_sample import sample_for
+from vicinal.density.far_windows import FarWindows
 from vicinal.density.geometry import Sphere, geometry_of
 from vicinal.density.kernels import Random, kernel_named
 from vicinal.density.line import Line
-from vicinal.density.sample import Sample
 from vicinal.density.sums import ROUND, WindowSums
 
 _ALGORITHMS = ("auto", "ball_tree", "kd_tree")
@@ -63,6 +65,8 @@ class KernelDensity(Density):
     array([0.25, 0.  ])
     """
 
+    _takes_far_rows = True
+
     def __init__(
         self,
         *,
@@ -97,19 +101,22 @@ class KernelDensity(Density):
         self._check_parameters()
         kernel = kernel_named(self.kernel)
         rows, weights = self._training_rows(X, sample_weight)
+        if self.adaptive:
+            rows, self._has_far_rows = whole(rows, "adaptive=True"), False
         geometry, box = geometry_of(rows, self.metric, self.metric_params, kernel), Box.of(self.bounds, rows.shape[1])
         if len(box.limited_columns) and (isinstance(geometry, Sphere) or geometry.stretch.ndim == 2):
             raise ValueError(f"bounds cannot be kept under the {self.metric} metric, whose windows do not reflect")
-        box.check_holds(rows)
+        box.check_holds(extremes(rows) if self._has_far_rows else rows)
         bandwidth = self._bandwidth_for(rows)
         if isinstance(bandwidth, str) and bandwidth in bandwidths.RULES:
-            window = bandwidths.chosen_window(bandwidth, Sample(rows, weights), geometry, kernel, box, self.n_jobs)
+            window = bandwidths.chosen_window(bandwidth, sample_for(rows, weights), geometry, kernel, box, self.n_jobs)
         else:
             window = bandwidths.given_window(bandwidth, rows.shape[1])
         if len(box.limited_columns) and window.ndim == 2:
             raise ValueError("bounds need a bandwidth without correlations, since a tilted window does not reflect")
         self._rows, self._weights, self._kernel, self._box = rows, weights, kernel, box
         self._geometry, self._width = geometry.in_units_of(window)
+        self._far_windows = FarWindows(self, rows, weights) if isinstance(rows, FarRows) else None
         self._place_windows(None)
         if self.adaptive:
             self._place_windows(self._adapted_factors())
@@ -169,6 +176,9 @@ class KernelDensity(Density):
 
     def _place_windows(self, factors: Array | None) -> None:
         """Fold each window's normalising constant into its row's weight, and keep what they have in common."""
+        if self._has_far_rows:  # each shard does this for itself
+            self.width_factors_ = None
+            return
         geometry, weights = self._geometry, self._weights
         total = len(self._rows) if weights is None else weights.sum()
         log_masses = geometry.log_mass(self._kernel, self._width if factors is None else self._width * factors)
@@ -189,6 +199,8 @@ class KernelDensity(Density):
 
     def _log_density(self, queries: Array) -> Array:
         self._check_parameters()
+        if self._far_windows is not None:
+            return self._far_windows.log_density(queries, self.rtol, self.atol, self.n_jobs)
         return self._evaluate(queries, self.rtol, self.atol)
 
     def _evaluate(self, queries: Array, rtol: float, atol: float) -> Array:
@@ -212,7 +224,8 @@ class KernelDensity(Density):
     def _outline(self, column: int) -> tuple[Array, float]:
         factor = 1.0 if self.width_factors_ is None else np.quantile(self.width_factors_, 0.99)
         reach = 1.05 * self._kernel.extent(1e-4) * self._width * factor
-        return self._rows[:, column], reach * self._geometry.column_units()[column]
+        rows = sample_for(self._rows, None).outline() if self._has_far_rows else self._rows
+        return rows[:, column], reach * self._geometry.column_units()[column]
 
     def _line(self) -> Line:
         check_is_fitted(self)
@@ -220,10 +233,12 @@ class KernelDensity(Density):
             raise ValueError(f"cdf, sf and quantile need a density of one column, not {self.n_features_in_}")
         factors = 1.0 if self.width_factors_ is None else self.width_factors_
         widths = self._width * factors * self._geometry.column_units()[0]
-        return Line.through(self._rows[:, 0], widths, self._weights, self._kernel, self._box, self.n_jobs)
+        values = whole(self._rows, "cdf, sf and quantile")[:, 0]
+        return Line.through(values, widths, self._weights, self._kernel, self._box, self.n_jobs)
 
 
 def _values(given: ArrayLike, name: str) -> Array:
+    refuse_dask(given, name)
     values = np.asarray(given, np.float64)
     if np.isnan(values).any():
         raise ValueError(f"{name} contains NaN")

@@ -3,6 +3,7 @@
 import functools
 import math
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -11,7 +12,7 @@ import numpy as np
 from vicinal._runtime.arrays import Array, column_extremes, spans
 from vicinal._runtime.blas import single_threaded
 from vicinal.search.copies import group_numbers
-from vicinal.search.sampling import sample_of
+from vicinal.search.sampling import sample_numbers, sample_of
 
 # Rows whose correlation matrix has an eigenvalue below this lie in a plane, but for rounding.
 _FLAT = 1e-10
@@ -155,11 +156,24 @@ class Sample:
     def part(self, numbers: Array) -> "Sample":
         return Sample(self.rows[numbers], None if self.weights is None else self.weights[numbers])
 
+    def thinned(self, most: int) -> "Sample":
+        return self.part(sample_numbers(len(self.rows), most))
+
+    def mapped(self, function: Callable[[Array], Array]) -> "Sample":
+        return Sample(function(self.rows), self.weights)
+
+    def outline(self) -> Array:
+        """A few of the rows, between their columns' least and greatest values."""
+        return np.vstack([self.extremes[0], self.thinned(1024).rows, self.extremes[1]])
+
+    def fences(self) -> tuple[Array, Array]:
+        low, high = np.quantile(self.thinned(1024).rows, [0.05, 0.95], axis=0, method="nearest")
+        reach = np.where(high > low, _FENCE * (high - low), np.inf)
+        return low - reach, high + reach
+
     def tame(self, most: int) -> "Sample":
         """Itself if no row has a wild value. Else up to `most` of the other rows, if those still span the columns."""
-        low, high = np.quantile(sample_of(self.rows, 1024), [0.05, 0.95], axis=0, method="nearest")
-        reach = np.where(high > low, _FENCE * (high - low), np.inf)
-        low, high, pieces = low - reach, high + reach, spans(len(self.rows), 1 + (1 << 20) // self.dimension)
+        (low, high), pieces = self.fences(), spans(len(self.rows), 1 + (1 << 20) // self.dimension)
         is_tame = np.concatenate([((self.rows[at] >= low) & (self.rows[at] <= high)).all(axis=1) for at in pieces])
         if is_tame.all() or is_tame.sum() <= 2 * self.dimension:
             return self

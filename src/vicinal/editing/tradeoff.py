@@ -34,8 +34,8 @@ def compare_editing(
 ) -> list[Tradeoff]:
     """Test 1-NN on all rows, on the rows that each of `methods` keeps, and on each `keep` of `PrototypeClassifier`."""
     # Frames go in whole here, so that the names of their columns are compared.
-    results = [Tradeoff(ALL_ROWS, 1.0, KNeighborsClassifier(1).fit(X, y).score(X_test, y_test), 0.0)]
     rows, labels, queries = as_rows(X, "X"), np.asarray(y), as_rows(X_test, "X_test")
+    results = [Tradeoff(ALL_ROWS, 1.0, KNeighborsClassifier(1).fit(X, y).score(X_test, y_test), 0.0)]
     for method in [methods] if isinstance(methods, str) else methods:
         start = time.perf_counter()
         kept = select_prototypes(rows, labels, method)

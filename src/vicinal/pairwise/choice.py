@@ -8,6 +8,7 @@ from typing import Any
 
 from scipy.sparse import issparse
 
+from vicinal._far import whole
 from vicinal._runtime.threads import check_n_jobs
 from vicinal.pairwise import measures, sparse
 from vicinal.pairwise.batches import BatchedIndex, Matrix
@@ -40,6 +41,7 @@ def build_index(
                 raise
             warnings.warn(f"{error}. Pairs without a real distance count as infinitely far apart.", stacklevel=4)
     check_n_jobs(n_jobs)
+    X = whole(X, f"metric={metric!r}")
     parameters, algorithm = dict(metric_params or {}), main_algorithm(algorithm)
     index: BatchedIndex
     if name == "precomputed":

@@ -1,11 +1,13 @@
 """Putting columns on a common scale."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
 
+from vicinal._far import AnyRows, FarRows, each_piece, extremes
 from vicinal._kernels.linear_map import add_product
-from vicinal._runtime.arrays import Array, column_extremes, frozen
+from vicinal._runtime.arrays import Array, frozen
 from vicinal._runtime.threads import run_in_pieces
 
 
@@ -20,6 +22,8 @@ class LinearMap(NamedTuple):
         """Map the rows. Each row's image is the same in any batch."""
         if self.centre is None or self.units is None:
             return rows
+        if isinstance(rows, FarRows):
+            return rows.map(functools.partial(self.apply, n_jobs=1))
         centre, units, matrix = self.centre, self.units, self.matrix
         images = np.zeros((len(rows), rows.shape[1] if matrix is None else matrix.shape[1]))
 
@@ -38,16 +42,19 @@ def unscaled(rows: Array) -> LinearMap:
     return LinearMap()
 
 
-def standard(rows: Array) -> LinearMap:
+def standard(rows: AnyRows) -> LinearMap:
     """Mean 0 and standard deviation 1. A constant column is only centred."""
-    low, high = (each.astype(np.float64) for each in column_extremes(rows))
+    low, high = extremes(rows)
     span = np.where(high > low, high - low, 1.0)
-    fractions = np.subtract(rows.T, low[:, None], order="C")  # NumPy's sums are quick along the last axis.
-    fractions /= span[:, None]  # Their squares neither overflow nor vanish.
-    means = fractions.mean(axis=1)
-    fractions -= means[:, None]
-    deviations = np.sqrt(np.square(fractions, out=fractions).mean(axis=1))
-    return LinearMap(low + span * means, span * np.where(high > low, deviations, 1.0))
+
+    def fractions(piece: Array) -> Array:
+        """Their squares neither overflow nor vanish. NumPy's sums are quick along the last axis."""
+        offsets = np.subtract(piece.T, low[:, None], order="C")
+        return np.divide(offsets, span[:, None], out=offsets)
+
+    means = np.divide(sum(each_piece(rows, lambda piece, _: fractions(piece).sum(axis=1))), len(rows))
+    squares = sum(each_piece(rows, lambda piece, _: ((fractions(piece) - means[:, None]) ** 2).sum(axis=1)))
+    return LinearMap(low + span * means, span * np.where(high > low, np.sqrt(squares / len(rows)), 1.0))
 
 
 def robust(rows: Array) -> LinearMap:

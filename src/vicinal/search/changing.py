@@ -7,10 +7,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from vicinal._far import is_far
 from vicinal._kernels.copies import Copies
 from vicinal._runtime.arrays import Array, as_rows
 from vicinal._runtime.threads import ProcessLock
 from vicinal.search.engine import RowSource, Visitor
+from vicinal.search.far import Far
 from vicinal.search.fixed import Fixed
 from vicinal.search.metric_options import depends_on_rows, make_metric
 from vicinal.search.metrics import Metric
@@ -121,7 +123,7 @@ class Changing(Searchable):
         state.n_jobs = self.n_jobs
         if self._is_pinned or not isinstance(state, Version):
             return state
-        search = None if Q is None else _length(Q), min(whole_number(k, "k"), state.n_rows), all_ties
+        search = None if Q is None or is_far(Q) else _length(Q), min(whole_number(k, "k"), state.n_rows), all_ties
         if (first := state.upkeep_for(*search)) is None:
             return state
         with self.lock():
@@ -148,6 +150,8 @@ class Changing(Searchable):
         state = self._state
         if isinstance(state, Fixed):
             return {"X": state.shard.own_rows()[:]}
+        if isinstance(state, Far):
+            return {"X": state.rows}
         assert isinstance(state, Version)
         return {"X": state.rows(), "row_numbers": state.numbers(), "next_number": state.tail.stop}
 
@@ -167,6 +171,9 @@ class Changing(Searchable):
         if isinstance(state, Version):
             state.n_jobs = self.n_jobs
             return state
+        if isinstance(state, Far):
+            rows = state.rows.whole("adding or removing rows")
+            return self._version_of([Segment(np.arange(len(rows)), rows)], len(rows))
         assert isinstance(state, Fixed)
         return self._version_of([Segment(np.arange(state.n_rows), None, state.shard)], state.n_rows, state.shard.metric)
 

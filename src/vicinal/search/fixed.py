@@ -5,6 +5,7 @@ from numpy.typing import ArrayLike
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.threads import check_n_jobs
 from vicinal.search.engine import RowSource, Visitor
+from vicinal.search.parts import search_shard
 from vicinal.search.searchable import Searchable
 from vicinal.search.shard import Shard, checked_queries
 
@@ -22,4 +23,4 @@ class Fixed(Searchable):
         self, queries: RowSource, visit: Visitor, k: int, radii: Array | None = None, counts: Array | None = None
     ) -> None:
         check_n_jobs(self.n_jobs)
-        self.shard.search(queries, visit, k, radii, counts, self.n_jobs)
+        search_shard(self.shard, queries, visit, k, radii, counts, self.n_jobs)

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vicinal._runtime.arrays import as_rows
+from vicinal._far import FarRows, any_rows
 from vicinal._runtime.threads import ProcessLock, check_n_jobs
 from vicinal.search.changing import Changing, make_plan
+from vicinal.search.far import Far
 from vicinal.search.fixed import Fixed
 from vicinal.search.shard import MOST_ROWS, Shard
 
@@ -30,7 +31,7 @@ class Index(Changing):
     Parameters
     ----------
     X : array-like of shape (n_rows, n_columns)
-        Finite real numbers. The index keeps a copy.
+        Finite real numbers. The index keeps a copy, unless X is a Dask array or a large read-only memory map.
     metric : str, default="euclidean"
         "euclidean", "sqeuclidean", "manhattan", "chebyshev", "minkowski", "cosine", "seuclidean", "mahalanobis",
         "haversine" (latitude and longitude, in radians) or "hamming", or scikit-learn's alias for one.
@@ -81,12 +82,16 @@ class Index(Changing):
         expected_k: int = 10,
     ) -> None:
         self._configure(metric, algorithm, n_jobs, p, metric_params, expected_k)
-        rows = as_rows(X, "X")
+        rows = any_rows(X, "X")
         if len(rows) > MOST_ROWS:
             raise ValueError(f"X has {len(rows):,} rows, and an index holds at most {MOST_ROWS:,}")
-        shard = self._plan.build(rows, n_jobs)
-        self._state, self.n_columns = Fixed(shard, n_jobs), rows.shape[1]
-        self.metric, self.algorithm = shard.metric.name, shard.algorithm
+        self.n_columns = rows.shape[1]
+        if isinstance(rows, FarRows):
+            self._state = far = Far(self._plan, rows, n_jobs)
+            self.metric, self.algorithm = far.metric.name, far.algorithm
+        else:
+            self._state = Fixed(shard := self._plan.build(rows, n_jobs), n_jobs)
+            self.metric, self.algorithm = shard.metric.name, shard.algorithm
 
     def __repr__(self) -> str:
         return f"Index({self.n_rows} x {self.n_columns}, metric={self.metric!r}, algorithm={self.algorithm!r})"

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from vicinal._kernels.ranking import Neighborhoods, append_lists
+from vicinal._runtime.arrays import Array
 from vicinal.search.engine import entries_for, ranked
 
 
@@ -21,3 +22,11 @@ def merged(parts: Sequence[Neighborhoods], n_queries: int, k: int) -> Neighborho
     for part in parts:
         append_lists(part, cursors, listed)
     return ranked(np.arange(n_queries), ends, listed, np.full(n_queries, np.inf), k)
+
+
+def kth_distances(found: Neighborhoods, k: int, radii: Array | None) -> Array:
+    """For lists in the order of their queries. Where a list is short, its radius."""
+    bounds = np.full(len(found.queries), np.inf) if radii is None else radii.copy()
+    is_full = np.diff(found.offsets) >= k
+    bounds[is_full] = found.distances[found.offsets[:-1][is_full] + k - 1]
+    return bounds

@@ -2,12 +2,13 @@
 
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from vicinal._runtime.arrays import Array, largest_magnitude, spans
+from vicinal._far import AnyRows, FarRows, each_piece, extremes
+from vicinal._runtime.arrays import Array, largest_magnitude
 from vicinal._runtime.blas import single_threaded
 from vicinal.search.metrics import Cosine, Hamming, Haversine, Mahalanobis, Metric, SquaredEuclidean
 
@@ -25,14 +26,15 @@ def main_name(name: str) -> str:
     return _ALIASES.get(name, name)
 
 
-def make_metric(name: str, p: float, parameters: Mapping[str, Any], rows: Array) -> Metric:
-    """Variances that are not given are those of `rows`."""
+def make_metric(name: str, p: float, parameters: Mapping[str, Any], rows: AnyRows) -> Metric:
+    """Variances that are not given are those of `rows`. For far rows it is only a pattern for `Metric.for_rows`."""
     if not isinstance(name, str) or main_name(name) not in NAMES:
         raise ValueError(f"Unknown metric {name!r}; choose one of {', '.join(NAMES)}")
     name, width = main_name(name), rows.shape[1]
     given = {key: value for key, value in parameters.items() if value is not None}
     if unknown := given.keys() - _PARAMETERS.get(name, set()):
         raise ValueError(f"The {name} metric takes no parameter {', '.join(sorted(unknown))}")
+    held = np.zeros((1, width)) if isinstance(rows, FarRows) else rows
     match name:
         case "minkowski":
             return _minkowski(given.get("p", p), given.get("w"), width)
@@ -40,13 +42,13 @@ def make_metric(name: str, p: float, parameters: Mapping[str, Any], rows: Array)
             with np.errstate(all="ignore"):
                 return Metric(name, width, factors=_in_range(1 / _deviations(given.get("V"), rows)))
         case "mahalanobis":
-            largest_magnitude(rows, "X")
-            with single_threaded(), np.errstate(all="ignore"):
-                return Mahalanobis(rows, _in_range(_whitening(given, rows)))
+            largest_magnitude(held, "X")
+            with np.errstate(all="ignore"):
+                return Mahalanobis(held, _in_range(_whitening(given, rows)))
         case "cosine":
-            return Cosine(rows)
+            return Cosine(held)
         case "haversine":
-            return Haversine(rows)
+            return Haversine(held)
         case "hamming":
             return Hamming(width)
         case "sqeuclidean":
@@ -90,20 +92,24 @@ def _minkowski(p: Any, weights: Any, width: int) -> Metric:
     return Metric("minkowski", width, power, factors)
 
 
-def _standardised(rows: Array) -> tuple[Array, Any]:
-    """Each column's range, and pieces of the rows, centred and in that unit, so that no square overflows."""
-    if (peak := largest_magnitude(rows, "X")) > Metric.longest:
+def _standardised(rows: AnyRows, moment: Callable[[Array], Array]) -> tuple[Array, Any]:
+    """Each column's range, and a sum over pieces of the rows, centred and in that unit so that no square overflows."""
+    low, high = ends = extremes(rows)
+    if (peak := np.abs(ends).max()) > Metric.longest:
         raise ValueError(f"X has a value of magnitude {peak:g}, too large for weighted differences")
-    low, high = rows.min(axis=0).astype(np.float64), rows.max(axis=0).astype(np.float64)
-    unit, pieces = np.where(high > low, high / 2 - low / 2, 1.0), list(spans(len(rows), 8192))
-    mean = sum(((rows[piece] - low) / unit).sum(axis=0) for piece in pieces) / len(rows)
-    return unit, ((rows[piece] - low) / unit - mean for piece in pieces)
+    unit = np.where(high > low, high / 2 - low / 2, 1.0)
+    mean = sum(each_piece(rows, lambda piece, _: ((piece - low) / unit).sum(axis=0))) / len(rows)
+    return unit, sum(each_piece(rows, lambda piece, _: moment((piece - low) / unit - mean)))
 
 
-def _deviations(variances: Any, rows: Array) -> Array:
+def _products(piece: Array) -> Array:
+    with single_threaded():
+        return piece.T @ piece
+
+
+def _deviations(variances: Any, rows: AnyRows) -> Array:
     if variances is None:
-        unit, pieces = _standardised(rows)
-        squares = sum((piece**2).sum(axis=0) for piece in pieces)
+        unit, squares = _standardised(rows, lambda piece: (piece**2).sum(axis=0))
         # A constant column adds the same to a query's every distance, so its unit orders nothing.
         return np.where(squares > 0, unit * np.sqrt(squares / max(len(rows) - 1, 1)), 1.0)
     given = _numbers(variances, "V", rows.shape[1:])
@@ -112,19 +118,20 @@ def _deviations(variances: Any, rows: Array) -> Array:
     return np.sqrt(given)
 
 
-def _whitening(given: Mapping[str, Any], rows: Array) -> Array:
+def _whitening(given: Mapping[str, Any], rows: AnyRows) -> Array:
     """A matrix W with W Wᵀ = VI, the inverse covariance."""
     width = rows.shape[1]
     name, unit = "VI" if "VI" in given else "V", np.ones(width)
     if name in given:
         matrix = _numbers(given[name], name, (width, width))
     else:
-        name, (unit, pieces) = "The covariance of X", _standardised(rows)
-        matrix = np.divide(sum(piece.T @ piece for piece in pieces), max(len(rows) - 1, 1))
+        name, (unit, products) = "The covariance of X", _standardised(rows, _products)
+        matrix = np.divide(products, max(len(rows) - 1, 1))
     # With a unit diagonal, columns of very different scale cost no digits.
     diagonal = np.sqrt(np.where(np.diag(matrix) > 0, np.diag(matrix), 1.0))
     matrix = matrix / diagonal / diagonal[:, None]
-    values, vectors = np.linalg.eigh((matrix + matrix.T) / 2)
+    with single_threaded():
+        values, vectors = np.linalg.eigh((matrix + matrix.T) / 2)
     if values[0] < -1e-6 * width:
         raise IndefiniteMatrixError(f"{name} must be positive semi-definite, but it has a negative eigenvalue")
     if name == "VI":

@@ -48,6 +48,10 @@ class Metric:
             raise ValueError(f"{name} has a value of magnitude {peak:g}, too large for weighted differences")
         return peak
 
+    def for_rows(self, rows: Array) -> "Metric":
+        """The same distance, with screens that suit other rows."""
+        return self
+
     def exact_form(self, rows: Array) -> Array:
         """Queries as the exact distance takes them."""
         return frozen(rows.astype(np.float64, copy=False))
@@ -93,6 +97,9 @@ class Cosine(Metric):
         self.exact, self.cost = exact.CosineDistance(norms.EUCLIDEAN, NO_NUMBERS), 4 * self.width
         self._axes = self.width + (not rows[:, 0].all() and not rows.any(axis=1).all())
 
+    def for_rows(self, rows: Array) -> Metric:
+        return Cosine(rows)
+
     def exact_form(self, rows: Array) -> Array:
         return frozen(self._unit_rows(rows, self.width + 1))
 
@@ -129,6 +136,9 @@ class Haversine(Metric):
             raise ValueError(f"The haversine metric takes radians, but {name} holds ±{peak:g}; use np.radians({name})")
         return peak
 
+    def for_rows(self, rows: Array) -> Metric:
+        return Haversine(rows)
+
     def exact_form(self, rows: Array) -> Array:
         return frozen(np.column_stack([rows, np.cos(rows[:, 0], dtype=np.float64)]))
 
@@ -163,6 +173,9 @@ class Mahalanobis(Metric):
         # Rounding follows the sizes of the products, however much of them cancels.
         self._gains = np.abs(whitening).sum(axis=1) * (self.width + 4) * 2.0**-51
         self._largest = self.longest / 2 / self.width / np.maximum(np.abs(whitening).max(axis=1), 1)
+
+    def for_rows(self, rows: Array) -> Metric:
+        return Mahalanobis(rows, self.exact.numbers.reshape(self.width, self.width))
 
     def straighten(self, rows: Array) -> Array:
         return np.ascontiguousarray(self._axes.keys(rows - self._centre))

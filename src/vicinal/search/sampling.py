@@ -8,13 +8,17 @@ from vicinal._runtime.arrays import Array
 _JITTER = np.random.default_rng(0).random(1 << 12)
 
 
-def sample_of(rows: Array, count: int) -> Array:
-    """One row at random from each of `count` equal stretches, or all rows if there are no more than that."""
-    if count >= len(rows):
-        return rows
-    bounds = np.arange(count + 1) * len(rows) // count
+def sample_numbers(size: int, count: int) -> Array:
+    """One number at random from each of `count` equal stretches of range(size), or all if there are no more."""
+    if count >= size:
+        return np.arange(size)
+    bounds = np.arange(count + 1) * size // count
     jitter = _JITTER[:count] if count <= len(_JITTER) else np.resize(_JITTER, count)
-    return rows.take(bounds[:-1] + (jitter * (bounds[1:] - bounds[:-1])).astype(np.intp), axis=0)
+    return bounds[:-1] + (jitter * (bounds[1:] - bounds[:-1])).astype(np.intp)
+
+
+def sample_of(rows: Array, count: int) -> Array:
+    return rows if count >= len(rows) else rows.take(sample_numbers(len(rows), count), axis=0)
 
 
 def scattered_sample(rows: Array, count: int) -> Array:

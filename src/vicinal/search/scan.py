@@ -125,6 +125,8 @@ class ScanEngine(Engine):
 
     def search(self, request: Request, guess: Guess = Guess.BOLD) -> Iterator[Neighborhoods]:
         """A sweep guesses how far the k-th neighbour is. Where the distances prove it wrong, another one follows."""
+        if self.space.is_projected and request.radii.max() < np.inf:
+            guess = Guess.NONE  # all that a guess would give is a radius
         try:
             found, proven, radii = Sweep(self, request, guess if request.k else Guess.NONE).run()
         except TooManyPairsError:

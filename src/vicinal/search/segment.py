@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from vicinal._runtime.arrays import Array
 from vicinal.search.copies import with_members
 from vicinal.search.engine import RowSource, Visitor, entries_for
 from vicinal.search.metrics import Metric
+from vicinal.search.parts import search_shard
 from vicinal.search.shard import Shard
 
 # Narrower rows are kept beside their shard: they take little room, and reading them back costs as much as a build.
@@ -21,7 +22,7 @@ _WIDE = 16
 class Plan(NamedTuple):
     """How an index makes its shards."""
 
-    make_metric: Callable[[Array], Metric]
+    make_metric: Callable[[Any], Metric]
     refits: bool  # whether distances depend on the rows, so that one shard must hold them all
     algorithm: str
     expected_k: int
@@ -145,7 +146,7 @@ class Segment:
                 rows = with_members(_within(found, kth), copies, 0)
             visit(rows)
 
-        self.shard.search(queries, visit if copies is None else ungroup, k, radii, counts, n_jobs)
+        search_shard(self.shard, queries, visit if copies is None else ungroup, k, radii, counts, n_jobs)
 
     def numbered(self, found: Neighborhoods) -> Neighborhoods:
         if self.numbers_are_places:

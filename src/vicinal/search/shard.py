@@ -1,10 +1,13 @@
 """Rows in memory, laid out once for searching."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
+from vicinal._far import FarRows, any_rows
 from vicinal._kernels.copies import Copies
-from vicinal._runtime.arrays import Array, as_rows, frozen, spans
+from vicinal._runtime.arrays import Array, frozen, spans
 from vicinal._runtime.threads import run, run_in_pieces
 from vicinal.search import planner
 from vicinal.search.copies import find_copies
@@ -77,9 +80,12 @@ def check_rows(metric: Metric, rows: Array, name: str, n_jobs: int | None) -> fl
     return max(peaks)
 
 
-def checked_queries(metric: Metric, Q: ArrayLike, n_jobs: int | None) -> Array:
-    rows = as_rows(Q, "Q")
+def checked_queries(metric: Metric, Q: ArrayLike, n_jobs: int | None) -> Any:
+    """An array, or far rows, whose values are checked as they are searched."""
+    rows = any_rows(Q, "Q")
     if rows.shape[1] != metric.width:
         raise ValueError(f"Q has {rows.shape[1]} columns, but the index has {metric.width}")
+    if isinstance(rows, FarRows):
+        return rows
     check_rows(metric, rows, "Q", n_jobs)
     return frozen(rows)

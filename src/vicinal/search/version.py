@@ -15,7 +15,7 @@ from vicinal._runtime.arrays import Array, spans
 from vicinal._runtime.threads import check_n_jobs
 from vicinal.search import upkeep
 from vicinal.search.engine import RowSource, Visitor
-from vicinal.search.merging import merged
+from vicinal.search.merging import kth_distances, merged
 from vicinal.search.metrics import Metric
 from vicinal.search.searchable import Searchable
 from vicinal.search.segment import Plan, Segment
@@ -139,7 +139,7 @@ class Version(Searchable):
         for segment in self.segments:
             if parts and len(queries) > 1:  # a single query has a quicker way, which takes no radius
                 parts = [merged(parts, len(queries), k)]
-                bounds = _kth_distances(parts[0], k, radii)
+                bounds = kth_distances(parts[0], k, radii)
             if segment.shard and segment.is_plain:
                 segment.shard.search(queries, parts.append, k, bounds, None, self.n_jobs)
             else:
@@ -207,14 +207,6 @@ class Version(Searchable):
 
     def _of(self, segments: Sequence[Segment], tail: Tail) -> "Version":
         return Version(self.plan, self.metric, segments, tail, self.n_jobs)
-
-
-def _kth_distances(found: Neighborhoods, k: int, radii: Array | None) -> Array:
-    """For lists in the order of their queries. Where a list is short, its radius."""
-    bounds = np.full(len(found.queries), np.inf) if radii is None else radii.copy()
-    is_full = np.diff(found.offsets) >= k
-    bounds[is_full] = found.distances[found.offsets[:-1][is_full] + k - 1]
-    return bounds
 
 
 def _row_numbers(rows: Any, stop: int) -> Array:

@@ -9,8 +9,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from vicinal import scaling as scalings
+from vicinal._far import FarRows, any_rows, extremes, whole
 from vicinal._kernels.every_k import N_FOLDS, Sample
-from vicinal._runtime.arrays import Array, as_rows, largest_magnitude
+from vicinal._runtime.arrays import Array, largest_magnitude
 from vicinal.classify import KNeighborsClassifier, inputs
 from vicinal.scaling import LinearMap
 from vicinal.scaling.learned import learn_metrics
@@ -23,6 +24,8 @@ from vicinal.selection.weightings import WEIGHTINGS, SamworthWeights, make_rules
 
 _COLUMN_SCALINGS = {"standard": scalings.standard, "none": scalings.unscaled, "robust": scalings.robust}
 _SCALINGS = (*_COLUMN_SCALINGS, "learned")
+# These need no more than sums over the rows.
+_FAR_SCALINGS = ("standard", "none")
 _DEFAULT_KS = (*range(1, 16), 17, 19, 21, 25, 29, 35, 41, 49, 59, 71, 85, 101)
 # On wider rows a Manhattan search takes several times as long as a Euclidean one.
 _WIDEST_FOR_MANHATTAN = 100
@@ -46,6 +49,7 @@ class KNeighborsClassifierCV(ClassifierMixin, BaseEstimator):
         Metrics of `vicinal.Index`. By default "euclidean", and "manhattan" for up to 100 columns that are not learned.
     scaling : list of {"standard", "none", "robust", "learned"}, optional
         By default all. "learned" is a linear map fitted to the labels, and is scored on rows that it has not seen.
+        On a Dask array or a large memory map, the default is the first two.
     scoring : {"accuracy", "balanced_accuracy", "f1_macro"}, default="accuracy"
     repeats : {"auto", "copies", "independent"}, default="auto"
         Identical rows are left out together if they are "copies", and one at a time if they are "independent".
@@ -110,8 +114,7 @@ class KNeighborsClassifierCV(ClassifierMixin, BaseEstimator):
             Rows with the same value are left out together.
         """
         self.__dict__.pop("estimator_", None)
-        rows = as_rows(inputs.check_rows(self, X, fitting=True), "X")
-        largest_magnitude(rows, "X")
+        rows = self._finite_rows(X, fitting=True)
         classes, labels = inputs.check_classes(self, y, len(rows))
         labels = labels.astype(np.int64)
         sample = deal_folds(labels, join_groups(number_records(rows, self.repeats), groups))
@@ -141,10 +144,14 @@ class KNeighborsClassifierCV(ClassifierMixin, BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "estimator_")
 
+    def _finite_rows(self, X: ArrayLike, *, fitting: bool) -> Any:
+        rows = any_rows(inputs.check_any_rows(self, X, fitting=fitting), "X")
+        extremes(rows) if isinstance(rows, FarRows) else largest_magnitude(rows, "X")
+        return rows
+
     def _map_queries(self, X: ArrayLike) -> Array:
         check_is_fitted(self)
-        rows = as_rows(inputs.check_rows(self, X, fitting=False), "X")
-        largest_magnitude(rows, "X")
+        rows = self._finite_rows(X, fitting=False)
         self.estimator_.n_jobs = self.n_jobs
         return self.map_.apply(rows, self.n_jobs)
 
@@ -152,6 +159,8 @@ class KNeighborsClassifierCV(ClassifierMixin, BaseEstimator):
         """Set `curve_` and `error_`, and return each scaling as fitted to all rows."""
         _check_names([self.scoring], "scoring", LOSSES)
         ks, spaces = self._list_ks(sample), self._list_spaces(rows)
+        for name in spaces.keys() - _FAR_SCALINGS:
+            rows = whole(rows, f"scaling={name!r}")
         weightings = _check_names(_listed(self.weights, "weights", WEIGHTINGS), "weights", WEIGHTINGS)
         report, maps, mistakes = Progress("KNeighborsClassifierCV", self.verbose), {}, dict[tuple[str, str], Array]()
         for number, (scaling, metrics) in enumerate(spaces.items(), 1):
@@ -201,7 +210,8 @@ class KNeighborsClassifierCV(ClassifierMixin, BaseEstimator):
             if metric != "mahalanobis":
                 Index(np.ones((1, 2)), metric)  # Refuses an unknown name before the long work.
         # Angles on a globe, and symbols, lose their meaning when they are scaled.
-        default_scalings = ["none"] if {"haversine", "hamming"} & set(metrics) else _SCALINGS
+        possible = _FAR_SCALINGS if isinstance(rows, FarRows) else _SCALINGS
+        default_scalings = ["none"] if {"haversine", "hamming"} & set(metrics) else possible
         names = _check_names(_listed(self.scaling, "scaling", default_scalings), "scaling", _SCALINGS)
         return {name: metrics[:1] if name == "learned" and self.metric is None else metrics for name in names}
 

@@ -5,47 +5,49 @@ from numpy.typing import ArrayLike
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from vicinal._far import AnyRows, FarRows, whole
 from vicinal._kernels.every_k import N_FOLDS, Sample
 from vicinal._runtime.arrays import Array
 from vicinal.classify.ballots import encode
 from vicinal.density import sample as summaries
 from vicinal.search.sampling import sample_of
+from vicinal.selection.far_records import fingerprints, value_counts
 
 # Rounding fills the cells of a grid only in few columns.
 _MOST_ROUNDED_COLUMNS = 8
 
 
-def number_records(rows: Array, repeats: str) -> Array:
+def number_records(rows: AnyRows, repeats: str) -> Array:
     """Number the rows from 0, with one number for rows that are copies of one record."""
     if not isinstance(repeats, str) or repeats not in ("auto", "copies", "independent"):
         raise ValueError(f"repeats must be 'auto', 'copies' or 'independent', not {repeats!r}.")
     if repeats != "independent":
-        firsts, numbers = summaries.distinct(rows)
+        firsts, numbers = summaries.distinct(fingerprints(rows) if isinstance(rows, FarRows) else rows)
         is_settled, sizes = len(firsts) == len(rows) or repeats == "copies", np.bincount(numbers)
         if is_settled or not (_repeat_by_chance(rows, sizes) or _repeat_by_rounding(rows, firsts, numbers)):
             return numbers.astype(np.int64)
     return np.arange(len(rows))
 
 
-def _repeat_by_chance(rows: Array, sizes: Array) -> bool:
+def _repeat_by_chance(rows: AnyRows, sizes: Array) -> bool:
     """Whether the columns take so few values that independent rows, and so future ones, must often be equal."""
     n_rows, matches = len(rows), ((sizes / len(rows)) ** 2).sum()
     is_tiny_grid, chance = len(sizes) <= 3 * np.sqrt(n_rows), 1.0
-    for column in rows.T:
-        counts = np.unique(column, return_counts=True)[1]
+    for counts in value_counts(rows, np.sqrt(n_rows)):
         chance *= ((counts / n_rows) ** 2).sum()
         if len(counts) > np.sqrt(n_rows) or not (is_tiny_grid or 2 * chance >= matches - 1 / n_rows):
             return False
     return True
 
 
-def _repeat_by_rounding(rows: Array, firsts: Array, numbers: Array) -> bool:
+def _repeat_by_rounding(rows: AnyRows, firsts: Array, numbers: Array) -> bool:
     """Whether a row is about as likely to have another one rounding step away, along some column, as to have a twin.
 
     Independent rows fill the cell beside a row as readily as its own. Copying fills only its own.
     """
     if rows.shape[1] > _MOST_ROUNDED_COLUMNS:
         return False
+    rows = whole(rows, "repeats='auto' on repeated rows of few columns (say 'copies' or 'independent')")
     probes = sample_of(numbers, 4096)
     n_twins, cells = np.count_nonzero(np.bincount(numbers)[probes] > 1), rows[firsts].astype(np.float64)
     for at in np.flatnonzero(np.ptp(cells, axis=0)).tolist():

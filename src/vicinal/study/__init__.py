@@ -4,6 +4,7 @@ labels       the target column as classes
 classifier   `TableClassifier`: the reading of columns and the classifier, as one model
 predictions  a model's answers for a table, and what deserves a remark
 unlabelled   densities and neighbours of a table's rows
+array_neighbors   neighbours in an npy file that is too large to read
 findings     `study_table`: all that the report shows
 held_out     the confusion matrix and the learning curve
 views        the columns in which the classes show best

@@ -12,7 +12,7 @@ from vicinal.search import Index
 from vicinal.tables import Table, TableEncoder, TableError, as_table
 from vicinal.tables.columns import read_measures
 
-_PAIRS_AT_ONCE, _MOST_PAIRS = 2_000_000, 200_000_000
+PAIRS_AT_ONCE, _MOST_PAIRS = 2_000_000, 200_000_000
 # A window's shape takes time that grows as the cube of the columns.
 _MOST_DENSITY_COLUMNS = 1_000
 
@@ -83,14 +83,14 @@ class TableNeighbors:
         if k * len(self._lines) > _MOST_PAIRS:
             raise TableError(f"That is over {_MOST_PAIRS:,} pairs. Lower k, or give the table as queries too.")
         distances, rows = self.index.query(None, k)
-        for span in spans(len(rows), _PAIRS_AT_ONCE // k + 1):
+        for span in spans(len(rows), PAIRS_AT_ONCE // k + 1):
             yield self._pairs(self._lines[span], distances[span], rows[span])
 
     def of(self, batches: Iterable[Table], k: int) -> Iterator[pl.DataFrame]:
         """The neighbours of the rows of another table, such as `scan_table` gives."""
         noted = set[str]()
         for table in map(self.encoder.align, batches):
-            for span in spans(len(table), _PAIRS_AT_ONCE // max(k, self.encoder.n_coordinates) + 1):
+            for span in spans(len(table), PAIRS_AT_ONCE // max(k, self.encoder.n_coordinates) + 1):
                 points, _, unseen = self.encoder.encode(table.part(span))
                 self.remarks += [
                     f"New in {quoted(name)}: {listed(unseen[name])}." for name in unseen if name not in noted
@@ -99,9 +99,13 @@ class TableNeighbors:
                 yield self._pairs(table.lines[span], *self.index.query(points, k))
 
     def _pairs(self, lines: Array, distances: Array, rows: Array) -> pl.DataFrame:
-        ranks = np.tile(np.arange(1, rows.shape[1] + 1), len(rows))
-        found = {"neighbor_line": self._lines[rows.ravel()], "distance": distances.ravel()}
-        return pl.DataFrame({"line": lines.repeat(rows.shape[1]), "rank": ranks, **found})
+        return pairs_frame(lines, distances, self._lines[rows])
+
+
+def pairs_frame(lines: Array, distances: Array, neighbor_lines: Array) -> pl.DataFrame:
+    count, k = distances.shape
+    found = {"neighbor_line": neighbor_lines.ravel(), "distance": distances.ravel()}
+    return pl.DataFrame({"line": lines.repeat(k), "rank": np.tile(np.arange(1, k + 1), count), **found})
 
 
 def _beside(frame: pl.DataFrame, **more: Array) -> pl.DataFrame:

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from vicinal._runtime.arrays import Array
+from vicinal._runtime.arrays import Array, refuse_dask
 from vicinal._runtime.text import listed, quoted
 
 MOST_COLUMNS = 20_000
@@ -165,6 +165,7 @@ def as_table(data: Any) -> Table:
     """Make a table of a Polars or pandas frame, a dict of columns or a 2-D array."""
     if isinstance(data, Table):
         return data
+    refuse_dask(data, "data")
     has_names = isinstance(data, pl.DataFrame | Mapping) or hasattr(data, "columns")
     if not has_names:
         if (array := np.asarray(data)).ndim != 2:

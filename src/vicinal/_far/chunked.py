@@ -1,0 +1,192 @@
+"""A Dask array as rows."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
+
+import dask.array as da
+import numpy as np
+from dask import delayed
+
+from vicinal._far import cluster
+from vicinal._far.allocator import keeping_freed_memory
+from vicinal._far.rows import PIECE, AnyRows, Builder, FarRows, Holding, Question, Result, even_spans, on_pieces
+from vicinal._runtime.arrays import Array, as_rows, dask_refusal, float_type, round_up, spans
+from vicinal._runtime.threads import alone
+
+# The most in a shard, and in a block of queries or of rows that are only passed over.
+SHARD_BYTES, _BLOCK_BYTES, _BLOCK_ENTRIES = 1 << 28, 1 << 26, 1 << 19
+# Blocks that each thread has in hand at a time.
+_WINDOW = 8
+# Answers that one task joins.
+_FAN_IN = 8
+# Giving each thread a block of its own pays from so many queries in a block, and up to so many tasks in all.
+_LEAST_LED, _MOST_LED_TASKS = 256, 1024
+
+
+class DaskRows(FarRows):
+    def __init__(self, array: da.Array) -> None:
+        self._array, self.shape, self.dtype = array, array.shape, array.dtype
+
+    @classmethod
+    def of(cls, values: Any, name: str) -> Self:
+        if not isinstance(values, da.Array):
+            raise TypeError(
+                f"{name} is a {type(values).__name__} on Dask, but only a Dask array is supported; "
+                f"for a frame, pass {name}.to_dask_array(lengths=True)"
+            )
+        if values.ndim != 2:
+            raise ValueError(f"{name} must be a 2-D array, but its shape is {values.shape}")
+        if values.dtype.kind not in "biuf":
+            raise ValueError(f"{name} must hold real numbers, not {values.dtype}")
+        array = values.copy().compute_chunk_sizes() if np.isnan(values.shape).any() else values
+        if not array.size:
+            raise ValueError(f"{name} is empty: its shape is {array.shape}")
+        dtype = float_type(array.dtype)
+        convert = functools.partial(_on_block, functools.partial(_as_floats, name=name, dtype=dtype), None, dtype)
+        return cls(array.map_blocks(convert, meta=np.empty((0, 0), dtype)))
+
+    def __getitem__(self, chosen: slice | Array) -> Self:
+        if isinstance(chosen, np.ndarray) and chosen.dtype != bool and len(chosen) == len(self):
+            chosen = slice(None) if (chosen == np.arange(len(self))).all() else chosen
+        return type(self)(self._array[chosen])
+
+    def whole(self, purpose: str) -> Array:
+        raise dask_refusal("X", purpose)
+
+    def read(self) -> Array:
+        return np.ascontiguousarray(self._array.compute())
+
+    def map(self, function: Callable[[Array], Array]) -> Self:
+        example, whole = function(np.zeros((1, self.shape[1]), self.dtype)), self._array.rechunk({1: -1})
+        apply = functools.partial(_on_block, function, example.shape[1], example.dtype)
+        return type(self)(whole.map_blocks(apply, chunks=(whole.chunks[0], example.shape[1:]), meta=example[:0]))
+
+    def blocks(self, parts: Sequence[slice]) -> list[Any]:
+        """A delayed array for each of some slices that cover the rows."""
+        lengths = tuple(part.stop - part.start for part in parts)
+        return list(self._array.rechunk((lengths, self.shape[1]), method="tasks").to_delayed().ravel())
+
+    def each(self, function: Callable[..., Result], values: Array | None = None) -> Iterator[Result]:
+        threads = sum(cluster.threads_by_worker().values())
+        size = round_up(min(_BLOCK_BYTES // self.row_bytes + 1, -(-len(self) // threads)), PIECE)
+        parts = list(spans(len(self), size))
+        tasks = [
+            _task(_on_pieces, function, part.start, None if values is None else values[part])(block)
+            for part, block in zip(parts, self.blocks(parts), strict=True)
+        ]
+        for window in spans(len(tasks), _WINDOW * threads):
+            yield from itertools.chain.from_iterable(cluster.compute(tasks[window]))
+
+    @functools.cached_property
+    def shard_spans(self) -> list[slice]:
+        """As few equal shards as give each worker the same number, whatever the chunks."""
+        least = -(-len(self) * self.row_bytes // SHARD_BYTES)
+        return even_spans(len(self), round_up(least, len(cluster.threads_by_worker())))
+
+    def hold(self, builder: Callable[[slice], Builder]) -> Holding:
+        return _OnWorkers(self, builder)
+
+    def put_to(
+        self, shard: Any, answer_size: int, pose: Callable[[slice], Question[Result]], n_jobs: int | None
+    ) -> Iterator[tuple[slice, Result]]:
+        threads, shared = sum(cluster.threads_by_worker().values()), cluster.shared(shard)
+        parts, blocks = _query_blocks(self, answer_size, threads)
+        for window in spans(len(parts), _WINDOW * threads):
+            pairs = zip(parts[window], blocks[window], strict=True)
+            tasks = [_task(_answer_shared, pose(part))(shared, block) for part, block in pairs]
+            yield from zip(parts[window], cluster.compute(tasks), strict=True)
+
+
+class _OnWorkers(Holding):
+    def __init__(self, rows: DaskRows, builder: Callable[[slice], Builder]) -> None:
+        self._rows, self._builder, self.spans = rows, builder, rows.shard_spans
+        self._placed: cluster.Placed | None = None
+        self._shards()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_placed": None}
+
+    def _shards(self) -> cluster.Placed:
+        """They are built again for another scheduler."""
+        if self._placed is None or not self._placed.is_current():
+            pairs = zip(self.spans, self._rows.blocks(self.spans), strict=True)
+            self._placed = cluster.Placed([_task(_build, self._builder(span))(block) for span, block in pairs])
+        return self._placed
+
+    def survey(self, look: Callable[[Any], Result], n_jobs: int | None) -> list[Result]:
+        return self._shards().compute(lambda at, beside: beside(at, _task(look)), range(len(self.spans)))
+
+    def ask(
+        self,
+        queries: AnyRows,
+        answer_size: int,
+        pose: Callable[[int, slice], Question[Result]],
+        join: Callable[[Sequence[Result]], Result],
+        n_jobs: int | None,
+    ) -> Iterator[tuple[slice, Result]]:
+        placed, threads, n_shards = self._shards(), cluster.threads_by_worker().values(), len(self.spans)
+        # If every thread can start on a block of its own, one shard answers first, and its answer bounds the others'.
+        is_led = len(queries) >= _LEAST_LED * sum(threads) and n_shards * sum(threads) <= _MOST_LED_TASKS
+        parts, blocks = _query_blocks(queries, answer_size, sum(threads) if is_led else -(-sum(threads) // n_shards))
+
+        def task(number: int, beside: cluster.Beside) -> Any:
+            block = blocks[number] if isinstance(queries, DaskRows) else cluster.literal(np.asarray(blocks[number]))
+            leader = number % len(threads) * n_shards // len(threads)
+            first = beside(leader, _task(_answer, pose(leader, parts[number])), block)
+            answers = [
+                first
+                if at == leader
+                else beside(at, _task(_answer, pose(at, parts[number])), block, first if is_led else None)
+                for at in range(n_shards)
+            ]
+            while len(answers) > 1:
+                answers = [_task(join)(answers[some]) for some in spans(len(answers), _FAN_IN)]
+            return answers[0]
+
+        for window in spans(len(parts), _WINDOW * sum(threads) if is_led else _WINDOW * max(threads)):
+            yield from zip(parts[window], placed.compute(task, range(len(parts))[window]), strict=True)
+
+
+def _query_blocks(queries: AnyRows, answer_size: int, multiple: int) -> tuple[list[slice], list[Any]]:
+    """A multiple of so many blocks, which are delayed if the queries are on Dask."""
+    size = min(_BLOCK_ENTRIES // answer_size, _BLOCK_BYTES // (queries.shape[1] * queries.dtype.itemsize)) + 1
+    parts = even_spans(len(queries), round_up(-(-len(queries) // size), multiple))
+    return parts, queries.blocks(parts) if isinstance(queries, DaskRows) else [queries[part] for part in parts]
+
+
+def _as_floats(block: Any, name: str, dtype: np.dtype[Any]) -> Array:
+    rows = as_rows(block, name)
+    if rows.itemsize > dtype.itemsize:
+        raise ValueError(f"A chunk of {name} holds {block.dtype}, which the dtype of the Dask array would round")
+    return rows.astype(dtype, copy=False)
+
+
+def _on_block(function: Callable[[Array], Array], width: int | None, dtype: np.dtype[Any], block: Any) -> Array:
+    if 0 in block.shape:
+        return np.empty((block.shape[0], width or block.shape[1]), dtype)
+    return function(block if width is None else as_rows(block, "X"))
+
+
+def _task(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Dask would look inside arguments that are not bound, and rebuild those that are tuples."""
+    return delayed(functools.partial(function, *arguments), pure=False)
+
+
+def _on_pieces(function: Callable[..., Result], first: int, values: Array | None, block: Array) -> list[Result]:
+    return list(on_pieces(function, as_rows(block, "X"), first, values))
+
+
+def _build(builder: Builder, block: Array) -> Any:
+    with keeping_freed_memory():
+        return builder(as_rows(block, "X"), True)
+
+
+def _answer(question: Question[Result], shard: Any, block: Array, so_far: Result | None = None) -> Result:
+    with alone(), keeping_freed_memory():
+        return question(shard, as_rows(block, "Q"), so_far, 1)
+
+
+def _answer_shared(question: Question[Result], shared: cluster.Shared, block: Array) -> Result:
+    return _answer(question, shared.open(), block)

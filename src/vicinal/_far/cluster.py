@@ -1,0 +1,135 @@
+"""Running tasks on the caller's Client, or on Dask's local scheduler if there is none. Nothing is started here."""
+
+import contextlib
+import threading
+import time
+import uuid
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import cloudpickle
+import dask
+import distributed
+from dask import delayed
+from dask.base import get_scheduler
+from dask.system import CPU_COUNT
+
+from vicinal._far.rows import even_spans
+
+# Seconds between looks at whether the workers are still there.
+_PATIENCE = 0.5
+
+# From a shard's number, a delayed function and arguments to the task function(shard, *arguments), where the shard is.
+Beside = Callable[..., Any]
+
+
+def _client() -> Any:
+    owner = getattr(get_scheduler(), "__self__", None)
+    return owner if isinstance(owner, distributed.Client) else None
+
+
+def threads_by_worker() -> dict[str, int]:
+    if (client := _client()) is None:
+        return {"local": dask.config.get("num_workers", None) or CPU_COUNT}
+    while not (threads := client.nthreads()):
+        client.wait_for_workers(1)
+    return dict(sorted(threads.items()))
+
+
+@contextlib.contextmanager
+def _sending_data() -> Iterator[None]:
+    """Dask advises scattering data instead of putting it in a graph, but scattered data dies with its worker."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        yield
+
+
+def literal(value: Any) -> Any:
+    """A value that several tasks take, which is sent once and not hashed."""
+    return delayed(value, name=f"vicinal-{uuid.uuid4().hex}", traverse=False)
+
+
+class Shared:
+    """A value that travels as bytes. Unpickling an index builds it, which only a worker's task should do."""
+
+    def __init__(self, value: Any) -> None:
+        self._value, self._lock = value, threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        value = self._value
+        return Shared, (value if isinstance(value, bytes) else cloudpickle.dumps(value),)
+
+    def open(self) -> Any:
+        with self._lock:
+            if isinstance(self._value, bytes):
+                self._value = cloudpickle.loads(self._value)
+            return self._value
+
+
+def shared(value: Any) -> Any:
+    """A value that every worker is to fetch. Its size is hidden, or else tasks would crowd where it first lands."""
+    with _sending_data():
+        return literal(Shared(value)).persist()
+
+
+def compute(tasks: Sequence[Any]) -> Sequence[Any]:
+    with _sending_data():
+        return dask.compute(*tasks)
+
+
+class Placed:
+    """Shards that are built once. Each worker gets an equal run of them, and tasks go to the shards."""
+
+    def __init__(self, shards: Sequence[Any]) -> None:
+        self._client = client = _client()
+        if client is None:
+            self._shards = list(dask.persist(*shards))
+            return
+        workers, self._shards = threads_by_worker(), []
+        for worker, run in zip(workers, even_spans(len(shards), len(workers)), strict=False):
+            # The preference is loose, so that Dask rebuilds a dead worker's shards elsewhere.
+            with _sending_data():
+                self._shards += client.compute(shards[run], workers=[worker], allow_other_workers=True)
+
+    def is_current(self) -> bool:
+        return self._client is _client() and not (self._client and any(each.cancelled() for each in self._shards))
+
+    def compute(self, task: Callable[[int, Beside], Any], numbers: range) -> list[Any]:
+        """The results of some tasks. They are bound to their shards' workers, so they are made anew if one dies."""
+
+        def tasks(beside: Beside) -> list[Any]:
+            return [task(number, beside) for number in numbers]
+
+        if self._client is None:
+            return list(compute(tasks(lambda at, call, *more: call(self._shards[at], *more))))
+        while (results := self._attempt(tasks, self._homes())) is None:
+            pass
+        return results
+
+    def _attempt(self, tasks: Callable[[Beside], list[Any]], homes: list[str]) -> list[Any] | None:
+        def beside(at: int, call: Callable[..., Any], *more: Any) -> Any:
+            with dask.annotate(workers=[homes[at]], allow_other_workers=False):
+                return call(self._shards[at], *more)
+
+        with _sending_data():
+            futures = self._client.compute(tasks(beside), optimize_graph=False)
+        while True:
+            # Fetching has a time limit too: a result that is lost meanwhile may need a worker that is gone.
+            with contextlib.suppress(TimeoutError):
+                distributed.wait(futures, _PATIENCE)
+                return [future.result(_PATIENCE) for future in futures]
+            if not self._client.nthreads().keys() >= set(homes):
+                return None
+
+    def _homes(self) -> list[str]:
+        """Wait until every shard is built, and return where each is."""
+        while True:
+            distributed.wait(self._shards)
+            for shard in self._shards:
+                if shard.status == "error":
+                    shard.result()
+            holders = self._client.who_has(self._shards)
+            if all(holders.get(shard.key) for shard in self._shards):
+                return [min(holders[shard.key]) for shard in self._shards]
+            time.sleep(_PATIENCE / 10)  # the news of a loss is on its way

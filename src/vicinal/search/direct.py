@@ -1,0 +1,51 @@
+"""Measuring every row, which for a few queries takes less time than laying the rows out."""
+
+from typing import Any
+
+import numpy as np
+
+from vicinal._kernels.distances import Distance, Rescaled, scratch_for
+from vicinal._kernels.measuring import Pairs, Rows, measure, measure_plain
+from vicinal._kernels.ranking import Neighborhoods
+from vicinal._runtime.arrays import Array, frozen
+from vicinal._runtime.threads import run_in_pieces
+from vicinal.search.engine import entries_for
+from vicinal.search.metrics import Metric
+
+
+def measure_all(
+    metric: Metric, rows: Array, queries: Array, k: int, radii: Array | None, n_jobs: int | None
+) -> list[Neighborhoods]:
+    """Unsorted lists that hold each query's k nearest within its radius and their ties, or all if k is 0."""
+    exact, parts = metric.exact_form(queries), list[Neighborhoods]()
+    limits = np.full(len(queries), np.inf) if radii is None else radii.copy()
+
+    def measure_piece(piece: slice) -> None:
+        slots = np.arange(piece.stop - piece.start, dtype=np.int32)
+        stored = Rows(frozen(rows[piece]).ravel(), rows.shape[1], 0, slots, False)
+        for query in range(len(queries)):
+            distances = _distances(metric, stored, exact[query : query + 1], slots)
+            near = np.flatnonzero(distances <= limits[query])
+            if 0 < k < len(near):
+                # Threads may overwrite one another's limits, but every limit is a true one.
+                limits[query] = limit = np.partition(distances[near], k - 1)[k - 1]
+                near = near[distances[near] <= limit]
+            if len(near):
+                ends = np.array([0, len(near)])
+                parts.append(Neighborhoods(np.array([query]), ends, distances[near], near + piece.start))
+
+    run_in_pieces(measure_piece, len(rows), rows.shape[1] + 4, n_jobs)
+    return parts
+
+
+def _distances(metric: Metric, rows: Rows, query: Array, slots: Array) -> Array:
+    def run(kernel: Any, distance: Any, slots: Array) -> tuple[int, Array]:
+        pairs, out = Pairs(np.zeros_like(slots), slots), entries_for(len(slots))
+        failures = kernel(distance, rows, query, pairs, len(slots), out, scratch_for(rows.width))
+        return failures, out.distances[: len(slots)]
+
+    failures, distances = run(measure_plain if type(metric.exact) is Distance else measure, metric.exact, slots)
+    if failures:  # their squares are out of float64's range
+        failed = np.isnan(distances)
+        distances[failed] = run(measure, Rescaled(metric.exact), slots[failed])[1]
+    return distances

@@ -1,0 +1,107 @@
+"""What is peculiar to memory maps."""
+
+import io
+import tracemalloc
+
+import joblib
+import numpy as np
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import vicinal
+from vicinal import Index, KernelDensity, KNeighborsClassifier, KNeighborsDensity
+from vicinal._far import far_rows, mapped
+from vicinal.cli import main
+
+
+def peak_bytes(work):
+    work()  # the compiler's memory is not ours
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i2"])
+def test_memory_follows_the_shard(on_disk, rng, monkeypatch, dtype):
+    monkeypatch.setattr(mapped, "SHARD_BYTES", 1 << 20)
+    X = on_disk(rng.integers(0, 999, (200_000, 32)).astype(dtype))
+    y, Q = np.arange(len(X)) % 2, np.array(X[:9])
+
+    def work():
+        KNeighborsClassifier(n_jobs=1).fit(X, y).predict(Q)
+        KernelDensity(bandwidth="scott", n_jobs=1).fit(X).score_samples(Q)
+        KNeighborsDensity(3, n_jobs=1).fit(X).score_samples(Q)
+
+    assert peak_bytes(work) < X.size * 4 / 2
+
+
+def test_long_lists_come_in_short_rounds(on_disk, rng, monkeypatch):
+    monkeypatch.setattr(mapped, "_ROUND_ENTRIES", 100_000)
+    X, sizes = rng.normal(size=(1200, 2)), []
+    Index(on_disk(X)).visit_within(X, 99.0, lambda found: sizes.append(len(found.rows)))
+    assert sum(sizes) == 1200**2 and max(sizes) < 110_000
+
+
+def test_only_large_read_only_maps_stay_on_disk(on_disk, monkeypatch):
+    monkeypatch.setattr(mapped, "SMALL_BYTES", 8000)
+    X = on_disk(np.zeros((2000, 2)))
+    for rows in (X, np.asarray(X), X[::2, ::-1]):
+        assert far_rows(rows, "X") is not None
+    picked = X[np.arange(2000)]  # still of the class np.memmap
+    picked.setflags(write=False)
+    for rows in (X[:500], picked, np.load(X.filename, mmap_mode="r+")):
+        assert far_rows(rows, "X") is None
+
+
+def test_what_joblib_maps_for_its_workers_is_in_memory():
+    def look(rows):
+        from vicinal._far import far_rows, mapped
+
+        mapped.SMALL_BYTES, usual = 0, mapped.SMALL_BYTES
+        try:
+            return type(rows), rows.flags.writeable, far_rows(rows, "X")
+        finally:
+            mapped.SMALL_BYTES = usual
+
+    assert joblib.Parallel(2, max_nbytes=0)([joblib.delayed(look)(np.zeros((99, 2)))]) == [(np.memmap, False, None)]
+
+
+def test_saving(on_disk, rng, tmp_path):
+    X, y = rng.integers(0, 5, (3000, 2)).astype(float), rng.integers(0, 3, 3000)
+    model = KNeighborsClassifier().fit(on_disk(X), y)
+    vicinal.save(model, tmp_path / "model.vicinal")
+    joblib.dump(model, tmp_path / "model.joblib")
+    for loaded in (vicinal.load(tmp_path / "model.vicinal"), joblib.load(tmp_path / "model.joblib", mmap_mode="r")):
+        assert_array_equal(loaded.predict_proba(X[:20]), model.predict_proba(X[:20]))
+
+
+def test_what_needs_all_rows_reads_them(on_disk, rng):
+    X = rng.normal(size=(2500, 1))
+    for options in ({}, {"adaptive": True}):
+        ours, local = (KernelDensity(bandwidth=0.2, **options).fit(rows) for rows in (on_disk(X), X))
+        assert_allclose(ours.cdf([0.0, 1.0]), local.cdf([0.0, 1.0]))
+    y = np.arange(2500) % 3
+    model = KNeighborsClassifier().fit(on_disk(X[:2000]), y[:2000]).partial_fit(on_disk(X[2000:]), y[2000:])
+    assert_array_equal(model.predict_proba(X[::9]), KNeighborsClassifier().fit(X, y).predict_proba(X[::9]))
+
+
+@pytest.mark.parametrize("queries", [None, "queries.npy", "queries.csv"])
+def test_command(rng, tmp_path, capsys, monkeypatch, queries):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("vicinal.study.array_neighbors._NUMBERS_AT_ONCE", 2000)
+    X, Q = rng.integers(0, 20, (2500, 2)).astype(float), rng.normal(size=(30, 2))
+    np.save("rows.npy", X)
+    np.save("queries.npy", Q)
+    np.savetxt("queries.csv", Q, delimiter=",")
+    with pytest.raises(SystemExit):
+        main(["neighbors", "rows.npy", *([queries] if queries else []), "-k", "3"])
+    out, remarks = capsys.readouterr()
+    assert "in place" in remarks
+    found, (distances, rows) = pl.read_csv(io.StringIO(out)), Index(X).query(Q if queries else None, 3)
+    assert_array_equal(found["line"], np.arange(1, len(rows) + 1).repeat(3))
+    assert_array_equal(found["neighbor_line"], rows.ravel() + 1)
+    assert_allclose(found["distance"], distances.ravel())

@@ -1,0 +1,117 @@
+"""An index of far rows answers exactly as one in memory does."""
+
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from vicinal import Index
+
+
+def assert_same(found, expected):
+    for ours, theirs in zip(found, expected, strict=True):
+        assert_array_equal(ours, theirs, strict=True)
+
+
+def assert_answers_alike(index, local, Q, k=7):
+    assert_same(index.query(Q, k), expected := local.query(Q, k))
+    radii = expected[0][:, k // 2]
+    assert_same(index.query_radius(Q, radii), local.query_radius(Q, radii))
+    assert_array_equal(index.count_radius(Q, radii), local.count_radius(Q, radii))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "seuclidean", "mahalanobis", "cosine", "haversine"])
+def test_ties_across_shards(far, rng, metric):
+    X, Q = (rng.integers(-40, 40, (n, 2)) / 32 for n in (2500, 600))
+    X[-1] = Q[0] = 0  # under cosine, only the last shard has an axis for zeros
+    index, local = Index(far(X), metric), Index(X, metric)
+    for queries in (Q, Q[:1]):
+        assert_answers_alike(index, local, queries)
+
+
+def test_distances_whose_squares_underflow(on_disk, rng):
+    X = rng.normal(size=(2500, 2)) * 1e-170
+    assert_same(Index(on_disk(X)).query(X[:2], 3), Index(X).query(X[:2], 3))
+
+
+def test_defaults_come_from_all_rows(far, rng, monkeypatch):
+    monkeypatch.setattr("vicinal._far.chunked.SHARD_BYTES", 1 << 17)
+    X = rng.normal(size=(20_000, 2)) * np.linspace([1, 9], [9, 1], 20_000)
+    for metric in ("seuclidean", "mahalanobis"):
+        assert_same(Index(far(X), metric).query(X[:3], 5), Index(X, metric).query(X[:3], 5))
+
+
+def test_wide_rows_sorted_so_that_early_shards_bound_badly(far, rng):
+    X = (rng.normal(size=(1200, 24)) + np.linspace(0, 30, 1200)[:, None]).astype(np.float32)
+    index, local = Index(far(X)), Index(X)
+    assert_answers_alike(index, local, X[::7] + np.float32(0.5))
+    assert_same(index.query(X[:9], 500), local.query(X[:9], 500))  # more than a shard holds
+
+
+def test_own_rows_in_several_rounds(far, rng, monkeypatch):
+    monkeypatch.setattr("vicinal._far.chunked._BLOCK_ENTRIES", 1000)
+    X = rng.integers(0, 60, (2500, 2)).astype(float)
+    assert_answers_alike(Index(far(X)), Index(X), None)
+
+
+def test_repeated_rows_keep_lists_short(far, rng):
+    X = np.vstack([rng.integers(0, 2, (2000, 2)), rng.integers(0, 900, (1000, 2)), np.ones((1000, 2))])
+    index, local, lengths = Index(far(X)), Index(X), []
+    for Q in (X[::40], X[:2], None):
+        assert_same(index.query(Q, 5), local.query(Q, 5))
+    assert_answers_alike(index, local, X[::40])
+    index.visit_nearest(X[:50], 3, lambda found: lengths.extend(np.diff(found.offsets)))
+    assert len(lengths) == 50 and max(lengths) <= 12
+
+
+def test_far_queries(far, rng):
+    X, Q = rng.integers(0, 9, (2500, 2)).astype(float), rng.uniform(0, 9, (2500, 2))
+    expected = Index(X).query(Q, 4)
+    for rows in (X, far(X)):
+        assert_same(Index(rows).query(far(Q), 4), expected)
+        assert_array_equal(
+            Index(rows).count_radius(far(Q), expected[0][:, 3]), Index(X).count_radius(Q, expected[0][:, 3])
+        )
+
+
+@pytest.mark.parametrize(("dtype", "order"), [("u1", "C"), (">i4", "F"), ("f2", "F"), ("?", "C")])
+def test_other_types_and_orders(far, rng, dtype, order):
+    X = rng.integers(0, 99, (3000, 3)).astype(dtype, order=order)
+    assert_same(Index(far(X)).query(X[:9], 3), Index(X).query(X[:9], 3))
+
+
+def test_far_queries_of_a_changed_index(far, rng):
+    X, Q = rng.integers(0, 9, (2500, 2)).astype(float), rng.uniform(0, 9, (99, 2))
+    index, local = Index(X[:2000]), Index(X[:2000])
+    for each in (index, local):
+        each.add(X[2000:])
+        each.remove(np.arange(0, 2500, 7))
+    assert_answers_alike(index, local, Q)
+    assert_same(index.query(far(Q), 4), local.query(Q, 4))
+    index.add(Q[:1])
+    assert index.query(far(Q), 1)[1][0, 0] == 2500
+    assert_array_equal(index.count_radius(far(Q)), index.count_radius(Q))
+
+
+def test_pickles(far, rng):
+    X = rng.normal(size=(2500, 2))
+    assert_same(
+        pickle.loads(pickle.dumps(Index(far(X), "seuclidean"))).query(X[:9], 3), Index(X, "seuclidean").query(X[:9], 3)
+    )
+
+
+def test_bad_values_are_refused_with_their_place(far, rng):
+    X = rng.normal(size=(2500, 2))
+    bad = X.copy()
+    bad[2222, 1] = np.nan
+    for metric in ("euclidean", "seuclidean"):
+        with pytest.raises(ValueError, match="X contains NaN, at row 2222, column 1"):
+            Index(far(bad), metric)
+    for rows in (X, far(X)):
+        with pytest.raises(ValueError, match="Q contains NaN, at row 2222, column 1"):
+            Index(rows).query(far(bad))
+    with pytest.raises(ValueError, match="Q has 1 columns"):
+        Index(far(X)).query(far(X[:, :1]))
+    with pytest.raises(ValueError, match="only 2500 rows"):
+        Index(far(X)).query(X, 2501)
