@@ -1,6 +1,7 @@
 """On worker processes, over loopback."""
 
 import contextlib
+import logging.handlers
 import os
 import tracemalloc
 
@@ -28,8 +29,12 @@ def two_workers(**options):
 def client():
     # The workers then find the kernels compiled.
     KNeighborsClassifier().fit(da.from_array(X), y).predict(Q)
+    complaints, log = logging.handlers.BufferingHandler(10**6), logging.getLogger("distributed.scheduler")
     with two_workers() as client:
+        log.addHandler(complaints)
         yield client
+        log.removeHandler(complaints)
+    assert not [record for record in complaints.buffer if "run_spec" in record.getMessage()]
 
 
 class TestWarm:
@@ -49,7 +54,7 @@ class TestWarm:
             return list(Shard.built), Shard.threads.count("vicinal")
 
         client.run(watch)
-        index = Index(da.from_array(X, chunks=(700, 2)), n_jobs=4)
+        index = Index(da.from_array(X, chunks=(500, 2)) + 0, n_jobs=4)
         after_fit = client.run(seen)
         for queries in (Q, da.from_array(Q, chunks=(7, 2)), None):
             assert_array_equal(index.query(queries, 9), Index(X).query(None if queries is None else Q, 9))

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
@@ -56,7 +57,11 @@ class DaskRows(FarRows):
         raise dask_refusal("X", purpose)
 
     def read(self) -> Array:
-        return np.ascontiguousarray(self._array.compute())
+        return np.ascontiguousarray(self._renamed().compute())
+
+    def _renamed(self) -> da.Array:
+        """Each graph is fused in its own way, and a scheduler must not meet two different tasks of one name."""
+        return self._array.map_blocks(np.asarray, name=f"rows-{uuid.uuid4().hex}", meta=np.empty((0, 0), self.dtype))
 
     def map(self, function: Callable[[Array], Array]) -> Self:
         example, whole = function(np.zeros((1, self.shape[1]), self.dtype)), self._array.rechunk({1: -1})
@@ -66,7 +71,7 @@ class DaskRows(FarRows):
     def blocks(self, parts: Sequence[slice]) -> list[Any]:
         """A delayed array for each of some slices that cover the rows."""
         lengths = tuple(part.stop - part.start for part in parts)
-        return list(self._array.rechunk((lengths, self.shape[1]), method="tasks").to_delayed().ravel())
+        return list(self._renamed().rechunk((lengths, self.shape[1]), method="tasks").to_delayed().ravel())
 
     def each(self, function: Callable[..., Result], values: Array | None = None) -> Iterator[Result]:
         threads = sum(cluster.threads_by_worker().values())
