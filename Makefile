@@ -23,7 +23,7 @@ bench: .venv-bench/installed
 
 # Tests on the oldest releases that pyproject.toml allows, installed from a wheel. Run it after changing a floor.
 OLDEST_TESTS ?= tests/tables tests/cli tests/storage tests/plot tests/selection tests/bounds/test_suspects.py \
-	tests/classify/test_estimators.py tests/density/test_estimators.py tests/editing/test_prototypes.py tests/test_voronoi.py
+	tests/classify tests/pairwise tests/far/test_search.py tests/density/test_estimators.py tests/editing/test_prototypes.py tests/test_voronoi.py
 
 oldest: .venv-oldest/installed
 	.venv-oldest/bin/uv pip install --quiet --python .venv-oldest --no-deps --reinstall .
@@ -33,7 +33,7 @@ oldest: .venv-oldest/installed
 	$(PYTHON) -m venv --clear .venv-oldest
 	.venv-oldest/bin/python -m pip install --quiet uv
 	.venv-oldest/bin/uv pip install --quiet --python .venv-oldest --resolution lowest-direct --requirements pyproject.toml \
-		"imbalanced-learn>=0.14" "pandas>=2.2.2" "pytest>=8"
+		--extra dask "imbalanced-learn>=0.14" "pandas>=2.2.2" "pytest>=8"
 	touch $@
 
 .venv-test/installed: EXTRAS = [test]
