@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from vicinal._kernels import byte_dot
-from vicinal._kernels.blocks import FloatScreen
 from vicinal._kernels.coders import SMALLEST_STEP, WIDEST, EuclideanCoder, ManhattanCoder, code_scratch
 from vicinal._kernels.codes import ByteScreen, Codes, encode, words_for
 from vicinal._kernels.counting_sort import sorted_by_key
 from vicinal._kernels.measuring import BlockRows, Rows
 from vicinal._kernels.norms import BitMismatches, Euclidean
+from vicinal._kernels.partial_distance import FloatScreen
 from vicinal._kernels.ranking import Neighborhoods
 from vicinal._kernels.scan import Panels
 from vicinal._kernels.target import BLOCK

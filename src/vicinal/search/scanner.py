@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
-from vicinal._kernels.blocks import PANEL, PITCH, FloatScreen
+from vicinal._kernels.blocks import PANEL, PITCH
 from vicinal._kernels.coders import code_scratch
 from vicinal._kernels.codes import ByteScreen, Codes, segments_for, words_for
+from vicinal._kernels.partial_distance import FloatScreen
 from vicinal._kernels.scan import PAIRS, Batch, Panels, Route, ScanScratch, scan
 from vicinal._kernels.selection import SPARE
 from vicinal._kernels.shortlist import HEADROOM, Shortlists
