@@ -117,6 +117,19 @@ def test_version_1_files_still_open():
         np.testing.assert_allclose(found, answers, rtol=1e-6, atol=1e-9, err_msg=name)
 
 
+@pytest.mark.parametrize("name", ["classifier", "regressor"])
+def test_rows_are_not_weighed_against_weights_of_unknown_scale(name, tmp_path):
+    old = v.load(Path(__file__).with_name("version1.vicinal"))[name]
+    v.save(old, path := tmp_path / "model")
+    y = Y.astype(object) if name == "classifier" else X["a"]
+    for model in (old, v.load(path)):
+        with pytest.raises(ValueError, match="only the ratios"):
+            model.partial_fit(X, y)
+    v.save(old.fit(X[:50], y[:50], 40 * WEIGHTS[:50]), path)
+    resumed = v.load(path).partial_fit(X[50:], y[50:], sample_weight=40 * WEIGHTS[50:])
+    np.testing.assert_array_equal(resumed.predict(X + 1), old.fit(X, y, 40 * WEIGHTS).predict(X + 1))
+
+
 def test_the_bytes_are_repeatable_and_few(tmp_path):
     pixels = RNG.integers(0, 256, (2000, 10)).astype(float)
     for name in "ab":

@@ -36,6 +36,7 @@ class Extensible:
     algorithm: str
     n_neighbors: Any
     n_jobs: int | None
+    _has_scaled_weights = False  # by an unknown factor, as early model files hold them
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[misc]
@@ -50,6 +51,11 @@ class Extensible:
 
     def _extend(self, X: ArrayLike, *about_rows: Any) -> Self:
         with getattr(self.index_, "lock", _REBUILDING)():
+            if self._has_scaled_weights:
+                raise ValueError(
+                    "This model is from a file that kept only the ratios of its sample weights, so new rows cannot be "
+                    "weighed against the old ones. Call fit with all the rows."
+                )
             model = self._as_of_now()
             rows = inputs.check_rows(model, X, fitting=False, accept_sparse=True)
             model._learn_more(rows.shape[0], *about_rows)
@@ -72,7 +78,7 @@ class Extensible:
         if isinstance(old, np.ndarray):
             rows = np.concatenate([old, _dense(rows)])
         else:
-            rows = sparse.vstack([old, sparse.csr_array(rows)], "csr")
+            rows = sparse.vstack([old, type(old)(rows)], "csr")
         return build_index(
             rows, algorithm=self.algorithm, n_jobs=self.n_jobs, expected_k=self.n_neighbors or 1, **fitted
         )

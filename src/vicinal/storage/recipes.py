@@ -83,9 +83,18 @@ def _neighbors_data(model: Any) -> State:
     return {"X": fitted_with.pop("X"), "fitted_with": fitted_with}
 
 
+def _weighted_data(model: Any, weights: Any) -> State:
+    return _neighbors_data(model) | {"sample_weight": weights.values, "weights_are_scaled": model._has_scaled_weights}
+
+
+def _note_scaling(model: Any, state: State) -> None:
+    """Files without the key have their weights times some power of two."""
+    if state.get("weights_are_scaled", state.get("sample_weight") is not None):
+        model._has_scaled_weights = True
+
+
 def _regressor_data(model: Any) -> State:
-    responses = model._responses
-    return _neighbors_data(model) | {"y": responses.y.values, "sample_weight": responses.weights.values}
+    return _weighted_data(model, model._responses.weights) | {"y": model._responses.y.values}
 
 
 def _restore_sparse(kind: Any, state: State) -> Any:
@@ -100,7 +109,7 @@ def _window_data(model: Any) -> State:
 
 def _classifier_data(model: Any) -> State:
     labels = np.column_stack([codes.values for codes in model._labels.codes])
-    return {**_neighbors_data(model), "labels": labels, "sample_weight": model._labels.weights.values}
+    return _weighted_data(model, model._labels.weights) | {"labels": labels}
 
 
 def _refit_classifier(model: Any, state: State) -> None:
@@ -110,12 +119,14 @@ def _refit_classifier(model: Any, state: State) -> None:
     model.set_params(**state["fitted_with"])._fit(
         state["X"], y, state["classes_"], None if weights is None or (weights == 1).all() else weights
     )
+    _note_scaling(model, state)
 
 
 def _refit_neighbors(model: Any, state: State) -> None:
     model.set_params(**state["fitted_with"]).fit(
         state["X"], *(state[key] for key in ("y", "sample_weight") if key in state)
     )
+    _note_scaling(model, state)
 
 
 def _named(*keys: str) -> Callable[[Any], State]:
