@@ -85,6 +85,8 @@ class Engine(abc.ABC):
 
     def rows_at(self, places: Array) -> Array:
         values, width, shift, *_ = self.rows
+        if not shift:  # several times quicker
+            return as_rows(values.reshape(-1, width).take(places, 0), "X")
         blocks = values.reshape(-1, width, 1 << shift)
         return as_rows(blocks[places >> shift, :, places & (1 << shift) - 1], "X")
 

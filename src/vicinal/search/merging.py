@@ -16,17 +16,19 @@ def merged(parts: Sequence[Neighborhoods], n_queries: int, k: int) -> Neighborho
     """
     ends = np.zeros(n_queries + 1, np.int64)
     for part in parts:
-        ends[part.queries + 1] += np.diff(part.offsets)
-    np.cumsum(ends, out=ends)
+        ends[part.queries + 1] += part.offsets[1:] - part.offsets[:-1]
+    ends.cumsum(out=ends)
     listed, cursors = entries_for(int(ends[-1])), ends.copy()
     for part in parts:
         append_lists(part, cursors, listed)
     return ranked(np.arange(n_queries), ends, listed, np.full(n_queries, np.inf), k)
 
 
-def kth_distances(found: Neighborhoods, k: int, radii: Array | None) -> Array:
-    """For lists in the order of their queries. Where a list is short, its radius."""
-    bounds = np.full(len(found.queries), np.inf) if radii is None else radii.copy()
-    is_full = np.diff(found.offsets) >= k
-    bounds[is_full] = found.distances[found.offsets[:-1][is_full] + k - 1]
+def kth_distances(parts: Sequence[Neighborhoods], n_queries: int, k: int, radii: Array | None) -> Array:
+    """For each query, the least k-th distance in any one of the parts. Where all its lists are short, its radius."""
+    bounds = np.full(n_queries, np.inf) if radii is None else radii.copy()
+    for queries, offsets, distances, _ in parts:
+        kth = offsets[:-1] + (k - 1)
+        is_full = kth < offsets[1:]
+        np.minimum.at(bounds, queries[is_full], distances[kth[is_full]])
     return bounds

@@ -101,7 +101,7 @@ class Question(NamedTuple):
         part.prepare(len(queries), n_jobs)
         radii = self.radii
         if so_far is not None and self.k:
-            bounds = kth_distances(so_far.lists, self.k, radii)
+            bounds = kth_distances([so_far.lists], len(so_far.lists.queries), self.k, radii)
             radii = bounds if _are_tight(bounds, part, queries, self.k) else radii
         counts = np.zeros(len(queries), np.int64) if self.is_counting else None
         parts = part.lists(frozen(queries), self.k, radii, counts, n_jobs)
@@ -119,7 +119,7 @@ def _are_tight(bounds: Array, part: Part, queries: Array, k: int) -> bool:
         return True
     probes = sample_numbers(len(queries), _PROBES)
     own = merged(part.lists(frozen(queries[probes]), k, None, None, 1), _PROBES, k)
-    return bool(np.count_nonzero(bounds[probes] / 1.5 > kth_distances(own, k, None)) <= 1)
+    return bool(np.count_nonzero(bounds[probes] / 1.5 > kth_distances([own], len(own.queries), k, None)) <= 1)
 
 
 def _writable(lists: Neighborhoods) -> Neighborhoods:

@@ -138,8 +138,7 @@ class Version(Searchable):
         bounds = radii
         for segment in self.segments:
             if parts and len(queries) > 1:  # a single query has a quicker way, which takes no radius
-                parts = [merged(parts, len(queries), k)]
-                bounds = kth_distances(parts[0], k, radii)
+                bounds = kth_distances(parts, len(queries), k, bounds)
             if segment.shard and segment.is_plain:
                 segment.shard.search(queries, parts.append, k, bounds, None, self.n_jobs)
             else:
