@@ -15,7 +15,7 @@ from sklearn.cluster import DBSCAN
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.metrics import pairwise_distances
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from benchmarks.datasets import clusters, uniform
 from benchmarks.markdown import Table, duration, times
@@ -41,6 +41,11 @@ def names() -> tuple[Any, Any]:
     """Rows of 4 values in 200,000 columns, so that most queries share a column with fewer than 5 rows."""
     X = sparse.random(21_000, 200_000, 4 / 200_000, "csr", rng=0)
     return X[:20_000], X[20_000:]
+
+
+def categories(n: int, queries: int) -> tuple[Any, Any]:
+    X = OneHotEncoder().fit_transform(np.random.default_rng(0).integers(20, size=(n + queries, 6)))
+    return X[:n], X[n:]
 
 
 def changed(change: Callable[[np.ndarray], Any], *shape: int) -> tuple[Any, ...]:
@@ -101,6 +106,15 @@ def _case(data: Callable[..., Any], *arguments: Any, **options: Any) -> Callable
     return partial(predicting, partial(data, *arguments), **options)
 
 
+def _within(data: Callable[[int, int], tuple[Any, Any]], share: float) -> Callable[[], Program]:
+    def make() -> Program:
+        X, Q = data(5000, 300)
+        radius = np.quantile(pairwise_distances(Q, X), share) * (1 + 1e-9)
+        return predicting(lambda: (X, Q), "RadiusNeighborsTransformer", radius=radius)
+
+    return make
+
+
 _RADIUS = {"estimator": "RadiusNeighborsClassifier", "outlier_label": 0}
 WORKLOADS: dict[str, Callable[[], Program]] = {
     "sparse text 20,000 × 50,000, 1,000 queries, cosine": _case(text, 20_000, 1000, metric="cosine"),
@@ -109,6 +123,10 @@ WORKLOADS: dict[str, Callable[[], Program]] = {
     "sparse text 200 × 50,000, 10 queries, cosine": _case(text, 200, 10, metric="cosine"),
     "sparse, 20,000 rows that hardly overlap, 1,000 queries, cosine": _case(names, metric="cosine"),
     "sparse, the same, as a graph": _case(names, metric="cosine", estimator="KNeighborsTransformer"),
+    "sparse, the same, as a mean": _case(names, metric="cosine", estimator="KNeighborsRegressor"),
+    "sparse text 5,000, 300 queries, graph of the nearest 1% by radius": _within(text, 0.01),
+    "sparse text, the same, the nearest 25%": _within(text, 0.25),
+    "sparse categories 5,000, 300 queries, the nearest 25%": _within(categories, 0.25),
     "precomputed table of 5,000, 2,000 queries": _case(table, metric="precomputed"),
     "precomputed graph of 50,000 × 31, 50,000 queries": _case(graph, metric="precomputed"),
     "function 3,000 × 3, 300 queries": _case(uniform, 3000, 3, 300, metric=distance),

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from vicinal._kernels.cutting import replace_largest
 from vicinal._kernels.norms import Norm
 from vicinal._kernels.ranking import OVERRUN
 from vicinal._kernels.simd import bits, item, load_like, spread, store
@@ -15,19 +16,6 @@ from vicinal._runtime.compiling import inline, kernel, subroutine
 _LANES = 16
 # New entries that a list takes by insertion.
 _FEW = 64
-
-
-@inline
-def _replace_largest(heap: Array, distance: float) -> None:
-    at = 0
-    while 2 * at + 1 < len(heap):
-        child = 2 * at + 1
-        child += child + 1 < len(heap) and item(heap, child + 1) > item(heap, child)
-        if item(heap, child) <= distance:
-            break
-        store(heap, at, item(heap, child))
-        at = child
-    store(heap, at, distance)
 
 
 @inline
@@ -108,7 +96,7 @@ def append_near(
         while stop > 0:
             if transposed:
                 stop, near = _skip_far(distance.norm, rows, stop, queries, query, limit)
-            for row in range(stop - 1, max(stop - _LANES, 0) - 1, -1):
+            for row in range(max(stop - _LANES, 0), stop):  # forwards, as the processor prefetches
                 if not near >> row - stop + _LANES & 1 or (row < len(removed) and removed[row]):
                     continue
                 for column in range(width * transposed):
@@ -121,7 +109,7 @@ def append_near(
                     store(numbers, min(at, room), first_number + row)
                     at += 1
                     if k and result < limit:
-                        _replace_largest(heap, result)
+                        replace_largest(heap, result)
                         limit = item(heap, 0)
                 elif math.isnan(result):
                     return -1, False

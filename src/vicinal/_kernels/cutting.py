@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from vicinal._kernels.ranking import Entries
-from vicinal._kernels.simd import bits, item, load, load_first, lowest_bit, minimum, store
+from vicinal._kernels.simd import bits, convert, item, lane_numbers, load, load_first, lowest_bit, minimum, store
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.compiling import inline, kernel, subroutine
 
@@ -19,7 +19,7 @@ class Cut(NamedTuple):
 
 
 @inline
-def _replace_largest(heap: Array, key: float) -> None:
+def replace_largest(heap: Array, key: float) -> None:
     parent, child = 0, 1
     while child < heap.size:
         child += child + 1 < heap.size and item(heap, child + 1) > item(heap, child)
@@ -41,10 +41,15 @@ def cut_keys(keys: Array, start: int, count: int, limit: float, growth: float, s
         store(heap, place, limit)
     for block in range(0, count, 16):
         if count - block >= 16:
-            near = bits(minimum(load(keys, start + block, 16), math.inf) <= reach)
+            block_keys = minimum(load(keys, start + block, 16), math.inf)
+            near = bits(block_keys <= reach)
         else:
-            near = bits(minimum(load_first(keys, start + block, count - block, 16), math.inf) <= reach)
-            near &= (1 << count - block) - 1
+            block_keys = minimum(load_first(keys, start + block, count - block, 16), math.inf)
+            near = bits(block_keys <= reach) & (1 << count - block) - 1
+        if near == 0xFFFF and not (heap.size and bits(block_keys < item(heap, 0))):  # as in a long run of ties
+            store(listed.distances, at, block_keys)
+            store(listed.rows, at, convert(lane_numbers(16), listed.rows) + block)
+            at, near = at + 16, 0
         while near:
             place, near = block + lowest_bit(near), near & near - 1
             key = item(keys, start + place)
@@ -52,7 +57,7 @@ def cut_keys(keys: Array, start: int, count: int, limit: float, growth: float, s
             store(listed.rows, at, place)
             at += 1
             if heap.size and key < item(heap, 0):
-                _replace_largest(heap, key)
+                replace_largest(heap, key)
                 reach = item(heap, 0) * growth + slack
     end = first
     for entry in range(first, at):

@@ -2,13 +2,14 @@
 
 That *key* is the two rows' own sizes, corrected in each column where both have a value. A query's corrections are
 gathered from the *postings* of its columns, or for a frequent column from a dense copy, which vectors pass over faster.
-Corrections may cancel, so they only screen, and a merge measures what is left.
+Where the corrections cancel most of the sizes, they only screen, and a merge measures the rows that pass.
 """
 
+import math
 from typing import NamedTuple
 
 from vicinal._kernels.cutting import Cut, cut_keys
-from vicinal._kernels.simd import item, load, maximum, minimum, store
+from vicinal._kernels.simd import bits, item, load, maximum, minimum, spread, store
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.compiling import inline, kernel
 
@@ -16,6 +17,8 @@ from vicinal._runtime.compiling import inline, kernel
 _BUDGET = 1 << 26
 # The frequent columns lie transposed in blocks of this many rows.
 BLOCK = 32
+# So many consecutive rows of one size may be listed as one, if none shares a column with the query.
+GROUP = 4 * BLOCK
 
 
 class Lines(NamedTuple):
@@ -64,6 +67,19 @@ def _correct(squares: bool, postings: Lines, column: int, value: float, keys: Ar
     return stop - start
 
 
+@inline
+def _fold_groups(keys: Array, n_groups: int, size: float) -> None:
+    """Where no key of a group was corrected, the first stands for all, and the others become infinite."""
+    for first in range(0, n_groups * GROUP, GROUP):
+        at = first
+        while at < first + GROUP and bits(load(keys, at, 16) == size) == 0xFFFF:
+            at += 16
+        if at == first + GROUP:
+            for at in range(first, first + GROUP, 16):
+                store(keys, at, spread(keys, math.inf, 16))
+            store(keys, first, size)
+
+
 @kernel
 def fill_blocks(postings: Lines, columns: Array, blocks: Array) -> None:
     for place in range(len(columns)):
@@ -97,6 +113,7 @@ def search_postings(
     columns: Array,
     table: Array,
     most_ties: int,
+    n_groups: int,
     first: int,
     room: int,
     cut: Cut,
@@ -104,7 +121,8 @@ def search_postings(
     """List the exact keys of the rows that may survive the cut, and return the first query that is not done.
 
     `columns` has the line of `postings` for each value of the queries. `table` is from `start_keys`.
-    Of tied rows that share no column with the query, only the first `most_ties` need be listed.
+    Of rows that tie, only the first `most_ties` need be listed.
+    `n_groups` is 0 unless all rows have one size. Groups are listed with numbers that follow the last row's.
     """
     n_rows = len(rows.lines.offsets) - 1
     at, work, margin = 0, 0, 8 * (rows.tolerance + queries.tolerance)
@@ -114,6 +132,7 @@ def search_postings(
         keys = table[query]
         for entry in range(item(queries.lines.offsets, query), item(queries.lines.offsets, query + 1)):
             work += _correct(squares, postings, item(columns, entry), item(queries.lines.values, entry), keys)
+        _fold_groups(keys, n_groups, item(rows.sizes, 0))
         # The keys lack the query's size. Errors follow the sizes, and a row's is at most 2 * (size + whole key).
         size = item(queries.sizes, query)
         limit = item(cut.limits, query) - size
@@ -121,8 +140,12 @@ def search_postings(
         kept, tied_key, n_tied = at, -1.0, 0
         for entry in range(at, end):
             row = item(cut.listed.rows, entry)
-            if item(keys, row) == item(rows.sizes, row):  # Nothing to cancel; and rows that share no column do tie.
-                key = item(rows.sizes, row) + size
+            key = item(keys, row) + size
+            if key == math.inf:
+                continue
+            if 2 * key >= item(rows.sizes, row) + size:  # At most one bit has cancelled, so a merge would be no better.
+                if row < n_groups * GROUP and row % GROUP == 0 and item(keys, row + 1) == math.inf:
+                    row = n_rows + row // GROUP
                 tied_key, n_tied = key, n_tied + 1 if key == tied_key else 1
                 if n_tied > most_ties:
                     continue

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vicinal._kernels.simd import prefetch
+from vicinal._kernels.simd import item, prefetch
 from vicinal._runtime.compiling import inline, kernel
 
 Floats = NDArray[np.float64]
@@ -80,8 +80,9 @@ def share_places(poll: Poll, k: int, group_offsets: Integers, place_weights: Flo
         place = 0
         while place < k and end < stop:
             start, n_rows, weight = end, 0, 0.0
-            while end == start or (poll.share_ties and end < stop and poll.distances[end] == poll.distances[start]):
-                voter = poll.voters[end]
+            distance = item(poll.distances, start)
+            while end == start or (poll.share_ties and end < stop and item(poll.distances, end) == distance):
+                voter = item(poll.voters, end)
                 n_rows += (group_offsets[voter + 1] - group_offsets[voter] if poll.grouped else 1) - (voter == own)
                 end += 1
             next_place = place + n_rows
@@ -121,21 +122,22 @@ def elect(poll: Poll, ballots: Ballots, tally: Tally, winners: Integers, totals:
             end, distance, first_vote = poll.level_ends[start], poll.distances[start], n_votes
             if start + _AHEAD < poll.voters.size:
                 prefetch(ballots.labels, poll.voters[start + _AHEAD])
-            for position in range(start, end):
-                voter = poll.voters[position]
-                first, stop = (
-                    (ballots.offsets[voter], ballots.offsets[voter + 1]) if poll.grouped else (voter, voter + 1)
-                )
-                for entry in range(first, stop):
-                    label = ballots.labels[entry]
-                    if standings[label].last_level != end:
-                        standings[label].last_level = votes[n_votes].level = end
-                        votes[n_votes].label = label
-                        n_votes += 1
-                    for part in range(pending.shape[1]):
-                        pending[label, part] += ballots.amounts[entry * line_step, part]
+            for part in range(pending.shape[1]):  # outermost, since a level may hold nearly all rows
+                for position in range(start, end):
+                    voter = item(poll.voters, position)
+                    entry, stop = (
+                        (ballots.offsets[voter], ballots.offsets[voter + 1]) if poll.grouped else (voter, voter + 1)
+                    )
+                    while entry < stop:
+                        label = np.uint32(item(ballots.labels, entry))  # unsigned, which spares the test for -1
+                        if standings[label].last_level != end:
+                            standings[label].last_level = votes[n_votes].level = end
+                            votes[n_votes].label = label
+                            n_votes += 1
+                        pending[label, part] += ballots.amounts[np.uint64(entry * line_step), part]
                         if voter == own and label == own_label:
                             pending[label, part] -= ballots.amounts[query * line_step, part]
+                        entry += 1
             share = poll.shares[start] * closeness_of(poll.by_distance, distance, nearest)
             for vote in range(first_vote, n_votes):
                 candidate, amount = votes[vote].label, 0.0

@@ -71,11 +71,12 @@ def make_ballots(
     if copies is None:
         return Ballots(labels, amounts, np.empty(0, np.int64), factors, n_classes)
 
-    pairs, pair_of_row = encode(copies.group_of.astype(np.int64) * n_classes + labels)
+    groups, rows = _memberships(copies)
+    pairs, pair_of_row = encode(groups * n_classes + labels[rows])
     pair_groups, pair_labels = np.divmod(pairs, n_classes)
     return Ballots(
         labels=np.concatenate([labels, pair_labels.astype(np.int32)]),
-        amounts=np.concatenate([amounts, sum_by(pair_of_row, amounts)]),
+        amounts=np.concatenate([amounts, sum_by(pair_of_row, amounts[rows])]),
         offsets=len(labels) + np.concatenate([[0], np.cumsum(np.bincount(pair_groups))]),
         factors=factors,
         n_classes=n_classes,
@@ -91,8 +92,16 @@ def make_targets(y: Floats, weights: Floats | None, copies: Copies | None) -> tu
     parts = [split_exactly(column) for column in columns]
     amounts = np.column_stack([part for parts_of_column in parts for part in parts_of_column])
     if copies is not None:
-        amounts = np.concatenate([amounts, sum_by(copies.group_of, amounts)])
+        groups, rows = _memberships(copies)
+        amounts = np.concatenate([amounts, sum_by(groups, amounts[rows])])
     return Targets(amounts, np.cumsum([0, *map(len, parts)]), len(y)), scales
+
+
+def _memberships(copies: Copies) -> tuple[Integers, NDArray[Any] | slice]:
+    """Groups, and an index of the rows that they hold. In a sparse index a row belongs to two."""
+    if len(copies.members) == len(copies.group_of):
+        return copies.group_of.astype(np.int64), slice(None)
+    return np.arange(len(copies.offsets) - 1).repeat(np.diff(copies.offsets)), copies.members
 
 
 def vote_factors(priors: Floats, sizes: Floats) -> Floats:

@@ -2,11 +2,12 @@
 
 import abc
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
+from vicinal._kernels.copies import Copies
 from vicinal._kernels.cutting import Cut, cut_lines
 from vicinal._kernels.ranking import Entries, Neighborhoods
 from vicinal._runtime.arrays import Array, as_rows, frozen, spans
@@ -46,7 +47,8 @@ class Batch(NamedTuple):
 class BatchedIndex(Searchable):
     """An index that answers runs of consecutive queries."""
 
-    algorithm, copies = "brute", None
+    algorithm = "brute"
+    copies: Copies | None = None
     # Functions written in Python hold the GIL, and may not be safe to call from two threads.
     uses_threads = True
     definition: dict[str, Any]  # the arguments of `build_index`, besides the rows
@@ -57,6 +59,10 @@ class BatchedIndex(Searchable):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.n_rows} x {self.n_columns}, metric={self.metric!r})"
+
+    def snapshot(self, Q: Any, k: int) -> Self:
+        """The index for a vote, as from `Index.snapshot`."""
+        return self
 
     @abc.abstractmethod
     def _answer(self, batch: Batch) -> Iterator[Neighborhoods]:

@@ -1,13 +1,15 @@
 """Sparse rows, searched through the columns in which a query has values."""
 
 import copy
+import functools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
-from vicinal._kernels.postings import BLOCK, Lines, SparseRows, fill_blocks, search_postings, start_keys
+from vicinal._kernels.copies import Copies
+from vicinal._kernels.postings import BLOCK, GROUP, Lines, SparseRows, fill_blocks, search_postings, start_keys
 from vicinal._kernels.ranking import Neighborhoods
 from vicinal._runtime.arrays import Array, aligned, frozen, round_up, spans, unit_for
 from vicinal.pairwise.batches import Batch, BatchedIndex, Matrix, Queries, cut_in_parts
@@ -86,8 +88,23 @@ class SparseIndex(BatchedIndex):
     def query(self, Q: Any = None, k: int = 1) -> tuple[Array, Array]:
         # Under cosine, a query that overlaps few rows is equally far from all others, and a table needs only k of them.
         frugal = copy.copy(self)
-        frugal._most_ties = self._wanted(k, Q is None)
+        frugal._most_ties, frugal.copies = self._wanted(k, Q is None), None
         return BatchedIndex.query(frugal, Q, k)
+
+    def snapshot(self, Q: Any, k: int) -> Self:
+        # A vote needs them all, and counts them a group at a time.
+        grouped = copy.copy(self)
+        grouped.copies = self._groups
+        return grouped
+
+    @functools.cached_property
+    def _groups(self) -> Copies | None:
+        """Each row by itself, and then runs of rows: if of one size, they are copies to a query that overlaps none."""
+        if self.n_rows < 8 * GROUP or np.ptp(self._prepared.sizes[: self.n_rows]):
+            return None
+        rows = np.arange(self.n_rows, dtype=np.int32)
+        offsets = np.append(rows, self.n_rows + np.arange(0, self.n_rows + 1, GROUP))
+        return Copies(offsets, np.tile(rows, 2)[: offsets[-1]], rows)
 
     def _checked(self, Q: Matrix) -> Matrix:
         rows = checked_csr(Q, "Q")
@@ -101,11 +118,12 @@ class SparseIndex(BatchedIndex):
     def _answer(self, batch: Batch) -> Iterator[Neighborhoods]:
         squares, queries, columns = self.metric != "manhattan", self._prepare(batch.rows), self._columns
         # A pickle gives the arrays back writeable.
-        rows = SparseRows(_lines(*self._prepared.lines), frozen(self._prepared.sizes), self._prepared.tolerance)
+        rows = self._prepared._replace(lines=_lines(*self._prepared.lines), sizes=frozen(self._prepared.sizes))
         frequent, posting_lines = columns.divide(queries.lines)
         keys = aligned((len(batch.numbers), len(rows.sizes)), np.float64)
         start_keys(squares, frozen(columns.blocks), rows.sizes, frequent, keys)
-        arguments = squares, rows, _lines(*columns.postings), queries, posting_lines, keys, self._most_ties
+        n_groups = 0 if self.copies is None else self.n_rows // GROUP
+        arguments = squares, rows, _lines(*columns.postings), queries, posting_lines, keys, self._most_ties, n_groups
         limits = self._keys_of(batch.radii)
         return cut_in_parts(batch, limits, self.n_rows, lambda *at: search_postings(*arguments, *at), self._unscale)
 
@@ -130,10 +148,13 @@ class SparseIndex(BatchedIndex):
         """Turn keys into distances, in place."""
         if self.metric == "euclidean":
             np.sqrt(keys, out=keys)
-        with np.errstate(over="ignore"):
-            keys /= 2 if self.metric == "cosine" else self._unit
-            if self.metric == "sqeuclidean":
+        elif self.metric == "cosine":
+            keys *= 0.5
+        if self._unit != 1:
+            with np.errstate(over="ignore"):
                 keys /= self._unit
+                if self.metric == "sqeuclidean":
+                    keys /= self._unit
 
 
 class SparseQueries(Searchable):
