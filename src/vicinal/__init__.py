@@ -93,6 +93,16 @@ _PACKAGE_OF = {
     "save": "storage",
     "write_report": "report.page",
 }
+_LEFT_TO_SCIKIT_LEARN = (
+    "BallTree",
+    "KDTree",
+    "LocalOutlierFactor",
+    "NearestCentroid",
+    "NeighborhoodComponentsAnalysis",
+    "VALID_METRICS",
+    "VALID_METRICS_SPARSE",
+    "sort_graph_by_row_values",
+)
 
 if TYPE_CHECKING:
     from vicinal import theory
@@ -129,6 +139,8 @@ else:
     def __getattr__(name: str) -> object:
         if name in ("neighbors", "plot", "theory"):
             return import_module(f"{__name__}.{name}")
+        if name in _LEFT_TO_SCIKIT_LEARN:
+            return getattr(import_module(f"{__name__}.neighbors"), name)
         if name not in _PACKAGE_OF:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         value = globals()[name] = getattr(import_module(f"{__name__}.{_PACKAGE_OF[name]}"), name)

@@ -28,15 +28,8 @@ X, Q, Y = rng.normal(size=(80, 4)), rng.normal(size=(20, 4)), rng.integers(0, 3,
 y = Y[:, 0]
 
 
-def expected_failures(estimator):
-    reason = "a weight scales a row's vote; copies would fill more places"
-    checks = [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")]
-    return dict.fromkeys(checks if type(estimator) in PREDICTORS else [], reason)
-
-
 @parametrize_with_checks(
     [estimator() for estimator in [*ESTIMATORS, *WITH_RADIUS[1:]]] + [WITH_RADIUS[0](outlier_label="most_frequent")],
-    expected_failed_checks=expected_failures,
 )
 def test_scikit_learns_checks(estimator, check):
     check(estimator)

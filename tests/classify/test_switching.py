@@ -10,6 +10,7 @@ import pytest
 import sklearn
 from scipy import sparse
 from sklearn import neighbors as peer
+from sklearn.ensemble import BaggingClassifier, BaggingRegressor
 from sklearn.metrics import pairwise_distances
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -41,6 +42,9 @@ INPUTS = {
 
 def test_every_name_is_there():
     assert sorted(neighbors.__all__) == sorted(peer.__all__)
+    assert {name for name in peer.__all__ if getattr(vicinal, name) is not getattr(neighbors, name)} == {
+        "KernelDensity"
+    }
     assert neighbors.KernelDensity().get_params() == peer.KernelDensity().get_params()
 
 
@@ -78,6 +82,48 @@ def test_rows_without_a_common_column_still_give_probabilities(weights):
     model = neighbors.KNeighborsClassifier(2, metric="nan_euclidean", weights=weights).fit(rows, [0, 0, 1])
     expected = [[2 / 3, 1 / 3], [0.5, 0.5] if weights == "uniform" else [0, 1]]
     np.testing.assert_allclose(model.predict_proba(queries), expected)
+
+
+@pytest.mark.parametrize("name", PREDICTORS)
+def test_bagging_gives_scikit_learns_answers(name):
+    bagging = BaggingClassifier if name.endswith("Classifier") else BaggingRegressor
+    ours, theirs = (
+        bagging(getattr(module, name)(weights="distance", **PREDICTORS[name]), max_samples=0.5, random_state=0)
+        for module in (neighbors, peer)
+    )
+    np.testing.assert_allclose(ours.fit(X, y * 1.0).predict(Q), theirs.fit(X, y * 1.0).predict(Q))
+
+
+@pytest.mark.parametrize(
+    ("options", "rows"),
+    [
+        ({"metric": "nan_euclidean", "metric_params": {"squared": True}}, INPUTS["missing"][1]),
+        ({"weights": lambda distances: np.arange(5.0, 0, -1)[None]}, X),
+    ],
+)
+def test_rarer_options_give_scikit_learns_answers(options, rows):
+    ours, theirs = (module.KNeighborsRegressor(**options).fit(rows, WEIGHTS) for module in (neighbors, peer))
+    np.testing.assert_allclose(ours.predict(Q), theirs.predict(Q))
+
+
+@pytest.mark.parametrize("kind", [sparse.csr_matrix, sparse.csr_array])
+def test_a_function_gets_the_kind_of_sparse_rows_that_was_fitted(kind):
+    kinds = set()
+    model = neighbors.NearestNeighbors(metric=lambda a, b: kinds.update([type(a), type(b)]) or 1.0)
+    model.fit(kind(X[:3])).partial_fit(X[3:6]).kneighbors(Q[:1])
+    assert kinds == {kind}
+
+
+def test_strings_from_pandas_take_a_number_as_outlier_label():
+    model = neighbors.RadiusNeighborsClassifier(outlier_label=-1).fit([[0], [3]], pd.Series(["a", "b"]))
+    with pytest.warns(UserWarning, match="not in training classes"):
+        assert model.predict([[0], [9]]).tolist() == ["a", -1]
+
+
+@pytest.mark.parametrize("metric", ["l2", "canberra", "nan_euclidean", "jaccard"])
+def test_dates_are_refused(metric):
+    with pytest.raises(ValueError, match="real numbers"):
+        neighbors.NearestNeighbors(metric=metric).fit(np.zeros((9, 2), "M8[s]"))
 
 
 def test_a_grid_search_in_two_processes():

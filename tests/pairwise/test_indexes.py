@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics import DistanceMetric, pairwise_distances
 
 from oracle import all_distances, assert_same, nearest
-from vicinal import Index, NearestNeighbors
+from vicinal import Index, KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors, RadiusNeighborsRegressor
 from vicinal.pairwise import batches, measures
 from vicinal.pairwise import sparse as sparse_search
 
@@ -230,3 +230,55 @@ EYE = np.eye(3)
 def test_bad_input_names_its_cause(X, Q, metric, cause):
     with pytest.raises(ValueError, match=cause):
         NearestNeighbors(n_neighbors=2, metric=metric).fit(X).kneighbors(Q)
+
+
+@pytest.mark.parametrize("share_nearer", [0, 0.01, 0.1, 0.9])
+def test_long_lists_that_end_in_ties(share_nearer):
+    rng = np.random.default_rng(1)
+    table = np.where(rng.random((9, 1003)) < share_nearer, rng.integers(40, size=(9, 1003)), 40)
+    assert_answers(index_of(np.zeros((1003, 1003)), "precomputed"), table, table)
+
+
+def test_hamming_takes_column_weights():
+    X, weights = np.random.default_rng(1).integers(3, size=(40, 4)), [1, 2, 4, 9]
+    assert_answers(index_of(X, "hamming", metric_params={"w": weights}), X[:5], cdist(X[:5], X, "hamming", w=weights))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        KNeighborsClassifier(priors="uniform"),
+        KNeighborsClassifier(20, ties="first"),
+        KNeighborsRegressor(weights="distance"),
+        KNeighborsRegressor(weights=np.exp),
+        RadiusNeighborsRegressor(),
+        RadiusNeighborsRegressor(weights=lambda lists: lists + 1),
+    ],
+)
+@pytest.mark.parametrize("metric", ["cosine", "manhattan"])
+def test_rows_that_overlap_no_query_vote_in_groups_as_they_do_singly(model, metric, monkeypatch):
+    rng = np.random.default_rng(2)
+    X = sparse.random_array((1100, 5000), density=3 / 5000, rng=rng, data_sampler=rng.standard_normal).tocsr()
+    if metric == "manhattan":
+        X = sparse.csr_array((rng.choice([-0.5, 0.5], 1100), rng.integers(900, size=1100), np.arange(1101)))
+    y, weights, Q = rng.integers(3, size=1070), rng.random(1070), X[1050:]
+
+    def answers():
+        model.set_params(metric=metric).fit(X[:1070], y, weights)
+        return [getattr(model, "predict_proba", model.predict)(queries) for queries in (Q, None)]
+
+    grouped, lengths = answers(), []
+    model.index_.snapshot(Q, 5).visit_nearest(Q, 5, lambda found: lengths.extend(np.diff(found.offsets)))
+    assert np.median(lengths) < 500
+    monkeypatch.setattr(sparse_search.SparseIndex, "_groups", None)
+    assert_same(grouped, answers())
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+@pytest.mark.parametrize("offset", [0, 2**24, 2**30])
+def test_sparse_counts_are_exact(metric, offset):
+    rng = np.random.default_rng(3)
+    X = rng.integers(-2, 3, (200, 6)) * (rng.random((200, 6)) < 0.5) + [offset, 0, 0, 0, 0, 0]
+    index = index_of(sparse.csr_array(X), metric)
+    for Q in (X[:9], X[:9] + 0.5):
+        assert_answers(index, sparse.csr_array(Q), pairwise_distances(Q - X[0], X - X[0], metric), rtol=0)

@@ -1,6 +1,6 @@
 """The k-nearest-neighbour classifier."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +12,7 @@ from vicinal._runtime.growing import Growing
 from vicinal.classify import inputs, voting
 from vicinal.classify.ballots import codes_among
 from vicinal.classify.extending import if_extensible
-from vicinal.classify.neighbors import KNeighborsQueries, NeighborsEstimator
+from vicinal.classify.neighbors import KNeighborsQueries, NeighborsEstimator, with_unlisted_weights
 from vicinal.classify.records import Labels, Weights
 from vicinal.search.searchable import Searchable
 
@@ -152,6 +152,9 @@ class KNeighborsClassifier(KNeighborsQueries, NeighborsClassifier):
     >>> KNeighborsClassifier(3).fit(rows, [1, 2, 5, 2]).predict([[0.10, 0.25]])
     array([2])
     """
+
+    fit = with_unlisted_weights(NeighborsClassifier.fit)
+    __metadata_request__fit: ClassVar = {"sample_weight": None}
 
     def __init__(
         self,

@@ -1,7 +1,10 @@
 """scikit-learn's neighbour queries on an `Index`: the base of every estimator here, and `NearestNeighbors`."""
 
+import functools
+import inspect
 import warnings
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +22,7 @@ from vicinal.search import Index
 from vicinal.search.searchable import Searchable
 
 Graph = sparse.csr_matrix | sparse.csr_array
+Fit = TypeVar("Fit", bound=Callable[..., Any])
 
 
 class NeighborsEstimator(Extensible, BaseEstimator):
@@ -49,6 +53,7 @@ class NeighborsEstimator(Extensible, BaseEstimator):
         """Check the training rows. Until `_finish_fit`, the estimator is unfitted rather than half old and half new."""
         rows = training_rows(X)
         self.__dict__.pop("index_", None)
+        self.__dict__.pop("_has_scaled_weights", None)
         if self.p is not None and "p" in (self.metric_params or {}):
             warnings.warn("Parameter p is found in metric_params, so p itself is ignored.", SyntaxWarning, stacklevel=3)
         return inputs.check_any_rows(self, rows, fitting=True, accept_sparse=True)
@@ -78,7 +83,7 @@ class NeighborsEstimator(Extensible, BaseEstimator):
         Q = None if X is None else inputs.check_any_rows(self, X, fitting=False, accept_sparse=True)
         if Q is not None and not isinstance(self.index_, Index):
             Q = whole(Q, "sparse rows or this metric")
-        index: Any = self.index_.snapshot(Q, vote_of) if vote_of and isinstance(self.index_, Index) else self.index_
+        index: Any = self.index_.snapshot(Q, vote_of) if vote_of else self.index_
         return for_sparse_queries(index, Q, self.algorithm) if sparse.issparse(Q) else (index, Q)
 
     def _make_graph(self, distances: Array, indices: Array, offsets: Array, mode: str) -> Graph:
@@ -246,6 +251,18 @@ class NearestNeighbors(KNeighborsQueries, RadiusQueries):
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Index a copy of X, of shape (n_samples, n_features). `y` is ignored."""
         return self._finish_fit(self._build_index(self._start_fit(X)))
+
+
+def with_unlisted_weights(fit: Fit) -> Fit:
+    """The same method, without `sample_weight` in its signature.
+
+    scikit-learn reads that name as a promise that a weight of 2 acts as two rows, and its bagging then passes weights
+    in place of a resample. Among k neighbours, the rows that were not drawn would keep their places.
+    """
+    *listed, _ = inspect.signature(fit).parameters.values()
+    method: Any = functools.wraps(fit)(lambda *arguments, **options: fit(*arguments, **options))
+    method.__signature__ = inspect.Signature(listed)
+    return cast(Fit, method)
 
 
 def training_rows(X: Any) -> Any:

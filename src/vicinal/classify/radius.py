@@ -196,6 +196,8 @@ def _check_outlier_labels(given: Any, classes_by_output: list[Array]) -> list[An
     for label, classes in zip(labels, classes_by_output, strict=True):
         if np.ndim(label):
             raise TypeError(f"outlier_label must be one label for each output, not {label!r}.")
+        if classes.dtype == object:  # as pandas gives strings; the answers can then hold anything
+            continue
         if isinstance(label, str) != isinstance(classes[0], str) or (classes.dtype.kind in "biu" and label % 1):
             raise TypeError(f"outlier_label {label!r} is not of the same kind as the classes, such as {classes[0]}.")
     return labels

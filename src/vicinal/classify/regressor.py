@@ -1,6 +1,6 @@
 """The k-nearest-neighbour regressor."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,7 +10,7 @@ from vicinal._runtime.arrays import Array
 from vicinal._runtime.growing import Growing
 from vicinal.classify import inputs, voting
 from vicinal.classify.extending import if_extensible
-from vicinal.classify.neighbors import KNeighborsQueries, NeighborsEstimator
+from vicinal.classify.neighbors import KNeighborsQueries, NeighborsEstimator, with_unlisted_weights
 from vicinal.classify.records import Responses, Weights
 
 
@@ -87,6 +87,9 @@ class KNeighborsRegressor(KNeighborsQueries, NeighborsRegressor):
     >>> KNeighborsRegressor(2).fit([[0], [1], [-1]], [0, 4, 8]).predict([[0]])
     array([3.])
     """
+
+    fit = with_unlisted_weights(NeighborsRegressor.fit)
+    __metadata_request__fit: ClassVar = {"sample_weight": None}
 
     def __init__(
         self,

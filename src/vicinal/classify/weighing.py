@@ -14,6 +14,8 @@ from vicinal.search import Neighborhoods
 def weigh_places(function: Callable[[Floats], ArrayLike], distances: Floats) -> Floats:
     """The weights for a table of distances."""
     weights = np.array(function(distances.copy()), np.float64, order="C")
+    if weights.shape == distances[:1].shape:  # one line for all queries, such as weights by rank
+        weights = weights.repeat(len(distances), axis=0)
     if weights.shape != distances.shape:
         raise ValueError(
             f"The weights function returned shape {weights.shape} for distances of shape {distances.shape}."

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+import numpy as np
 from scipy.sparse import issparse
 
 from vicinal._far import whole
@@ -33,7 +34,8 @@ def build_index(
     name = main_name(metric) if isinstance(metric, str) else None
     if name not in _NAMES and not (callable(metric) or hasattr(metric, "pairwise")):
         raise ValueError(f"Unknown metric {metric!r}; give a function of two rows, or one of {', '.join(_NAMES)}")
-    if name in NAMES and not issparse(X):
+    needs_scipy = name == "hamming" and (metric_params or {}).get("w") is not None
+    if name in NAMES and not issparse(X) and not needs_scipy:
         try:
             return Index(X, metric, algorithm, n_jobs, p=p, metric_params=metric_params, expected_k=expected_k)
         except IndefiniteMatrixError as error:
@@ -110,8 +112,9 @@ def _measure(metric: Any, parameters: Mapping[str, Any], width: int) -> measures
         return measures.Quotient(metric, width)
     if metric in measures.BOOLEAN and not parameters:
         return measures.Overlap(metric)
-    if metric == "nan_euclidean":  # with its own marker for missing values
+    if metric == "nan_euclidean":  # squared, or with its own marker for missing values
         from sklearn.metrics.pairwise import nan_euclidean_distances
 
-        return measures.Tabulated(partial(nan_euclidean_distances, **{**parameters, "copy": True}))
+        distances = partial(nan_euclidean_distances, **{**parameters, "copy": True})
+        return measures.Tabulated(distances, allows_nan=bool(np.isnan(parameters.get("missing_values", np.nan))))
     return measures.by_scipy(metric, parameters)

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from vicinal._kernels.ranking import Neighborhoods
 from vicinal._runtime.arrays import Array, as_rows
@@ -35,8 +34,8 @@ class MeasuredIndex(BatchedIndex):
         self.algorithm = "brute" if self._pivots is None else "tree"
 
     def _checked(self, Q: Matrix) -> Matrix:
-        if sparse.issparse(self.rows):
-            return checked_csr(Q, "Q")
+        if not isinstance(self.rows, np.ndarray):
+            return type(self.rows)(checked_csr(Q, "Q"))
         return self._measure.checked(as_rows(Q, "Q"), "Q")
 
     def _batch_size(self, queries: Queries) -> int:

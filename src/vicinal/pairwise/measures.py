@@ -10,7 +10,7 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from vicinal._kernels import overlaps, quotients
-from vicinal._runtime.arrays import Array, frozen, largest_magnitude, spans
+from vicinal._runtime.arrays import Array, as_rows, frozen, largest_magnitude, spans
 from vicinal._runtime.threads import checkpoint
 from vicinal.pairwise.batches import Matrix
 from vicinal.pairwise.sparse import checked_csr
@@ -35,13 +35,16 @@ _BUDGET = 1 << 25
 
 
 class Measure(abc.ABC):
-    is_compiled = True
+    is_compiled, allows_nan = True, False
 
     def checked(self, rows: Matrix, name: str) -> Matrix:
         """A copy of the rows in the form that is measured."""
         if sparse.issparse(rows):
-            return checked_csr(rows, name)
-        largest_magnitude(rows, name)
+            # A user's function must get the kind that it was written for: `*` is another product for matrices.
+            return (sparse.csr_matrix if sparse.isspmatrix(rows) else sparse.csr_array)(checked_csr(rows, name))
+        rows = as_rows(rows, name)
+        if not self.allows_nan or np.isinf(rows).any():
+            largest_magnitude(np.where(np.isnan(rows), 0, rows) if self.allows_nan else rows, name)
         return np.array(rows, np.float64, order="C")
 
     @abc.abstractmethod
@@ -89,13 +92,7 @@ class Function(PairMeasure):
 class Quotient(PairMeasure):
     def __init__(self, name: str, width: int) -> None:
         self._name, self._formula = name, QUOTIENTS[name](width)
-
-    def checked(self, rows: Matrix, name: str) -> Matrix:
-        if self._name != "nan_euclidean":
-            return super().checked(rows, name)
-        if np.isinf(rows).any():
-            largest_magnitude(np.where(np.isnan(rows), 0, rows), name)
-        return np.array(rows, np.float64, order="C")
+        self.allows_nan = name == "nan_euclidean"
 
     def table(self, queries: Matrix, rows: Matrix) -> Array:
         table = np.empty((len(queries), len(rows)))
@@ -120,8 +117,8 @@ class Quotient(PairMeasure):
 class Tabulated(Measure):
     """A function from two matrices to the table of their distances."""
 
-    def __init__(self, function: Callable[[Matrix, Matrix], Array]) -> None:
-        self._function = function
+    def __init__(self, function: Callable[[Matrix, Matrix], Array], allows_nan: bool = False) -> None:
+        self._function, self.allows_nan = function, allows_nan
 
     def table(self, queries: Matrix, rows: Matrix) -> Array:
         pieces = [self._function(queries, rows[span]) for span in _pieces(rows.shape[0], max(queries.size, 1))]
@@ -135,8 +132,8 @@ class Overlap(Tabulated):
         super().__init__(partial(_overlaps, BOOLEAN[name]))
 
     def checked(self, rows: Matrix, name: str) -> Matrix:
-        if rows.dtype.kind == "f":
-            largest_magnitude(rows, name)
+        if rows.dtype.kind not in "biu":
+            largest_magnitude(rows := as_rows(rows, name), name)
         return np.ascontiguousarray(rows != 0)
 
 
