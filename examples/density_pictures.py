@@ -1,4 +1,4 @@
-"""Redraw the manual's pictures of densities: python examples/density_pictures.py [folder]."""
+"""Redraw the manual's pictures of densities and bounds: python examples/density_pictures.py [folder]."""
 
 import sys
 from pathlib import Path
@@ -104,10 +104,16 @@ def decision_regions(_):
     return figure
 
 
+def bounds(_):
+    figure, ax = plt.subplots(figsize=(5.5, 4))
+    plot.error_bounds(ax=ax)
+    return figure
+
+
 def main(folder):
     folder.mkdir(parents=True, exist_ok=True)
     plt.rcParams.update({"figure.constrained_layout.use": True, "axes.titlesize": 10, "savefig.dpi": 90})
-    for draw in (windows, eight_rows, surface, convergence, three_estimators, decision_regions):
+    for draw in (windows, eight_rows, surface, convergence, three_estimators, decision_regions, bounds):
         path = folder / f"{draw.__name__.replace('_', '-')}.png"
         draw(np.random.default_rng(0)).savefig(path)
         print(path)
