@@ -23,8 +23,10 @@ class Blocks(NamedTuple):
 
 
 @inline
-def _write_keys(rows: Array, start: int, stop: int, ruler: Ruler, points: Array, first: int, keys: Array) -> None:
-    """From TILE queries to a run of rows. The last query stands in for any that are missing."""
+def write_keys(
+    rows: Array, start: int, stop: int, ruler: Ruler, points: Array, first: int, keys: Array, at: int, stride: int
+) -> None:
+    """From TILE points to a run of rows in blocks, a line for each. The last point stands in for any missing."""
     width, last = points.shape[1], len(points) - 1
     second, third, fourth = min(first + 1, last), min(first + 2, last), min(first + 3, last)
     for row in range(start, stop, BLOCK):
@@ -35,10 +37,10 @@ def _write_keys(rows: Array, start: int, stop: int, ruler: Ruler, points: Array,
             b = ruler.norm.add(b, x, item(points, second * width + column))
             c = ruler.norm.add(c, x, item(points, third * width + column))
             d = ruler.norm.add(d, x, item(points, fourth * width + column))
-        store(keys, row - start, a)
-        store(keys, row - start + RUN, b)
-        store(keys, row - start + 2 * RUN, c)
-        store(keys, row - start + 3 * RUN, d)
+        store(keys, at + row - start, a)
+        store(keys, at + row - start + stride, b)
+        store(keys, at + row - start + 2 * stride, c)
+        store(keys, at + row - start + 3 * stride, d)
 
 
 @inline
@@ -66,6 +68,6 @@ def sum_directly(blocks: Blocks, job: Job, points: Array, tally: Tally, keys: Ar
     for start in range(0, len(blocks.weights), RUN):
         stop = min(start + RUN, len(blocks.weights))
         for first in range(0, len(points), TILE):
-            _write_keys(blocks.rows, start, stop, job.ruler, points, first, keys)
+            write_keys(blocks.rows, start, stop, job.ruler, points, first, keys, 0, RUN)
             for query in range(first, min(first + TILE, len(points))):
                 _add_run(blocks, start, stop, job, keys, (query - first) * RUN - start, query, tally)

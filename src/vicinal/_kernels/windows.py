@@ -68,7 +68,7 @@ def depths(ruler: Ruler, profile: Profile, keys: Lanes) -> Lanes:
 
 
 @inline
-def heights(profile: Profile, depth: Lanes, datum: float) -> Lanes:
+def heights(profile: Profile, depth: Lanes, datum: Any) -> Lanes:
     """Those of a decaying profile are relative to its height at `datum`, which must not be far deeper than `depth`."""
     if profile.shape <= EXPONENTIAL:
         return power_of_two(maximum((depth - datum) * -profile.slope, -EXPONENT_LIMIT))

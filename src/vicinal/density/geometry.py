@@ -66,9 +66,11 @@ class Geometry:
             return np.hypot.reduce(np.linalg.inv(self.stretch), axis=0, initial=0.0)
         return np.ones(self.dimension) / self.stretch
 
-    def ruler(self, *, sharp_edge: bool) -> windows.Ruler:
+    def ruler(self, kernel: Kernel) -> windows.Ruler:
         if self.p == 2:
-            return windows.EuclideanRuler(norms.EUCLIDEAN if sharp_edge else windows.FusedEuclidean(2.0))
+            return windows.EuclideanRuler(
+                norms.EUCLIDEAN if kernel.shape == windows.FLAT else windows.FusedEuclidean(2.0)
+            )
         if self.p in (1, math.inf):
             return windows.Ruler(norms.MANHATTAN if self.p == 1 else norms.CHEBYSHEV)
         return windows.MinkowskiRuler(norms.Minkowski(self.p))
@@ -127,7 +129,7 @@ class Sphere(Geometry):
             raise ValueError("Under the haversine metric the bandwidth must be one number, an angle of at least 1e-100")
         return self, float(bandwidth)
 
-    def ruler(self, *, sharp_edge: bool) -> windows.Ruler:
+    def ruler(self, kernel: Kernel) -> windows.Ruler:
         return windows.ArcRuler(norms.EUCLIDEAN)
 
     def lengths(self, norms: Array) -> Array:

@@ -14,8 +14,8 @@ from vicinal.density.box import Box
 from vicinal.density.far_peaks import crowds_at
 from vicinal.density.far_sample import sample_for
 from vicinal.density.geometry import geometry_of
-from vicinal.density.sample import distinct
 from vicinal.search import Index
+from vicinal.search.copies import distinct
 
 # Neighbours listed at a time.
 _PAIRS = 1 << 21

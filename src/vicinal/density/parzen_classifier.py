@@ -1,55 +1,29 @@
 """Posteriors directly: P(ωᵢ|x) ≈ kᵢ/k in a window of fixed size."""
 
+import functools
 import math
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
-from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 
-from vicinal._runtime.arrays import Array
+from vicinal._runtime.arrays import Array, spans
 from vicinal._runtime.threads import check_n_jobs
 from vicinal.classify import inputs
 from vicinal.density.bandwidth import as_parameter, given_window
 from vicinal.density.base import finite_rows
+from vicinal.density.electorate import Electorate
 from vicinal.density.geometry import Geometry, geometry_of
-from vicinal.density.kernels import Kernel, kernel_named
-from vicinal.density.sample import distinct
-from vicinal.density.sums import WindowSums
-from vicinal.search import Index
+from vicinal.density.kernels import kernel_named
 from vicinal.search.sampling import sample_of
 
 # Rows are left out one at a time for about this many operations for each width, but between these numbers of rows.
 _EFFORT, _LEAST_PROBES, _MOST_PROBES = 1 << 32, 500, 10_000
-
-
-class Electorate:
-    """The distinct training points, and the votes that each holds for each class."""
-
-    def __init__(self, points: Array, votes: csr_array, geometry: Geometry, kernel: Kernel, n_jobs: int | None) -> None:
-        self.points, self.votes, self.geometry, self.kernel, self.n_jobs = points, votes, geometry, kernel, n_jobs
-        self.index = Index(points, "minkowski", n_jobs=n_jobs, p=geometry.p, expected_k=2)
-        by_class = votes.tocsc()
-        members, weights = (np.split(each, by_class.indptr[1:-1]) for each in (by_class.indices, by_class.data))
-        self._sums = [
-            WindowSums(points[rows], geometry, kernel, its) for rows, its in zip(members, weights, strict=True)
-        ]
-
-    def log_votes(self, points: Array, width: float, **options: Any) -> Array:
-        columns = np.full((len(points), len(self._sums)), -np.inf)
-        for number, sums in enumerate(self._sums):
-            if len(sums.points):
-                columns[:, number] = sums.log_sums(points, width, n_jobs=self.n_jobs, **options)
-        return columns
-
-    def nearest_votes(self, points: Array, skip_own: bool = False) -> Array:
-        """The votes in the smallest window that is not empty."""
-        radii = self.index.query(points, 1 + skip_own)[0][:, -1]
-        distances, rows, offsets = self.index.query_radius(points, radii)
-        counted = distances > 0 if skip_own else np.ones(len(rows))
-        return (csr_array((counted, rows, offsets), (len(points), len(self.points))) @ self.votes).toarray()
+# Votes that are held at once in leaving rows out.
+_MOST_VOTES = 1 << 21
 
 
 class ParzenClassifier(ClassifierMixin, BaseEstimator):
@@ -120,13 +94,11 @@ class ParzenClassifier(ClassifierMixin, BaseEstimator):
         is_auto = isinstance(self.bandwidth, str) and self.bandwidth == "auto"
         window = _spread(geometry, rows) if is_auto else given_window(self.bandwidth, rows.shape[1], ("auto",))
         geometry, width = geometry.in_units_of(window)
-        points = geometry.points(rows)
-        firsts, groups = distinct(points)
-        votes = csr_array((weights, (groups, labels)), (len(firsts), len(classes)))
-        self._electorate, self._width = Electorate(points[firsts], votes, geometry, kernel, self.n_jobs), width
+        electorate = Electorate(geometry.points(rows), labels, weights, len(classes), geometry, kernel, self.n_jobs)
+        self._electorate, self._width = electorate, width
         self.bandwidths_ = self.loo_errors_ = np.empty(0)
-        if is_auto and len(firsts) > 1:
-            trial = LeaveOneOut(self._electorate, groups, labels, weights, ballots)
+        if is_auto and len(electorate.points) > 1:
+            trial = LeaveOneOut(electorate, labels, weights, ballots)
             self._width, widths, self.loo_errors_ = trial.choose(width)
             self.bandwidths_, window = widths * (window / width), np.asarray(self._width * (window / width))
         self.classes_, self.bandwidth_ = classes, as_parameter(window)
@@ -136,11 +108,11 @@ class ParzenClassifier(ClassifierMixin, BaseEstimator):
         """Return each class's share of the vote, with shape (n_queries, n_classes)."""
         rows = finite_rows(self, X, fitting=False)
         points = self._electorate.geometry.points(rows)
-        log_votes = self._electorate.log_votes(points, self._width)
-        if (empty := log_votes.max(axis=1) == -np.inf).any():
-            with np.errstate(divide="ignore"):
-                log_votes[empty] = np.log(self._electorate.nearest_votes(points[empty]))
-        return softmax(log_votes, axis=1)
+        votes = np.ascontiguousarray(self._electorate.votes(points, [self._width])[0][0].T)
+        if (is_empty := ~votes.any(axis=1)).any():
+            votes[is_empty] = self._electorate.nearest_votes(points[is_empty]).toarray()
+        votes /= votes.sum(axis=1, keepdims=True)
+        return votes
 
     def predict(self, X: ArrayLike) -> Array:
         """Return the class with the most votes. Of equal ones, the lowest label."""
@@ -154,45 +126,63 @@ class ParzenClassifier(ClassifierMixin, BaseEstimator):
 class LeaveOneOut:
     """Classifying training rows by the others. A row gives up its `ballot`, and its copies keep theirs."""
 
-    def __init__(self, electorate: Electorate, groups: Array, labels: Array, weights: Array, ballots: Array) -> None:
+    def __init__(self, electorate: Electorate, labels: Array, weights: Array, ballots: Array) -> None:
         count = _EFFORT // (len(electorate.points) * (electorate.points.shape[1] + 8))
-        rows = sample_of(np.arange(len(groups)), min(max(count, _LEAST_PROBES), _MOST_PROBES))
-        probes, self._places = np.unique(groups[rows], return_inverse=True)
-        self._electorate, self._points = electorate, electorate.points[probes]
-        self._truths = labels[rows, None] == np.arange(electorate.votes.shape[1])
-        self._shares = weights[rows] / weights[rows].sum()
-        here = electorate.votes[groups[rows]].toarray()
-        copies = here - self._truths * ballots[rows, None]
-        with np.errstate(divide="ignore"):
-            self._log_copies = np.log(np.where(copies > 1e-12 * here, copies, 0.0))
-            self._log_nearest = np.log(electorate.nearest_votes(self._points, skip_own=True))[self._places]
+        rows = sample_of(np.arange(len(labels)), min(max(count, _LEAST_PROBES), _MOST_PROBES))
+        rows = rows[np.argsort(electorate.groups[rows], kind="stable")]
+        self._electorate, self._groups, self._labels = electorate, electorate.groups[rows], labels[rows]
+        self._shares, self._ballots = weights[rows] / weights[rows].sum(), ballots[rows]
 
-    def losses(self, width: float) -> tuple[float, float]:
-        """The error and the Brier score, rounded so that the order of a sum cannot decide between widths."""
-        log_votes = self._electorate.log_votes(self._points, width, rtol=1e-6, skip_own=True)[self._places]
-        log_votes = np.logaddexp(log_votes, self._log_copies)
-        empty = log_votes.max(axis=1, keepdims=True) == -np.inf
-        posteriors = softmax(np.where(empty, self._log_nearest, log_votes), axis=1)
-        winners = posteriors > posteriors.max(axis=1, keepdims=True) - 1e-12
-        errors = 1 - (winners & self._truths).sum(axis=1) / winners.sum(axis=1)
-        squares = ((posteriors - self._truths) ** 2).sum(axis=1)
-        return round(float((self._shares * errors).sum()), 12), round(float((self._shares * squares).sum()), 4)
+    def losses(self, widths: Sequence[float]) -> dict[float, tuple[float, float]]:
+        """Each width's error and Brier score, rounded so that the order of a sum cannot decide between widths."""
+        errors, squares = np.zeros((2, len(widths)))
+        for piece in spans(len(self._groups), _MOST_VOTES // (len(widths) * self._electorate.n_classes) + 1):
+            labels, shares = self._labels[piece], self._shares[piece]
+            for at, votes in enumerate(self._votes(piece, widths)):
+                totals, own = votes.sum(axis=0), votes[labels, np.arange(len(labels))]
+                votes /= totals
+                own /= totals
+                least = votes.max(axis=0) - 1e-12
+                errors[at] += np.einsum("i,i", shares, 1 - (own > least) / (votes > least).sum(axis=0))
+                squares[at] += np.einsum("i,i", shares, np.einsum("ij,ij->j", votes, votes) - 2 * own + 1)
+        return dict(zip(widths, zip(errors.round(12).tolist(), squares.round(4).tolist(), strict=True), strict=True))
+
+    def _votes(self, piece: slice, widths: Sequence[float]) -> Iterator[Array]:
+        """For each width, the other rows' votes by [class, row]."""
+        groups, places = np.unique(self._groups[piece], return_inverse=True)
+        found = self._electorate.votes(self._electorate.points[groups], widths, rtol=1e-6, skip_own=True)
+        copies = self._electorate.holdings[self._groups[piece]].tocoo()
+        left = copies.data - (copies.col == self._labels[piece][copies.row]) * self._ballots[piece][copies.row]
+        rows, labels, left = (each[left > 1e-12 * copies.data] for each in (copies.row, copies.col, left))
+        for votes, log_units in zip(*found, strict=True):
+            if len(groups) < len(places):
+                votes, log_units = votes.take(places, axis=1), log_units[places]
+            votes[:, rows] *= np.exp(log_units[rows])
+            votes[labels, rows] += left
+            if (is_empty := ~votes.any(axis=0)).any():
+                votes[:, is_empty] = self._nearest_votes[piece][is_empty].toarray().T
+            yield votes
+
+    @functools.cached_property
+    def _nearest_votes(self) -> csr_array:
+        return self._electorate.nearest_votes(self._electorate.points[self._groups], skip_own=True)
 
     def choose(self, spread: float) -> tuple[float, Array, Array]:
         """The best width, all that were tried, and their errors. They span the rows' spacing and spread."""
         electorate = self._electorate
-        spacing = float(np.median(electorate.geometry.lengths(electorate.index.query(self._points, 2)[0][:, 1])))
+        gaps = electorate.index.query(electorate.points[np.unique(self._groups)], 2)[0][:, 1]
+        spacing = float(np.median(electorate.geometry.lengths(gaps)))
         dimension = electorate.geometry.dimension
         unit = 1 / math.sqrt(electorate.kernel.mean_square(dimension))
         least = unit * spacing / 4
         widths = np.geomspace(least, max(4 * unit * min(spread, 1e6 * spacing), 16 * least), 12)
-        tried = {width: self.losses(width) for width in widths.tolist()}
+        tried = self.losses(widths.tolist())
 
         def best() -> float:
             return min(tried, key=lambda width: (tried[width], -width))
 
         for ratio in (widths[1] / widths[0]) ** np.array([1 / 2, 1 / 4, 1 / 8]):
-            tried |= {width: self.losses(width) for width in (best() / ratio, best() * ratio)}
+            tried |= self.losses([best() / ratio, best() * ratio])
         return best(), np.array(sorted(tried)), np.array([tried[width][0] for width in sorted(tried)])
 
 

@@ -11,7 +11,6 @@ import numpy as np
 
 from vicinal._runtime.arrays import Array, column_extremes, spans
 from vicinal._runtime.blas import single_threaded
-from vicinal.search.copies import group_numbers
 from vicinal.search.sampling import sample_numbers, sample_of
 
 # Rows whose correlation matrix has an eigenvalue below this lie in a plane, but for rounding.
@@ -30,14 +29,6 @@ class NoSpreadWarning(UserWarning):
 
 def warn_of_no_spread(cause: str, outcome: str) -> None:
     warnings.warn(f"X has no spread in some direction: {cause}. {outcome}", NoSpreadWarning, stacklevel=2)
-
-
-def distinct(rows: Array) -> tuple[Array, Array]:
-    """The first of each set of identical rows, and the number of each row's set."""
-    groups, count = group_numbers(np.ascontiguousarray(rows) + 0.0)  # adding 0 turns -0 into 0
-    firsts = np.empty(count, np.intp)
-    firsts[groups[::-1]] = np.arange(len(rows))[::-1]
-    return firsts, groups
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ class WindowSums:
         widths: Array | None = None,
     ) -> None:
         self.points, self.geometry, self.kernel, self.weights, self.widths = points, geometry, kernel, weights, widths
-        self.ruler = geometry.ruler(sharp_edge=kernel.shape == windows.FLAT)
+        self.ruler = geometry.ruler(kernel)
         self._is_plain = isinstance(self.ruler, windows.EuclideanRuler) and widths is None
         self._total = len(points) if weights is None else float(weights.sum())
         self._built: tuple[WeightedTree, Splits] | None = None
@@ -84,21 +84,17 @@ class WindowSums:
                     source = self._fringe(batch[left], bandwidth, n_jobs)
             if len(left):
                 job = Job(self.ruler, self.kernel.profile(bandwidth), 0.9 * min(rtol, 0.5) / source._total, skip_own)
-                if source._needs_tree(len(left)):
+                if needs_tree(len(source.points), batch.shape[1], len(left)):
                     source._walk(job, batch, left, log_atols[span], log_sums[span], n_jobs)
                 else:
                     source._scan(job, batch, left, log_sums[span], n_jobs)
         return log_sums
 
-    def _needs_tree(self, n_queries: int) -> bool:
-        n_rows, width = self.points.shape
-        return n_rows > _FEW_ROWS or (width <= _MOST_COLUMNS_FOR_MOMENTS and n_rows * n_queries > _FEW_PAIRS)
-
     def _stretches(self) -> Array | None:
         return None if self.widths is None else self.widths ** (-2.0 if self.kernel.shape == windows.GAUSSIAN else -1.0)
 
     def _scan(self, job: Job, queries: Array, numbers: Array, log_sums: Array, n_jobs: int | None) -> None:
-        blocks = self._blocks = self._blocks or _in_blocks(self.points, self.weights, self._stretches())
+        blocks = self._blocks = self._blocks or _weighted_blocks(self.points, self.weights, self._stretches())
 
         def scan(task: slice) -> None:
             batch = numbers[task]
@@ -166,14 +162,24 @@ class WindowSums:
         run(walk, spans(len(numbers), size), n_jobs)
 
 
-def _in_blocks(points: Array, weights: Array | None, stretches: Array | None) -> Blocks:
-    """The last row pads them, without weight."""
-    count, width = points.shape
-    order = np.minimum(np.arange(round_up(count, LANES)), count - 1)
-    rows, padded = aligned((len(order) // BLOCK, width, BLOCK), np.float64), np.zeros(len(order))
-    rows[:] = points.take(order, axis=0).reshape(-1, BLOCK, width).mT
-    padded[:count] = 1.0 if weights is None else weights
-    return Blocks(rows, padded, np.empty(0) if stretches is None else stretches[order])
+def needs_tree(n_rows: Any, width: int, n_queries: int) -> Any:
+    """For one number of rows or an array of them."""
+    return (n_rows > _FEW_ROWS) | ((width <= _MOST_COLUMNS_FOR_MOMENTS) & (n_rows * n_queries > _FEW_PAIRS))
+
+
+def in_blocks(points: Array) -> Array:
+    """As [block, column, point]. The last point pads them to a multiple of LANES."""
+    size, width = round_up(len(points), LANES), points.shape[1]
+    blocks = aligned((size // BLOCK, width, BLOCK), np.float64)
+    blocks[:] = points.take(np.arange(size), axis=0, mode="clip").reshape(-1, BLOCK, width).mT
+    return blocks
+
+
+def _weighted_blocks(points: Array, weights: Array | None, stretches: Array | None) -> Blocks:
+    padded = np.zeros(round_up(len(points), LANES))
+    padded[: len(points)] = 1.0 if weights is None else weights
+    stretches = np.empty(0) if stretches is None else stretches.take(np.arange(len(padded)), mode="clip")
+    return Blocks(in_blocks(points), padded, stretches)
 
 
 def _new_tally(count: int) -> Tally:

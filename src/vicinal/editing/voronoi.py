@@ -16,8 +16,8 @@ from vicinal._kernels.shadows import MIXED
 from vicinal._runtime.arrays import Array, largest_magnitude, spans, unit_for
 from vicinal._runtime.blas import single_threaded
 from vicinal._runtime.interruptible import run_interruptibly
-from vicinal.density.sample import distinct
 from vicinal.search import Index
+from vicinal.search.copies import distinct
 from vicinal.search.sampling import sample_of
 
 # For each dimension, the distinct rows that give about ten million facets, and take Qhull some gigabytes.

@@ -23,6 +23,14 @@ def group_numbers(rows: Array) -> tuple[Array, int]:
     return group_of, groups
 
 
+def distinct(rows: Array) -> tuple[Array, Array]:
+    """The first of each set of identical rows, and the number of each row's set."""
+    groups, count = group_numbers(np.ascontiguousarray(rows) + 0.0)  # adding 0 turns -0 into 0
+    firsts = np.empty(count, np.intp)
+    firsts[groups[::-1]] = np.arange(len(rows))[::-1]
+    return firsts, groups
+
+
 def find_copies(rows: Array) -> Copies | None:
     """The groups of identical rows, or None if a sample shows too few copies to matter."""
     if len(rows) < 256:

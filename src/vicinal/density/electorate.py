@@ -1,0 +1,103 @@
+"""The votes of each class in the windows around some queries."""
+
+import functools
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from vicinal._kernels.direct_sums import LANES
+from vicinal._kernels.window_sums import UNSEEN
+from vicinal._kernels.window_votes import RUN, Poll, Voters, count_votes
+from vicinal._runtime.arrays import Array, aligned
+from vicinal._runtime.threads import run_in_pieces
+from vicinal.density.geometry import Geometry
+from vicinal.density.kernels import Kernel
+from vicinal.density.sums import WindowSums, in_blocks, needs_tree
+from vicinal.search import Index
+from vicinal.search.copies import distinct
+
+# Each run of a class's rows may cost its sum a rounding of 1e-10.
+_LARGEST_CLASS_IN_ONE_PASS = 64 * RUN
+
+
+class Electorate:
+    """The distinct training points, and the votes that each holds for each class. `groups` gives each row's point."""
+
+    def __init__(
+        self,
+        points: Array,
+        labels: Array,
+        weights: Array,
+        n_classes: int,
+        geometry: Geometry,
+        kernel: Kernel,
+        n_jobs: int | None,
+    ) -> None:
+        self.n_classes, self.geometry, self.kernel, self.n_jobs = n_classes, geometry, kernel, n_jobs
+        firsts, self.groups = distinct(points)
+        self.points = points.take(firsts, axis=0)
+        pairs, places = np.unique(labels.astype(np.int64) * len(firsts) + self.groups, return_inverse=True)
+        self._members, starts = pairs % len(firsts), pairs.searchsorted(np.arange(n_classes + 1) * len(firsts))
+        self._voters = Voters(self.points.take(self._members, axis=0), np.bincount(places, weights), starts)
+
+    @functools.cached_property
+    def index(self) -> Index:
+        return Index(self.points, "minkowski", n_jobs=self.n_jobs, p=self.geometry.p, expected_k=2)
+
+    @functools.cached_property
+    def holdings(self) -> csr_array:
+        """The votes by [point, class]."""
+        entries = self._voters.weights, self._members, self._voters.starts
+        return csr_array(entries, (self.n_classes, len(self.points))).T.tocsr()
+
+    def votes(
+        self, points: Array, widths: Sequence[float], rtol: float = 0.0, skip_own: bool = False
+    ) -> tuple[Array, Array]:
+        """Votes by [width, class, query], in units that keep them from underflow, and the logarithms of the units."""
+        sizes = np.diff(self._voters.starts)
+        in_trees = sizes[needs_tree(sizes, points.shape[1], len(points))].sum()
+        if 2 * in_trees < sizes.sum() and sizes.max() <= _LARGEST_CLASS_IN_ONE_PASS:
+            return self._in_one_pass(points, widths, skip_own)
+        logs = np.full((len(widths), self.n_classes, len(points)), -np.inf)
+        for label, sums in self._sums_by_class.items():
+            for at, width in enumerate(widths):
+                logs[at, label] = sums.log_sums(points, width, rtol=rtol, skip_own=skip_own, n_jobs=self.n_jobs)
+        log_units = np.nan_to_num(logs.max(axis=1))
+        logs -= log_units[:, None]
+        return np.exp(logs, out=logs), log_units
+
+    def nearest_votes(self, points: Array, skip_own: bool = False) -> csr_array:
+        """The votes by [query, class] in the smallest window that is not empty."""
+        radii = self.index.query(points, 1 + skip_own)[0][:, -1]
+        distances, rows, offsets = self.index.query_radius(points, radii)
+        counted = distances > 0 if skip_own else np.ones(len(rows))
+        return csr_array((counted, rows, offsets), (len(points), len(self.points))) @ self.holdings
+
+    @functools.cached_property
+    def _sums_by_class(self) -> dict[int, WindowSums]:
+        points, weights, starts = self._voters
+        return {
+            label: WindowSums(points[start:stop], self.geometry, self.kernel, weights[start:stop])
+            for label, (start, stop) in enumerate(pairwise(starts))
+            if start < stop
+        }
+
+    def _in_one_pass(self, points: Array, widths: Sequence[float], skip_own: bool) -> tuple[Array, Array]:
+        _, reaches, slopes = map(np.array, zip(*map(self.kernel.profile, widths), strict=True))
+        poll = Poll(self.geometry.ruler(self.kernel), self.kernel.shape, reaches, slopes, skip_own)
+        blocks, count = in_blocks(points), len(points)
+        datums = np.empty(blocks[:, 0].size)
+        votes = np.zeros((len(widths), self.n_classes, len(datums)))
+
+        def scan(task: slice) -> None:
+            scratch = aligned((RUN + self.n_classes, LANES), np.float64)
+            count_votes(self._voters, poll, blocks, task.start, task.stop, votes, datums, scratch)
+
+        cost = len(self._members) * (points.shape[1] + 12 * len(widths)) // 24
+        run_in_pieces(scan, count, cost, self.n_jobs, LANES)
+        votes[:, :, datums >= UNSEEN] = 0
+        with np.errstate(over="ignore"):
+            return votes[:, :, :count], -math.log(2) * slopes[:, None] * datums[:count]
