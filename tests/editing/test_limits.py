@@ -26,4 +26,11 @@ def test_a_helix_is_refused_and_a_thick_one_is_not():
     X, y = np.column_stack([np.cos(turns), np.sin(turns), turns]), turns > 3
     with pytest.raises(ValueError, match="along curves"):
         select_prototypes(X, y, "voronoi")
-    assert len(select_prototypes(rng.normal(X[:2000], 0.02), y[:2000], "voronoi"))
+    assert len(select_prototypes(rng.normal(X[:4000], 0.02), y[:4000], "voronoi"))
+
+
+def test_a_curve_is_refused_however_few_rows_its_dimension_allows(monkeypatch):
+    monkeypatch.setattr(voronoi, "_TRIAL_FACETS", 10_000)
+    angles = np.outer(np.random.default_rng(0).uniform(0, 6, voronoi.MOST_ROWS[8]), [1, 2, 3, 4])
+    with pytest.raises(ValueError, match="along curves"):
+        select_prototypes(np.hstack([np.cos(angles), np.sin(angles)]), angles[:, 0] > 3, "voronoi")

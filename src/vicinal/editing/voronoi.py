@@ -7,6 +7,7 @@ Qhull's choice among the triangulations of a lattice is arbitrary, and its arith
 rounding of a facet counts as one of its corners: doubt keeps rows, and never drops them.
 """
 
+import math
 from functools import partial
 
 import numpy as np
@@ -18,11 +19,12 @@ from vicinal._runtime.blas import single_threaded
 from vicinal._runtime.interruptible import run_interruptibly
 from vicinal.search import Index
 from vicinal.search.copies import distinct
-from vicinal.search.sampling import sample_of
 
-# For each dimension, the distinct rows that give about ten million facets, and take Qhull some gigabytes.
-MOST_ROWS = {2: 5_000_000, 3: 1_500_000, 4: 400_000, 5: 60_000, 6: 12_000, 7: 3_000, 8: 1_000}
-_USUAL_FACETS, _MOST_FACETS, _TRIAL_FACETS = 10_000_000, 30_000_000, 100_000
+# For each dimension, the distinct rows that take Qhull up to a minute.
+MOST_ROWS = {2: 2_000_000, 3: 800_000, 4: 150_000, 5: 20_000, 6: 3_000, 7: 600, 8: 250}
+# Facets times dimensions. Normal rows have a quarter of this at those limits, which leaves room for a rough forecast.
+_MOST_WORK = 60_000_000
+_TRIAL_FACETS = 60_000
 _ALTERNATIVES = "Use 'gabriel', which keeps nearly the same boundary, or 'fcnn' or 'hart', which keep fewer rows."
 _EPSILON = float(np.finfo(float).eps)
 _ROUNDING = 1e-13
@@ -76,20 +78,26 @@ def _check_size(n_rows: int, dimension: int) -> None:
 
 
 def _check_facets(lifted: Array) -> None:
-    """Along curves, facets grow as a power of the rows. Growing samples show that before the memory runs out."""
-    (n_rows, width), size, facets = lifted.shape, 16, 1
-    if width <= 3 or n_rows <= min(MOST_ROWS.values()):
+    """Along curves, facets grow as a power of the rows. Growing samples show that before the long work starts."""
+    (n_rows, width), most = lifted.shape, _MOST_WORK // (lifted.shape[1] - 1)
+    if 2 * math.comb(max(n_rows - width // 2, 0), width // 2) <= most or width <= 3:  # McMullen's bound
         return
-    while 4 * size <= n_rows and facets < _TRIAL_FACETS:
-        size, before = 2 * size, facets
-        facets = len(run_interruptibly(partial(ConvexHull, sample_of(lifted, size), qhull_options="QJ")).simplices)
-        if size >= 256 and facets / size < 3 * _USUAL_FACETS / MOST_ROWS[width - 1]:
-            return
-    is_unusual = facets / size > 3 * _USUAL_FACETS / MOST_ROWS[width - 1]
-    if is_unusual and (expected := facets * (n_rows / size) ** np.log2(facets / before)) > _MOST_FACETS:
+    order, counts = np.random.default_rng(0).permutation(n_rows), []
+    for steps_left in range(int(2 * math.log2(n_rows / 16)), 0, -1):
+        sample = lifted[order[: round(n_rows * 2 ** (-steps_left / 2))]]
+        counts.append(len(run_interruptibly(partial(ConvexHull, sample, qhull_options="QJ")).simplices))
+        if len(counts) >= 3:
+            # Facets for each row grow by a factor at each step, whose logarithm is taken to go on falling as it has.
+            before, now = np.diff(np.log(counts[-3:])) - math.log(2) / 2
+            fall = min(now / before, 1.0) if min(before, now) > 0 else 0.0
+            expected = counts[-1] * n_rows / len(sample) * np.exp(now * (fall ** np.arange(1, steps_left + 1)).sum())
+            is_safe = counts[-1] * (counts[-1] / counts[-3]) ** (steps_left / 2) <= most
+            if is_safe or counts[-1] > _TRIAL_FACETS:
+                break
+    if expected > most and not is_safe:
         raise ValueError(
-            f"The rows of X lie along curves, so that their cells would have about {expected:.0e} corners, and "
-            f"'voronoi' takes up to {_MOST_FACETS:,}. {_ALTERNATIVES}"
+            f"The rows of X lie along curves, so that their cells would have about {expected:.0e} corners, and in "
+            f"{width - 1} dimensions 'voronoi' takes up to {most:,}. {_ALTERNATIVES}"
         )
 
 
