@@ -42,8 +42,10 @@ def area(polygon):
     return (x[:-1] @ y[1:] - x[1:] @ y[:-1]) / 2
 
 
+@pytest.mark.parametrize("few_sites", [20, 500], ids=["search", "all pairs"])
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_cells_tile_the_frame_and_hold_what_is_nearest(layout):
+def test_cells_tile_the_frame_and_hold_what_is_nearest(layout, few_sites, monkeypatch):
+    monkeypatch.setattr(voronoi, "_FEW_SITES", few_sites)
     points = LAYOUTS[layout](np.random.default_rng(0))
     cells = voronoi_cells(points)
     assert len(cells) == len(points)

@@ -2,21 +2,25 @@
 
 The bisectors between a point and its nearest neighbours cut its cell out of the bounds. A cell is right if no other
 point is nearer to any of its corners. A search checks that, and the points that it finds cut the cell further.
+Among few points, each is simply tried on every cell.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vicinal._kernels.polygons import TOLERANCE, cut_boxes, nearest_on_ring
+from vicinal._kernels.polygons import TOLERANCE, cut_boxes, cut_boxes_by_all, nearest_on_ring
 from vicinal._runtime.arrays import Array, as_rows, largest_magnitude, spans, unit_for
 from vicinal.search import Index
 from vicinal.search.sampling import sample_of
 
 _MARGIN = 0.05
 _NEIGHBORS = 16
+# Up to this many sites, trying all of them on each cell is quicker than a search.
+_FEW_SITES = 400
 # Cells that are cut together; this bounds the workspace.
 _CELLS = 1 << 15
 # A ring has at least so many sites, which stray from its circle by less than this share of the radius.
@@ -88,6 +92,8 @@ def frame(rows: Array, bounds: ArrayLike | None) -> Array:
 
 def _cells(sites: Array, box: Array) -> tuple[Array, Array]:
     """All corners, each relative to its site, and the number that each site has."""
+    if len(sites) <= _FEW_SITES:
+        return _cut_finely(partial(_cut_by_all, sites), box - np.tile(sites, 2))
     search = _Search(sites - np.median(sites, axis=0))
     parts = [part for piece in spans(len(sites), _CELLS) for part in _settle(sites, box, search, np.r_[piece])]
     cells, counts, corners = map(np.concatenate, zip(*parts, strict=True))
@@ -99,10 +105,7 @@ def _settle(sites: Array, box: Array, search: "_Search", cells: Array) -> Iterat
     size, boxes = len(sites), box - np.tile(sites[cells], 2)
     pairs, reaches = search.neighbors(cells)
     while len(cells):
-        corners, counts = _cut(sites, cells, boxes, pairs)
-        if len(corners):
-            boxes[counts > 0] = _tightened(boxes[counts > 0], corners, counts[counts > 0])
-            corners, counts = _cut(sites, cells, boxes, pairs)
+        corners, counts = _cut_finely(partial(_cut, sites, cells, pairs), boxes)
         # A site that is nearer to a corner lies within twice the corner's distance.
         is_exposed = 2 * np.hypot(*corners.T) > reaches.repeat(counts)
         owners, tips = cells.repeat(counts)[is_exposed], corners[is_exposed]
@@ -127,20 +130,17 @@ class _Search:
         if (ring := _find_ring(sites)) is not None:
             members, self._centre, self._radius = ring
             self._members = members[np.argsort(np.arctan2(*(sites[members] - self._centre).T))]
-            self._ring, self._rest = (
-                Index(sites[self._members], expected_k=1),
-                np.delete(np.arange(len(sites)), members),
-            )
+            self._ring = Index(sites[self._members], expected_k=1)
+            self._rest = np.delete(np.arange(len(sites)), members)
             self._others = _Search(sites[self._rest]) if len(self._rest) else None
 
     def neighbors(self, cells: Array) -> tuple[Array, Array]:
         """Each site i's nearest sites j, as ascending i·n + j, and a distance within which there is no other."""
         size, points = len(self.sites), self.sites[cells]
-        distances, others = self._index.query(points, min(_NEIGHBORS + 1, size))
+        distances, others = self._index.query(points, _NEIGHBORS + 1)
         pairs = np.sort(others, axis=1) + size * cells[:, None]
         rounding = 4 * np.spacing(np.abs(points).sum(axis=1) + distances[:, -1])
-        reaches = distances[:, -1] - rounding if size > _NEIGHBORS + 1 else np.full(len(cells), np.inf)
-        return pairs[pairs != (size + 1) * cells[:, None]], reaches
+        return pairs[pairs != (size + 1) * cells[:, None]], distances[:, -1] - rounding
 
     def nearest(self, points: Array) -> Array:
         if self._ring is None:
@@ -197,7 +197,7 @@ def _offsets(pairs: Array, cells: Array, size: int) -> Array:
     return np.append(np.searchsorted(pairs, cells * size), len(pairs))
 
 
-def _cut(sites: Array, cells: Array, boxes: Array, pairs: Array) -> tuple[Array, Array]:
+def _cut(sites: Array, cells: Array, pairs: Array, boxes: Array) -> tuple[Array, Array]:
     offsets, (owners, neighbors) = _offsets(pairs, cells, len(sites)), np.divmod(pairs, len(sites))
     corners, counts = np.empty((4 * len(cells) + len(pairs), 2)), np.empty(len(cells), np.int64)
     scratch = np.empty((2, 4 + np.diff(offsets).max(), 2))
@@ -205,8 +205,20 @@ def _cut(sites: Array, cells: Array, boxes: Array, pairs: Array) -> tuple[Array,
     return corners[: counts.sum()], counts
 
 
-def _tightened(boxes: Array, corners: Array, counts: Array) -> Array:
-    """Boxes just larger than the cells. A corner is only as precise as the box that it was cut from is small."""
-    low, high = (extreme.reduceat(corners, counts.cumsum() - counts) for extreme in (np.minimum, np.maximum))
-    margins = (high - low).max(axis=1, keepdims=True) + 1e-12 * np.abs(boxes).max(axis=1, keepdims=True)
-    return np.hstack([np.maximum(boxes[:, :2], low - margins), np.minimum(boxes[:, 2:], high + margins)])
+def _cut_by_all(sites: Array, boxes: Array) -> tuple[Array, Array]:
+    most_corners = len(sites) + 4
+    corners, counts = np.empty((len(sites) * most_corners, 2)), np.empty(len(sites), np.int64)
+    cut_boxes_by_all(boxes, sites, np.empty((2, most_corners, 2)), corners, counts)
+    return corners[: counts.sum()], counts
+
+
+def _cut_finely(cut: Callable[[Array], tuple[Array, Array]], boxes: Array) -> tuple[Array, Array]:
+    """Cut, shrink the boxes to the cells, and cut again: a corner is only as precise as its box is small."""
+    corners, counts = cut(boxes)
+    if not len(corners):
+        return corners, counts
+    old, starts = boxes[counts > 0], (counts.cumsum() - counts)[counts > 0]
+    low, high = np.minimum.reduceat(corners, starts), np.maximum.reduceat(corners, starts)
+    margins = (high - low).max(axis=1, keepdims=True) + 1e-12 * np.abs(old).max(axis=1, keepdims=True)
+    boxes[counts > 0] = np.hstack([np.maximum(old[:, :2], low - margins), np.minimum(old[:, 2:], high + margins)])
+    return cut(boxes)

@@ -35,6 +35,30 @@ def _cut(corners: Array, count: int, across: float, up: float, out: Array) -> in
     return size
 
 
+@inline
+def _start(boxes: Array, cell: int, corners: Array) -> int:
+    for at in range(4):
+        corners[at, 0], corners[at, 1] = boxes[cell, (at + 1) & 2], boxes[cell, 1 + (at & 2)]
+    return 4 if boxes[cell, 0] < boxes[cell, 2] else 0
+
+
+@inline
+def _finish(polygon: Array, count: int, cell: int, corners: Array, end: int, counts: Array) -> int:
+    counts[cell] = count if count >= 3 else 0
+    for at in range(counts[cell]):
+        corners[end + at, 0], corners[end + at, 1] = polygon[at, 0], polygon[at, 1]
+    return end + counts[cell]
+
+
+@inline
+def _squared_reach(corners: Array, count: int) -> float:
+    """Only points within twice the distance of the farthest corner can cut a cell."""
+    farthest = 0.0
+    for at in range(count):
+        farthest = max(farthest, corners[at, 0] ** 2 + corners[at, 1] ** 2)
+    return 4 * farthest
+
+
 @kernel
 def cut_boxes(boxes: Array, offsets: Array, steps: Array, scratch: Array, corners: Array, counts: Array) -> None:
     """Write each cell's corners counter-clockwise, after those of the cell before.
@@ -43,16 +67,30 @@ def cut_boxes(boxes: Array, offsets: Array, steps: Array, scratch: Array, corner
     """
     end = 0
     for cell in range(len(counts)):
-        count, side = 4 if boxes[cell, 0] < boxes[cell, 2] else 0, 0
-        for at in range(4):
-            scratch[0, at, 0], scratch[0, at, 1] = boxes[cell, (at + 1) & 2], boxes[cell, 1 + (at & 2)]
+        count, side = _start(boxes, cell, scratch[0]), 0
         for neighbor in range(offsets[cell], offsets[cell + 1]):
             count = _cut(scratch[side], count, steps[neighbor, 0], steps[neighbor, 1], scratch[1 - side])
             side = 1 - side
-        counts[cell] = count if count >= 3 else 0
-        for at in range(counts[cell]):
-            corners[end, 0], corners[end, 1] = scratch[side, at, 0], scratch[side, at, 1]
-            end += 1
+        end = _finish(scratch[side], count, cell, corners, end, counts)
+
+
+@kernel
+def cut_boxes_by_all(boxes: Array, points: Array, scratch: Array, corners: Array, counts: Array) -> None:
+    """As `cut_boxes`, with every other point as a neighbour. The points are in the order of their first column."""
+    end = 0
+    for cell in range(len(points)):
+        count, side, reach = _start(boxes, cell, scratch[0]), 0, math.inf
+        for gap in range(1, len(points)):
+            is_in_reach = False
+            for other in range(cell - gap if gap <= cell else cell + gap, min(cell + gap + 1, len(points)), 2 * gap):
+                across, up = points[other, 0] - points[cell, 0], points[other, 1] - points[cell, 1]
+                is_in_reach |= across * across <= reach
+                if across * across + up * up <= reach:
+                    count, side = _cut(scratch[side], count, across, up, scratch[1 - side]), 1 - side
+                    reach = _squared_reach(scratch[side], count)
+            if not is_in_reach:
+                break
+        end = _finish(scratch[side], count, cell, corners, end, counts)
 
 
 @kernel
