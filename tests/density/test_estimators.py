@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from scipy.special import softmax
 from sklearn.mixture import GaussianMixture
+from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from direct_density import PROFILES, log_heights
@@ -19,6 +20,7 @@ from vicinal import (
     NoSpreadWarning,
     ParzenClassifier,
 )
+from vicinal.density import electorate, parzen_classifier
 
 pytestmark = pytest.mark.filterwarnings("ignore::vicinal.NoSpreadWarning")
 
@@ -106,6 +108,31 @@ def test_parzen_classifier_chooses_by_leaving_one_out(two_classes):
     assert_allclose(model.loo_errors_, [np.mean((each @ y > 0.5) != y) for each in others])
     assert model.loo_errors_[np.isclose(model.bandwidths_, model.bandwidth_)] == model.loo_errors_.min()
     assert ParzenClassifier().fit(X * 1e-90, y).bandwidth_ * 1e90 == pytest.approx(model.bandwidth_)
+
+
+@pytest.mark.parametrize("kernel", ["gaussian", "exponential", "epanechnikov"])
+@pytest.mark.parametrize("largest_class", [0, 1000], ids=["class by class", "one pass"])
+def test_parzen_votes_of_many_unequal_classes(kernel, largest_class, monkeypatch):
+    monkeypatch.setattr(electorate, "_LARGEST_CLASS_IN_ONE_PASS", largest_class)
+    rng = np.random.default_rng(0)
+    y = np.append(np.zeros(300, int), np.arange(90) % 40)
+    X, weights = rng.normal(size=(390, 3)).round(1), rng.random(390) * (y != 7)
+    Q = np.vstack([X[:45] + 0.05, 1e3 * X[:5] if kernel != "epanechnikov" else X[:5]])
+    expected = softmax(log_heights(X[y != 7], Q, 0.4, kernel), axis=1) * weights[y != 7] @ np.eye(40)[y[y != 7]]
+    found = ParzenClassifier(0.4, kernel=kernel).fit(X, y, weights).predict_proba(Q)
+    assert_allclose(found, expected / expected.sum(axis=1, keepdims=True), rtol=2e-8, atol=1e-260)
+
+
+@pytest.mark.parametrize("kernel", ["gaussian", "epanechnikov"])
+def test_leaving_out_in_pieces_equals_refitting(kernel, monkeypatch):
+    monkeypatch.setattr(parzen_classifier, "_MOST_VOTES", 300)
+    rng = np.random.default_rng(0)
+    y = np.arange(30) % 3
+    X = (rng.normal(size=(24, 2)) + y[:24, None])[np.arange(30) % 24]
+    model = ParzenClassifier(kernel=kernel).fit(X, y)
+    for width, error in zip(model.bandwidths_[::4], model.loo_errors_[::4], strict=True):
+        guesses = cross_val_predict(ParzenClassifier(width, kernel=kernel), X, y, cv=LeaveOneOut())
+        assert error == pytest.approx(np.mean(guesses != y))
 
 
 def test_the_two_routes_agree(two_classes):

@@ -23,7 +23,7 @@ GridPoints = int | Sequence[int | ArrayLike] | Array | None
 
 def finite_rows(estimator: Any, X: ArrayLike, *, fitting: bool) -> Any:
     """X as float64, which may be X itself, or far rows if the estimator takes them."""
-    if not fitting:
+    if not (fitting or estimator.__sklearn_is_fitted__()):  # scikit-learn's own check is slow, but words the error
         check_is_fitted(estimator)
     if getattr(estimator, "_takes_far_rows", False) and (far := far_rows(X, "X")) is not None:
         rows = inputs.check_any_rows(estimator, far, fitting=fitting).map(_in_float64)

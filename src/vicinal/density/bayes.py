@@ -1,11 +1,11 @@
 """Bayes' rule on a density for each class."""
 
+import copy
 import warnings
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import log_softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 
 from vicinal._runtime.arrays import Array
@@ -64,21 +64,22 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         self._loss = None if self.loss is None else np.array(self.loss, np.float64)
         if self._loss is not None and (self._loss.shape != (len(classes),) * 2 or not np.isfinite(self._loss).all()):
             raise ValueError(f"loss must be a finite {len(classes)} × {len(classes)} matrix, a row for each true class")
-        densities = _fit_classes(density, classes.tolist(), rows, labels)
+        densities = _fit_classes(clone(density, safe=False), classes.tolist(), rows, labels)
         self.classes_, self.priors_, self.densities_ = classes, priors / priors.sum(), densities
         return self
 
     def predict_log_proba(self, X: ArrayLike) -> Array:
         """Return the logarithms of the posteriors, with shape (n_queries, n_classes)."""
         rows = finite_rows(self, X, fitting=False)
-        joint = np.column_stack([density.score_samples(rows) for density in self.densities_]).astype(np.float64)
+        joint = np.array([density.score_samples(rows) for density in self.densities_], np.float64)
         if not (joint < np.inf).all():
             raise ValueError("The density's score_samples returned NaN or +infinity")
         with np.errstate(divide="ignore"):
-            log_priors = np.log(self.priors_)
+            log_priors = np.log(self.priors_)[:, None]
         joint += log_priors
-        joint[joint.max(axis=1) == -np.inf] = log_priors
-        return log_softmax(joint, axis=1)
+        joint[:, joint.max(axis=0) == -np.inf] = log_priors
+        joint -= joint.max(axis=0)
+        return np.subtract(joint.T, np.log(np.exp(joint).sum(axis=0))[:, None], order="C")
 
     def predict_proba(self, X: ArrayLike) -> Array:
         """Return the posteriors, with shape (n_queries, n_classes)."""
@@ -89,6 +90,9 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         posteriors = self.predict_proba(X)
         gains = posteriors if self._loss is None else -posteriors @ self._loss
         return self.classes_[gains.argmax(axis=1)]
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "densities_")
 
 
 def _fit_classes(density: Any, classes: list[Any], rows: Array, labels: Array) -> list[Any]:
@@ -113,12 +117,12 @@ def _fit_classes(density: Any, classes: list[Any], rows: Array, labels: Array) -
 
 
 def _fitted(density: Any, rows: Array, name: Any) -> Any:
-    copy = clone(density, safe=False)
+    fitted = copy.deepcopy(density)  # A clone reads the signature anew, which takes longer than a small fit.
     try:
-        copy.fit(rows)
+        fitted.fit(rows)
     except ValueError as error:
         raise ValueError(f"The density of class {name!r} cannot be fitted: {error}") from error
-    return copy
+    return fitted
 
 
 def _column_widths(bandwidth: float | Array) -> Array:

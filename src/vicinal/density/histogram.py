@@ -63,6 +63,9 @@ class HistogramDensity(Density):
         self._log_heights = np.log(self.shares_) - log_volumes
         return self
 
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "shares_")
+
     def _given_edges(self, sample: Sample, box: Box) -> list[Array]:
         bins: Any = [self.bins] * sample.dimension if np.isscalar(self.bins) or self.bins is None else self.bins
         if sample.dimension == 1 and len(bins) > 1:

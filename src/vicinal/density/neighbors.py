@@ -66,10 +66,8 @@ class KNeighborsDensity(Density):
         k = round(math.sqrt(len(rows))) if self.n_neighbors is None else check_neighbor_count(self.n_neighbors)
         if k > len(rows):
             raise ValueError(f"n_neighbors is {k}, but X has only {len(rows)} samples with weight")
-        self._geometry, self._box = (
-            geometry_of(rows, self.metric, self.metric_params, None),
-            Box.of(None, rows.shape[1]),
-        )
+        self._geometry = geometry_of(rows, self.metric, self.metric_params, None)
+        self._box = Box.of(None, rows.shape[1])
         points: Any = map_rows(rows, self._geometry.points)
         self._shares = None if weights is None else weights / weights.sum()
         self._index = Index(points, "minkowski", n_jobs=self.n_jobs, p=self._geometry.p, expected_k=k)
@@ -80,6 +78,9 @@ class KNeighborsDensity(Density):
         self._training = rows, weights  # for model files
         self.n_neighbors_ = k
         return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "n_neighbors_")
 
     def _peaks(self, points: Array, k: int) -> dict[int, float]:
         """The log-density at each point that holds k rows or more, by the first of those rows."""

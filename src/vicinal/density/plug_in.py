@@ -10,8 +10,9 @@ from collections.abc import Callable
 import numpy as np
 from scipy.fft import dct, next_fast_len
 
+from vicinal._kernels.damping import LANES, damped_sums
 from vicinal._kernels.lattice import bin_linearly
-from vicinal._runtime.arrays import Array, frozen
+from vicinal._runtime.arrays import Array, frozen, round_up
 from vicinal.density.sample import Column
 
 # A window this many rounding steps wide leaves a ripple of 0.2% at the steps.
@@ -40,14 +41,16 @@ class Spectrum:
         power = dct(binned[:-1], type=1)[1:] ** 2 * 2 / length
         # Frequencies within 1% of each other are pooled, which makes every later sum short.
         starts = np.unique(np.geomspace(1, len(power), int(100 * math.log(len(power)))).astype(np.intp)) - 1
-        ends = np.append(starts[1:], len(power))
-        self.frequencies = (starts + 1 + ends) * math.pi / (2 * length)
-        self.power = np.add.reduceat(power, starts) * (self.frequencies <= highest * unit)
+        frequencies = (starts + 1 + np.append(starts[1:], len(power))) * math.pi / (2 * length)
+        self._squares, self._power = np.zeros((2, round_up(len(starts), LANES)))
+        self._squares[: len(starts)] = frequencies**2
+        self._power[: len(starts)] = np.add.reduceat(power, starts) * (frequencies <= highest * unit)
 
     def roughness(self, order: int, pilot: Array | float) -> Array:
         """Rₛ, from Σ φ⁽²ˢ⁾(xᵢ - xⱼ) with a Gaussian φ of each pilot width."""
-        damping = np.exp(np.maximum(np.multiply.outer(np.square(pilot), self.frequencies**2 / -2), -300))
-        return np.maximum((damping * (self.power * self.frequencies ** (2 * order))).sum(axis=-1), 1e-100)
+        pilots, sums = np.array(pilot, ndmin=1), np.empty(np.size(pilot))
+        damped_sums(self._power * self._squares**order, self._squares * (-0.5 / math.log(2)), pilots, sums)
+        return np.maximum(sums, 1e-100).reshape(np.shape(pilot))
 
     def best_width(self, curvature: Array) -> Array:
         return (2 * math.sqrt(math.pi) * self.count * curvature) ** -0.2

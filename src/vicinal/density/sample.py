@@ -91,7 +91,7 @@ class Column:
         shares, reach = self.shares, max(_HEAPS)
         if not self.is_crowded or len(shares) <= 2 * reach:
             return np.empty(0, np.intp)
-        around = _greatest_neighbour(shares, reach)
+        around = _greatest_neighbor(shares, reach)
         return np.flatnonzero(shares > 1.5 * around + 4 * np.sqrt(around / self.count))
 
     def _levelled(self, steps: int) -> Array:
@@ -120,7 +120,7 @@ class Column:
         Copying rows gives them no neighbours, and n comes out as the number of originals.
         """
         levelled = self._levelled(steps := round(self.step / self.finest_step))
-        shares = np.minimum(levelled, SPIKE * _greatest_neighbour(levelled, 2))
+        shares = np.minimum(levelled, SPIKE * _greatest_neighbor(levelled, 2))
         shares /= (kept := shares.sum())
         noise = self._noise(shares, steps)
         if self.is_crowded:  # second differences, to which the density's own slope adds nothing
@@ -128,7 +128,7 @@ class Column:
         return type(self)(self.values, shares, max(min(self.count * kept, 1 / noise), 2.0))
 
 
-def _greatest_neighbour(shares: Array, reach: int) -> Array:
+def _greatest_neighbor(shares: Array, reach: int) -> Array:
     around = np.zeros(len(shares))
     for shift in range(1, reach + 1):
         np.maximum(around[shift:], shares[:-shift], out=around[shift:])
@@ -205,10 +205,11 @@ class Sample:
             offsets = np.subtract(self.rows[piece].T, self.rows[0, :, None], order="C")
             return np.divide(offsets, units, out=offsets)
 
-        mean = sum(np.einsum("ij,j->i", columns(piece), shares[piece]) for piece in pieces)
+        first = columns(pieces[0])
+        mean = sum(np.einsum("ij,j->i", columns(piece) if piece.start else first, shares[piece]) for piece in pieces)
         with single_threaded():
             for piece in pieces:
-                offsets = columns(piece)
+                offsets = columns(piece) if piece.start else first
                 offsets -= np.reshape(mean, (-1, 1))
                 offsets *= np.sqrt(shares[piece])
                 products = products + (np.square(offsets).sum(axis=1) if is_wide else offsets @ offsets.T)
