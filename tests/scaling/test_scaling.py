@@ -56,3 +56,13 @@ def test_standard_is_the_mean_and_deviation(shape):
     X[-1], X[0, 0] = -50, 99
     np.testing.assert_array_equal(column_extremes(X), [X.min(axis=0), X.max(axis=0)])
     np.testing.assert_allclose(standard(X).apply(X), (X - X.mean(axis=0)) / X.std(axis=0), atol=1e-12)
+
+
+def test_a_metric_is_learned_from_lists_and_names_and_bad_input_is_refused():
+    labels, groups = (X[:, 0] > 0).astype(int), np.arange(len(X)) // 2
+    named = learn_metric(X.tolist(), np.array(["no", "yes"])[labels], groups.astype(str))
+    np.testing.assert_array_equal(named.apply(X.tolist()), learn_metric(X, labels, groups).apply(X))
+    with pytest.raises(ValueError, match="NaN"):
+        learn_metric(X * np.nan, labels)
+    with pytest.raises(ValueError, match="inconsistent"):
+        learn_metric(X, labels[1:])

@@ -75,10 +75,10 @@ def _ask_all(
     else:
         plain = {"standardised columns": standard(rows).apply(rows, n_jobs), "normal scores": _scores(rows)}
     report(f"neighbours of {n_scored:,} among {len(rows):,} rows")
-    panel.ask_neighbours("given columns", [rows])
+    panel.ask_neighbors("given columns", [rows])
     for name, points in plain.items():
         report(f"neighbours and densities in {name}")
-        panel.ask_neighbours(name, [points])
+        panel.ask_neighbors(name, [points])
         panel.ask_densities(name, [points] * N_FOLDS)
 
     report("learning a metric")
@@ -86,7 +86,7 @@ def _ask_all(
     maps = learn_metrics(source, labels, None, panel.training, n_jobs)
     report("neighbours and densities in the learned metric")
     images = [each.apply(source, n_jobs) for each in maps]
-    panel.ask_neighbours("a learned metric", images)
+    panel.ask_neighbors("a learned metric", images)
     panel.ask_densities("a learned metric", [_leading_axes(each) for each in images])
     if not is_wide:
         for name, points in plain.items():
@@ -104,7 +104,7 @@ class _Panel:
         self._labels, self._n_jobs, self._shape = labels, n_jobs, (n_scored, n_classes)
         self._posteriors: dict[str, Array] = {}
 
-    def ask_neighbours(self, space: str, points: list[Array]) -> None:
+    def ask_neighbors(self, space: str, points: list[Array]) -> None:
         scored = self._scored if len(points) > 1 else [np.arange(self._shape[0])]
         for each, queries in zip(points, scored, strict=True):
             self._note(space, queries, local_posteriors(each, self._labels, queries, self._shape[1], self._n_jobs))

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 from vicinal._runtime.arrays import Array
 from vicinal.bounds import pool
 from vicinal.bounds.routes import consult
-from vicinal.bounds.table import Table, check_table
-from vicinal.bounds.vicinity import neighbour_table
+from vicinal.bounds.table import LabelledRows, check_table
+from vicinal.bounds.vicinity import neighbor_table
 from vicinal.classify.inputs import check_neighbor_count
 from vicinal.scaling import learn_metric
 from vicinal.selection.progress import Progress
@@ -119,9 +119,9 @@ def _judge(rows: Array, labels: Array, is_judged: Array, n_jobs: int | None, rep
     return is_judged * if_wrong / if_right, posteriors.argmax(axis=1)
 
 
-def _dissenters(table: Table, kept: Array, flagged: Array, k: int, n_jobs: int | None) -> list[Array]:
+def _dissenters(table: LabelledRows, kept: Array, flagged: Array, k: int, n_jobs: int | None) -> list[Array]:
     """`flagged` are positions in `kept`, and the answer holds row numbers."""
     rows, labels = table.rows[kept], table.labels[kept]
     points = learn_metric(rows, labels).apply(rows, n_jobs)
-    lists = neighbour_table(points, flagged, k, n_jobs)[1]
+    lists = neighbor_table(points, flagged, k, n_jobs)[1]
     return [kept[near[labels[near] != labels[own]]] for own, near in zip(flagged, lists, strict=True)]

@@ -14,7 +14,7 @@ from vicinal.selection.sample import number_records
 MOST_CLASSES = 2_000
 
 
-class Table(NamedTuple):
+class LabelledRows(NamedTuple):
     rows: Array
     classes: Array
     labels: Array
@@ -29,11 +29,11 @@ class Table(NamedTuple):
         return drawn[order], np.argsort(order)[np.searchsorted(keys[drawn], keys)]
 
 
-def check_table(X: ArrayLike, y: ArrayLike, repeats: str, n_jobs: int | None) -> Table:
+def check_table(X: ArrayLike, y: ArrayLike, repeats: str, n_jobs: int | None) -> LabelledRows:
     check_n_jobs(n_jobs)
     rows = as_rows(X, "X")
     largest_magnitude(rows, "X")
     classes, labels = inputs.check_classes(None, y, len(rows))
     if len(classes) > MOST_CLASSES:
         raise ValueError(f"y has {len(classes):,} classes, and the limit is {MOST_CLASSES:,}. Is it an identifier?")
-    return Table(rows, classes, labels.astype(np.int64), number_records(rows, repeats))
+    return LabelledRows(rows, classes, labels.astype(np.int64), number_records(rows, repeats))

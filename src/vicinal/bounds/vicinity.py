@@ -13,7 +13,7 @@ _KS = (1, 4, 16, 64)
 _WIDTHS = {"narrow": 0.15, "medium": 0.3, "wide": 0.6}
 
 
-def neighbour_table(points: Array, queries: Array, k: int, n_jobs: int | None) -> tuple[Array, Array]:
+def neighbor_table(points: Array, queries: Array, k: int, n_jobs: int | None) -> tuple[Array, Array]:
     """The distances and numbers of up to k other rows nearest to each of the rows numbered `queries`."""
     k = min(k, len(points) - 1)
     distances, rows = Index(points, n_jobs=n_jobs, expected_k=k).query(points[queries], k + 1)
@@ -26,7 +26,7 @@ def local_posteriors(
     points: Array, labels: Array, queries: Array, n_classes: int, n_jobs: int | None
 ) -> Iterator[tuple[str, Array]]:
     """Yield the name of each rule, and its posteriors at the rows numbered `queries`, each left out of its own."""
-    distances, rows = neighbour_table(points, queries, _LISTED, n_jobs)
+    distances, rows = neighbor_table(points, queries, _LISTED, n_jobs)
     cells = np.arange(len(rows))[:, None] * n_classes + labels[rows]
 
     def shares(weights: Array) -> Array:

@@ -131,6 +131,19 @@ def check_classes(estimator: Any, y: ArrayLike | None, n_rows: int) -> tuple[Arr
     return check_labels(targets)[0]
 
 
+def check_groups(groups: ArrayLike, n_rows: int) -> NDArray[np.int32]:
+    """Return the number of each row's group."""
+    names = np.asarray(groups)
+    if names.shape != (n_rows,):
+        raise ValueError(f"groups needs one value for each row, shape {(n_rows,)}, but has shape {names.shape}.")
+    try:
+        if (names != names).any():
+            raise ValueError("groups contains NaN.")
+        return encode(names)[1]
+    except TypeError as error:
+        raise ValueError(f"groups must be all strings or all numbers ({error}).") from error
+
+
 def check_sample_weight(sample_weight: ArrayLike | None, n_rows: int) -> Floats | None:
     """Return a weight for each row, scaled so that no sum of them overflows."""
     weights = check_unscaled_weights(sample_weight, n_rows)

@@ -24,7 +24,7 @@ class LinearMap(NamedTuple):
             return rows
         if isinstance(rows, FarRows):
             return rows.map(functools.partial(self.apply, n_jobs=1))
-        centre, units, matrix = self.centre, self.units, self.matrix
+        rows, centre, units, matrix = np.asarray(rows), self.centre, self.units, self.matrix
         images = np.zeros((len(rows), rows.shape[1] if matrix is None else matrix.shape[1]))
 
         def fill(piece: slice) -> None:

@@ -8,12 +8,14 @@ the number of rows.
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils.extmath import randomized_svd
 
 from vicinal._kernels.picking import LANES, weigh_picks
-from vicinal._runtime.arrays import Array, round_up
+from vicinal._runtime.arrays import Array, as_rows, largest_magnitude, round_up
 from vicinal._runtime.blas import single_threaded
 from vicinal._runtime.threads import checkpoint, run
+from vicinal.classify import inputs
 from vicinal.scaling.columns import LinearMap, standard
 
 MOST_DIMENSIONS = 64
@@ -25,11 +27,16 @@ _FLOOR = 0.05
 _PRIOR_ROWS = 3.0
 
 
-def learn_metric(rows: Array, labels: Array, groups: Array | None = None) -> LinearMap:
+def learn_metric(rows: ArrayLike, labels: ArrayLike, groups: ArrayLike | None = None) -> LinearMap:
     """Learn a map to at most 64 dimensions, in which Euclidean neighbours tend to share their class.
 
-    `labels` are integers from 0. Rows with the same entry in `groups` may not pick each other.
+    Rows with the same entry in `groups` may not pick each other.
     """
+    rows = as_rows(rows, "X")
+    largest_magnitude(rows, "X")
+    labels = inputs.check_classes(None, labels, len(rows))[1]
+    if groups is not None:
+        groups = inputs.check_groups(groups, len(rows))
     return learn_metrics(rows, labels, groups, [np.arange(len(rows))], 1)[0]
 
 

@@ -9,7 +9,9 @@ from vicinal._far import AnyRows, FarRows, whole
 from vicinal._kernels.every_k import N_FOLDS, Sample
 from vicinal._runtime.arrays import Array
 from vicinal.classify.ballots import encode
+from vicinal.classify.inputs import check_groups
 from vicinal.density import sample as summaries
+from vicinal.search.copies import distinct
 from vicinal.search.sampling import sample_of
 from vicinal.selection.far_records import fingerprints, value_counts
 
@@ -22,7 +24,7 @@ def number_records(rows: AnyRows, repeats: str) -> Array:
     if not isinstance(repeats, str) or repeats not in ("auto", "copies", "independent"):
         raise ValueError(f"repeats must be 'auto', 'copies' or 'independent', not {repeats!r}.")
     if repeats != "independent":
-        firsts, numbers = summaries.distinct(fingerprints(rows) if isinstance(rows, FarRows) else rows)
+        firsts, numbers = distinct(fingerprints(rows) if isinstance(rows, FarRows) else rows)
         is_settled, sizes = len(firsts) == len(rows) or repeats == "copies", np.bincount(numbers)
         if is_settled or not (_repeat_by_chance(rows, sizes) or _repeat_by_rounding(rows, firsts, numbers)):
             return numbers.astype(np.int64)
@@ -55,7 +57,7 @@ def _repeat_by_rounding(rows: AnyRows, firsts: Array, numbers: Array) -> bool:
         above = column.values[np.searchsorted(column.values, moved[:, at], "right").clip(max=len(column.values) - 1)]
         is_step = (above > moved[:, at]) & (above - moved[:, at] < 1.5 * column.finest_step)
         moved[:, at] = above
-        found = summaries.distinct(np.vstack([cells, moved[is_step]]))[1][len(cells) :]
+        found = distinct(np.vstack([cells, moved[is_step]]))[1][len(cells) :]
         if np.count_nonzero(found < len(cells)) >= 0.75 * max(int(n_twins), 16):
             return True
     return False
@@ -65,15 +67,8 @@ def join_groups(records: Array, groups: ArrayLike | None) -> Array:
     """Number the sets of rows that a record or a group ties together."""
     if groups is None:
         return records
-    names, n_rows = np.asarray(groups), len(records)
-    if names.shape != (n_rows,):
-        raise ValueError(f"groups needs one value for each row, shape {(n_rows,)}, but has shape {names.shape}.")
-    try:
-        if (names != names).any():
-            raise ValueError("groups contains NaN.")
-        numbers = encode(names)[1]
-    except TypeError as error:
-        raise ValueError(f"groups must be all strings or all numbers ({error}).") from error
+    n_rows = len(records)
+    numbers = check_groups(groups, n_rows)
     links = coo_array((np.ones(n_rows), (records, n_rows + numbers)), shape=(2 * n_rows, 2 * n_rows))
     return encode(connected_components(links, directed=False)[1][records])[1].astype(np.int64)
 
