@@ -41,7 +41,7 @@ class _Store:
                 condensing.offer_directly(self.cells, self.ruler, kept, rows[piece])
         else:
             queries = self.training.rows.take(rows, axis=0)
-            index = self.training.index(kept, for_strangers=True)
+            index = self.training.index(kept)
             index.visit_nearest(queries, 1, lambda found: condensing.offer_found(self.cells, found, kept, rows))
 
     def offer_to_all(self, kept: Array) -> None:

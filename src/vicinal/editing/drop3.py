@@ -57,7 +57,7 @@ def _enemy_distances(training: TrainingSet, rows: Array) -> Array:
     if len(classes) > 1:
         is_low = labels < classes[len(classes) // 2]
         for side in (is_low, ~is_low):
-            index = training.index(rows[~side], for_strangers=True)
+            index = training.index(rows[~side])
             across = index.query(training.rows.take(rows[side], axis=0))[0][:, 0]
             distances[side] = np.minimum(across, _enemy_distances(training, rows[side]))
     return distances
@@ -71,8 +71,8 @@ class _Block:
         is_staying = is_kept.copy()
         is_staying[turns] = False
         self._on_trial, self._staying = np.sort(turns), np.flatnonzero(is_staying)
-        self._trial_index = training.index(self._on_trial, k, for_strangers=True)
-        self._staying_index = training.index(self._staying, k + 2, for_strangers=True) if len(self._staying) else None
+        self._trial_index = training.index(self._on_trial, k)
+        self._staying_index = training.index(self._staying, k + 2) if len(self._staying) else None
 
     def is_too_large(self) -> bool:
         """Judged by a sample of the rows."""

@@ -10,9 +10,6 @@ from vicinal._kernels.shadows import MIXED
 from vicinal._runtime.arrays import Array, frozen
 from vicinal.search import Index
 
-# In more columns than this, neither a tree nor leading axes rule much out for a query that is far from all rows.
-_WIDE = 32
-
 
 @dataclass(frozen=True)
 class TrainingSet:
@@ -27,11 +24,10 @@ class TrainingSet:
     def subset(self, chosen: Array) -> Self:
         return replace(self, rows=self.rows.take(chosen, axis=0), labels=self.labels[chosen])
 
-    def index(self, chosen: Array | None = None, k: int = 1, *, for_strangers: bool = False) -> Index:
-        """An index of some rows. Its plan suits queries like them, unless it is told to expect other classes."""
+    def index(self, chosen: Array | None = None, k: int = 1) -> Index:
+        """An index of some rows, or of all."""
         rows = self.rows if chosen is None else self.rows.take(chosen, axis=0)
-        algorithm = "brute" if for_strangers and rows.shape[1] > _WIDE else "auto"
-        return Index(rows, self.metric, algorithm, n_jobs=self.n_jobs, expected_k=k)
+        return Index(rows, self.metric, n_jobs=self.n_jobs, expected_k=k)
 
 
 class Sites(NamedTuple):
