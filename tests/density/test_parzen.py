@@ -16,7 +16,7 @@ from vicinal.density.kernels import GAUSSIAN
 
 @pytest.fixture(params=["tree", "direct"])
 def either_way(request, monkeypatch):
-    monkeypatch.setattr(sums.WindowSums, "_needs_tree", lambda *_: request.param == "tree")
+    monkeypatch.setattr(sums, "needs_tree", lambda *_: request.param == "tree")
 
 
 def assert_exact(found, expected):

@@ -82,7 +82,7 @@ def test_parallel_rows_are_twins_under_the_cosine(method):
     assert KNeighborsClassifier(1, metric="cosine").fit(X[kept], y[kept]).predict(X[2:]).tolist() == [0, 0, 1]
 
 
-@pytest.mark.parametrize(("shape", "limit"), [((500, 9), "up to 8 dimensions"), ((20_000, 6), "12,000 distinct rows")])
+@pytest.mark.parametrize(("shape", "limit"), [((500, 9), "up to 8 dimensions"), ((20_000, 6), "3,000 distinct rows")])
 def test_voronoi_refuses_and_names_the_alternatives(shape, limit):
     X = np.random.default_rng(0).normal(size=shape)
     with pytest.raises(ValueError, match=f"{limit}.*'gabriel'.*'fcnn'"):

@@ -36,6 +36,14 @@ def _cut(corners: Array, count: int, across: float, up: float, out: Array) -> in
 
 
 @inline
+def _is_cut(corners: Array, count: int, across: float, up: float) -> bool:
+    farthest = 0.0
+    for at in range(count):
+        farthest = max(farthest, corners[at, 0] * across + corners[at, 1] * up)
+    return farthest > (across * across + up * up) / 2
+
+
+@inline
 def _start(boxes: Array, cell: int, corners: Array) -> int:
     for at in range(4):
         corners[at, 0], corners[at, 1] = boxes[cell, (at + 1) & 2], boxes[cell, 1 + (at & 2)]
@@ -85,7 +93,7 @@ def cut_boxes_by_all(boxes: Array, points: Array, scratch: Array, corners: Array
             for other in range(cell - gap if gap <= cell else cell + gap, min(cell + gap + 1, len(points)), 2 * gap):
                 across, up = points[other, 0] - points[cell, 0], points[other, 1] - points[cell, 1]
                 is_in_reach |= across * across <= reach
-                if across * across + up * up <= reach:
+                if across * across + up * up <= reach and _is_cut(scratch[side], count, across, up):
                     count, side = _cut(scratch[side], count, across, up, scratch[1 - side]), 1 - side
                     reach = _squared_reach(scratch[side], count)
             if not is_in_reach:
