@@ -55,8 +55,9 @@ def _rebased(sums: Lanes, profile: Profile, old: Lanes, new: Lanes) -> Lanes:
     """Sums in units of the height at one datum, in units of that at a nearer one."""
     if profile.shape > EXPONENTIAL:
         return sums
-    factors = heights(profile, old, new)
-    return where(old == new, sums, sums * where(factors > _LEAST_HEIGHT, factors, 0.0))
+    # The height at the datum itself is not quite 1, which would part two classes that only rounding separates.
+    factors = heights(profile, old, new) / heights(profile, new, new)
+    return sums * where(factors > _LEAST_HEIGHT, factors, 0.0)
 
 
 @kernel
