@@ -54,8 +54,7 @@ def test_choice_of_k(far, tied, repeats):
     model = KNeighborsClassifierCV([1, 4, 9], metric="euclidean", repeats=repeats)
     ours, local = clone(model).fit(far(X), y), model.set_params(scaling=["standard", "none"]).fit(X, y)
     assert_array_equal(ours.curve_.errors, local.curve_.errors)
-    # This estimate reads as far down each list as it goes, and lists of grouped copies are longer.
-    assert ours.error_ == pytest.approx(local.error_, abs=0.02)
+    assert ours.error_ == local.error_
     assert_array_equal(ours.predict_proba(far(Q)), local.predict_proba(Q))
 
 

@@ -63,15 +63,16 @@ class Desk(NamedTuple):
 
 
 @inline
-def _gather(found: Neighborhoods, i: int, electorate: Electorate, column: int, label: int, k: int, desk: Desk) -> int:
-    """Turn list i into levels that fill k places, or as many as it can, and return their number.
+def _gather(
+    found: Neighborhoods, at: int, stop: int, electorate: Electorate, column: int, label: int, k: int, desk: Desk
+) -> tuple[int, int]:
+    """Turn entries into levels that fill k places, or as many as they can. Return their number, and where they end.
 
-    Return 0 if the query's class must win every vote, because more of its rows come first than there are others.
+    The number is 0 if the query's class must win every vote, because more of its rows come first than there are others.
     """
     absent, seats, contenders, levels, votes = desk
     seats[label], contenders[0].label = 1, label
     n_levels, n_places, n_votes, n_classes, head_start, n_rivals = 0, 0, 0, 1, 0, 0
-    at, stop = found.offsets[i], found.offsets[i + 1]
     while at < stop and n_places < k:
         distance, first_vote = found.distances[at], n_votes
         while at < stop and found.distances[at] == distance:
@@ -102,7 +103,7 @@ def _gather(found: Neighborhoods, i: int, electorate: Electorate, column: int, l
                 head_start = n_places
     for seat in range(n_classes):
         seats[contenders[seat].label] = 0
-    return 0 if head_start > n_rivals else n_levels
+    return 0 if head_start > n_rivals else n_levels, at
 
 
 @inline
@@ -164,9 +165,13 @@ def count_mistakes(
         label, group = sample.labels[query], sample.groups[query]
         for at in range(electorate.group_offsets[group], electorate.group_offsets[group + 1]):
             desk.absent[electorate.group_entries[at]] = electorate.group_counts[at]
-        for fold in range(N_FOLDS):
-            is_own = fold == sample.folds[query]
-            n_levels = _gather(found, i, electorate, N_FOLDS if is_own else fold, label, rules.ks[-1], desk)
+        start, stop = found.offsets[i], found.offsets[i + 1]
+        for turn in range(N_FOLDS):
+            fold, is_own = (sample.folds[query] + turn) % N_FOLDS, turn == 0
+            column = N_FOLDS if is_own else fold
+            n_levels, end = _gather(found, start, stop, electorate, column, label, rules.ks[-1], desk)
+            if is_own:  # How far a list goes on past k places depends on how the index groups its rows.
+                stop = end
             if n_levels:
                 for weighting in range(rules.by_distance.size):
                     _sweep(desk, n_levels, rules, weighting, mistakes[WITHIN_FOLD if is_own else WITHOUT_FOLD, fold])
