@@ -3,7 +3,10 @@
 import contextlib
 import logging.handlers
 import os
+import platform
+import time
 import tracemalloc
+from unittest import mock
 
 import dask.array as da
 import numpy as np
@@ -12,16 +15,22 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 
 from vicinal import Index, KernelDensity, KNeighborsClassifier, KNeighborsClassifierCV, KNeighborsDensity
+from vicinal._far import allocator
 
 RANDOM = np.random.default_rng(0)
 X, y, Q = RANDOM.integers(0, 50, (4000, 2)).astype(float), RANDOM.integers(0, 3, 4000), RANDOM.integers(0, 50, (300, 2))
 
+# Without a dashboard a scheduler still serves a few pages, by default on port 8787.
+LOCAL = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+
 
 @contextlib.contextmanager
 def two_workers(**options):
-    # Without a dashboard a scheduler still serves a few pages, by default on port 8787.
-    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **local, **options) as cluster, Client(cluster) as client:
+    with (
+        mock.patch.dict(os.environ),  # a LocalCluster sets its workers' variables, such as OMP_NUM_THREADS, here too
+        LocalCluster(n_workers=2, threads_per_worker=1, **LOCAL, **options) as cluster,
+        Client(cluster) as client,
+    ):
         yield client
 
 
@@ -96,6 +105,23 @@ class TestWarm:
         with pytest.raises(ValueError, match="Q contains infinity"):
             Index(rows).query(da.where(rows > 9, rows, np.inf))
 
+    def test_dropping_a_model_frees_the_workers(self, client):
+        before = set(client.who_has())
+        models = Index(da.from_array(X)), KernelDensity(bandwidth=1.0).fit(da.from_array(X))
+        held = set(client.who_has()) - before
+        assert held
+        del models
+        deadline = time.monotonic() + 30
+        while held & set(client.who_has()):
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+
+    @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the settings are glibc's")
+    def test_only_the_workers_allocator_is_set(self, client):
+        allocator._trim_at_start.cache_clear()
+        assert "MALLOC_TRIM_THRESHOLD_" in os.environ and allocator._trim_at_start() is None
+        assert set(client.run(lambda: allocator._trim_at_start()).values()) == {65536}
+
     def test_a_worker_dies_during_a_query(self, client, tmp_path, monkeypatch):
         monkeypatch.setattr("vicinal._far.chunked._BLOCK_ENTRIES", 200)
 
@@ -112,6 +138,27 @@ class TestWarm:
         assert_array_equal(model.kneighbors(queries), local.kneighbors(Q))
         assert len(before - set(client.nthreads())) == 1
         assert_array_equal(model.predict_proba(Q), local.predict_proba(Q))
+
+
+def test_allocator_is_restored_after_the_last_task(monkeypatch):
+    settings = []
+    monkeypatch.setattr(allocator, "_trim_at_start", lambda: 99)
+    monkeypatch.setattr(allocator, "_set_thresholds", lambda _, trim: settings.append(trim))
+    with allocator.keeping_freed_memory():
+        with allocator.keeping_freed_memory():
+            pass
+        assert 99 not in settings
+    assert settings[-1] == 99
+
+
+def test_an_adaptive_cluster_starts_from_no_workers_and_then_closes():
+    with LocalCluster(n_workers=0, processes=False, protocol="tcp://", **LOCAL) as cluster, Client(cluster):
+        cluster.adapt(minimum=0, maximum=1, interval="20ms")
+        Index(da.from_array(X))
+        index = Index(da.from_array(X).persist())
+        assert_array_equal(index.query(Q, 9), Index(X).query(Q, 9))
+    with pytest.raises(RuntimeError, match="Client that is closed"):
+        index.query(Q, 9)
 
 
 def test_every_worker_starts_with_a_cold_cache(tmp_path):

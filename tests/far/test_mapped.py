@@ -11,8 +11,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import vicinal
 from vicinal import Index, KernelDensity, KNeighborsClassifier, KNeighborsDensity
-from vicinal._far import far_rows, mapped
+from vicinal._far import allocated, far_rows, mapped
+from vicinal._kernels import byte_dot
 from vicinal.cli import main
+from vicinal.search.shard import Shard
 
 
 def peak_bytes(work):
@@ -40,10 +42,25 @@ def test_memory_follows_the_shard(on_disk, rng, monkeypatch, dtype):
 
 
 def test_long_lists_come_in_short_rounds(on_disk, rng, monkeypatch):
-    monkeypatch.setattr(mapped, "_ROUND_ENTRIES", 100_000)
+    monkeypatch.setattr(mapped, "_ROUND_ENTRIES", 10_000)
     X, sizes = rng.normal(size=(1200, 2)), []
-    Index(on_disk(X)).visit_within(X, 99.0, lambda found: sizes.append(len(found.rows)))
-    assert sum(sizes) == 1200**2 and max(sizes) < 110_000
+    Index(on_disk(X)).visit_within(X[:99], 99.0, lambda found: sizes.append(len(found.rows)))
+    assert sum(sizes) == 99 * 1200 and max(sizes) <= 12_000
+
+
+@pytest.mark.skipif(byte_dot.INSTRUCTION is None, reason="without 8-bit codes a layout is as large as its rows")
+def test_small_layouts_are_kept_within_a_budget(on_disk, rng, monkeypatch):
+    monkeypatch.setattr(mapped, "SHARD_BYTES", 1 << 20)
+    X, built, build = on_disk(rng.standard_normal((32_000, 64), np.float32)), [], Shard.__init__
+    monkeypatch.setattr(Shard, "__init__", lambda *given: built.append(len(given[2])) or build(*given))
+    Q, index = np.array(X[::400]), Index(X, algorithm="brute")
+    expected, held = Index(np.array(X), algorithm="brute").query(Q, 3), allocated(index)
+    built.clear()
+    assert_array_equal(index.query(Q, 3), expected)
+    assert 0 < held < X.nbytes / 8 and 0 < sum(built) < 0.7 * len(X)
+    monkeypatch.setattr(mapped, "_KEPT_BYTES", held // 2)  # as if the layouts had grown
+    assert_array_equal(index.query(Q, 3), expected)
+    assert allocated(index) <= held // 2
 
 
 def test_only_large_read_only_maps_stay_on_disk(on_disk, monkeypatch):

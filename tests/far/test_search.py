@@ -65,6 +65,19 @@ def test_repeated_rows_keep_lists_short(far, rng):
     assert len(lengths) == 50 and max(lengths) <= 12
 
 
+def test_counting_lists_no_rows_though_some_repeat(far, rng, monkeypatch):
+    X, moved = np.vstack([rng.integers(0, 2, (1200, 2)), rng.uniform(0, 9, (1300, 2))]), []
+    Q = X[::60]
+    expected = (np.square(Q[:, None] - X).sum(axis=2) <= 25).sum(axis=1)
+    monkeypatch.setattr("vicinal.search.searchable.rows_listed", lambda found, _: moved.append(len(found.rows)) or 0)
+    changed = Index(X[:-1])
+    changed.add(X[-1:])
+    assert changed.count_radius(far(Q), 5.0).tolist() == expected.tolist()
+    for index, queries in [(Index(far(X)), Q), (Index(far(X)), Q[:2]), (Index(X), far(Q))]:
+        assert_array_equal(index.count_radius(queries, 5.0), expected[: len(queries)])
+    assert moved and not any(moved)
+
+
 def test_far_queries(far, rng):
     X, Q = rng.integers(0, 9, (2500, 2)).astype(float), rng.uniform(0, 9, (2500, 2))
     expected = Index(X).query(Q, 4)
@@ -111,6 +124,9 @@ def test_bad_values_are_refused_with_their_place(far, rng):
     for rows in (X, far(X)):
         with pytest.raises(ValueError, match="Q contains NaN, at row 2222, column 1"):
             Index(rows).query(far(bad))
+    bad[1250:] = np.nan  # also among the probes that size radius lists
+    with pytest.raises(ValueError, match="Q contains NaN, at row 1250, column 0"):
+        Index(X).query_radius(far(bad), 0.1)
     with pytest.raises(ValueError, match="Q has 1 columns"):
         Index(far(X)).query(far(X[:, :1]))
     with pytest.raises(ValueError, match="only 2500 rows"):

@@ -82,7 +82,7 @@ def draw(kind, n, d, queries=24, dtype=np.float64, seed=0):
 def forced(X, path, dtype=np.float32, **options):
     """An index on the path "tree", "panels", "cells" or "axes", with points of `dtype`, whatever it would cost."""
 
-    def build(_, metric, rows, peak, k, n_jobs):
+    def build(_, metric, rows, peak, k, n_jobs, borrows):
         space = Space(metric, sample_of(rows, 15), peak, dtype)
         if path == "tree":
             return "tree", TreeEngine(space, rows, n_jobs)

@@ -3,8 +3,9 @@
 rows      what can be done with such rows, and with shards made of them
 mapped    a file, read a shard at a time
 chunked   a Dask array
-allocator a worker's memory during a task
 cluster   shards that stay on Dask's workers
+footprint the memory that a shard takes
+allocator a worker's memory during a task
 """
 
 from typing import Any
@@ -12,14 +13,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from vicinal._far.footprint import allocated
 from vicinal._far.mapped import MappedRows, is_large_map
-from vicinal._far.rows import AnyRows, FarRows, Holding, each_piece, extremes, gathered, map_rows, whole
+from vicinal._far.rows import AnyRows, FarRows, each_piece, extremes, gathered, map_rows, whole
 from vicinal._runtime.arrays import as_rows, is_dask
 
 __all__ = [
     "AnyRows",
     "FarRows",
-    "Holding",
+    "allocated",
     "any_rows",
     "each_piece",
     "extremes",

@@ -28,7 +28,7 @@ _LEAST_LED, _MOST_LED_TASKS = 256, 1024
 
 class DaskRows(FarRows):
     def __init__(self, array: da.Array) -> None:
-        self._array, self.shape, self.dtype = array, array.shape, array.dtype
+        self.array, self.shape, self.dtype = array, array.shape, array.dtype
 
     @classmethod
     def of(cls, values: Any, name: str) -> Self:
@@ -51,7 +51,7 @@ class DaskRows(FarRows):
     def __getitem__(self, chosen: slice | Array) -> Self:
         if isinstance(chosen, np.ndarray) and chosen.dtype != bool and len(chosen) == len(self):
             chosen = slice(None) if (chosen == np.arange(len(self))).all() else chosen
-        return type(self)(self._array[chosen])
+        return type(self)(self.array[chosen])
 
     def whole(self, purpose: str) -> Array:
         raise dask_refusal("X", purpose)
@@ -61,10 +61,10 @@ class DaskRows(FarRows):
 
     def _renamed(self) -> da.Array:
         """Each graph is fused in its own way, and a scheduler must not meet two different tasks of one name."""
-        return self._array.map_blocks(np.asarray, name=f"rows-{uuid.uuid4().hex}", meta=np.empty((0, 0), self.dtype))
+        return self.array.map_blocks(np.asarray, name=f"rows-{uuid.uuid4().hex}", meta=np.empty((0, 0), self.dtype))
 
     def map(self, function: Callable[[Array], Array]) -> Self:
-        example, whole = function(np.zeros((1, self.shape[1]), self.dtype)), self._array.rechunk({1: -1})
+        example, whole = function(np.zeros((1, self.shape[1]), self.dtype)), self.array.rechunk({1: -1})
         apply = functools.partial(_on_block, function, example.shape[1], example.dtype)
         return type(self)(whole.map_blocks(apply, chunks=(whole.chunks[0], example.shape[1:]), meta=example[:0]))
 
@@ -116,6 +116,7 @@ class _OnWorkers(Holding):
     def _shards(self) -> cluster.Placed:
         """They are built again for another scheduler."""
         if self._placed is None or not self._placed.is_current():
+            cluster.check_reachable(self._rows.array)
             pairs = zip(self.spans, self._rows.blocks(self.spans), strict=True)
             self._placed = cluster.Placed([_task(_build, self._builder(span))(block) for span, block in pairs])
         return self._placed
@@ -184,7 +185,7 @@ def _on_pieces(function: Callable[..., Result], first: int, values: Array | None
 
 
 def _build(builder: Builder, block: Array) -> Any:
-    with keeping_freed_memory():
+    with alone(), keeping_freed_memory():
         return builder(as_rows(block, "X"), True)
 
 

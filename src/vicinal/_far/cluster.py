@@ -33,8 +33,23 @@ def threads_by_worker() -> dict[str, int]:
     if (client := _client()) is None:
         return {"local": dask.config.get("num_workers", None) or CPU_COUNT}
     while not (threads := client.nthreads()):
-        client.wait_for_workers(1)
+        client.submit(int, pure=False).result()  # an adaptive cluster starts no worker until there is a task
     return dict(sorted(threads.items()))
+
+
+def check_reachable(array: Any) -> None:
+    """Dask's own errors for this speak of missing or lost dependencies."""
+
+    def address(client: Any) -> str | None:
+        return getattr(getattr(client, "scheduler", None), "address", None)
+
+    current = address(_client())
+    for owner in {future.client for future in distributed.futures_of(array)} - {None}:
+        if current is None or address(owner) != current:
+            raise RuntimeError(
+                "The rows were persisted or scattered by a Dask Client that is closed, or is not the current one. "
+                "Make the call within `with client.as_current():`, or fit again."
+            )
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""A memory-mapped file. Nothing of it is kept: each round of queries is one pass over it, a shard at a time."""
+"""A memory-mapped file. Each round of queries is one pass over its shards, which are laid out anew unless kept."""
 
 import mmap
 from collections.abc import Callable, Iterator, Sequence
@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from vicinal._far.footprint import allocated, owners
 from vicinal._far.rows import AnyRows, Builder, FarRows, Holding, Question, Result, even_spans, on_pieces
 from vicinal._runtime.arrays import Array, as_rows, float_type
 from vicinal._runtime.threads import run, thread_count
@@ -14,6 +15,8 @@ from vicinal._runtime.threads import run, thread_count
 SMALL_BYTES = 1 << 28
 # The most in a shard, and in a round of queries.
 SHARD_BYTES, _SHARD_ROWS, _ROUND_ENTRIES = 1 << 27, 1 << 21, 1 << 22
+# The shards that are kept between rounds take at most so many bytes, and this share of the rows' size.
+_KEPT_BYTES, _KEPT_SHARE = 640 * 10**6, 1 / 8
 
 
 def is_large_map(values: Any) -> bool:
@@ -21,13 +24,11 @@ def is_large_map(values: Any) -> bool:
         return False
     if values.flags.writeable or values.ndim != 2 or values.dtype.kind not in "biuf" or np.ma.isMaskedArray(values):
         return False
-    owner: Any = values
-    while owner is not None and not isinstance(owner, mmap.mmap):
-        # joblib maps what it hands to its workers. That fitted in memory, and the file will soon be gone.
-        if "joblib_memmapping_folder" in str(getattr(owner, "filename", "")):
-            return False
-        owner = owner.obj if isinstance(owner, memoryview) else getattr(owner, "base", None)
-    return owner is not None and values.size * float_type(values.dtype).itemsize > SMALL_BYTES
+    *views, owner = owners(values)
+    # joblib maps what it hands to its workers. That fitted in memory, and the file will soon be gone.
+    if any("joblib_memmapping_folder" in str(getattr(view, "filename", "")) for view in views):
+        return False
+    return isinstance(owner, mmap.mmap) and values.size * float_type(values.dtype).itemsize > SMALL_BYTES
 
 
 class MappedRows(FarRows):
@@ -72,9 +73,18 @@ class MappedRows(FarRows):
 
 
 class _Passes(Holding):
+    """A scan borrows its rows from the file, so its shard can be small. The first shards are kept, as many as fit."""
+
     def __init__(self, rows: MappedRows, builder: Callable[[slice], Builder]) -> None:
         self._rows, self._builder = rows, builder
         self.spans = even_spans(len(rows), -(-len(rows) // min(_SHARD_ROWS, SHARD_BYTES // rows.row_bytes + 1)))
+        self._kept: dict[int, tuple[Any, int]] = {}
+        for at in range(len(self.spans)):
+            if not self._keep(at, self._built(at, lasting=True)):
+                break
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_kept": {}}
 
     def survey(self, look: Callable[[Any], Result], n_jobs: int | None) -> list[Result]:
         found: dict[int, Result] = {}
@@ -95,13 +105,33 @@ class _Passes(Holding):
                 "Fit on a Dask array of the file, or pass the queries as a NumPy array."
             )
         for span, block in _rounds(queries, answer_size):
-            answer = pose(0, span)(self._shard(0), block, None, n_jobs)
+            answer = self._answer(0, pose(0, span), block, None, n_jobs)
             for at in range(1, len(self.spans)):
-                answer = join([answer, pose(at, span)(self._shard(at), block, answer, n_jobs)])
+                answer = join([answer, self._answer(at, pose(at, span), block, answer, n_jobs)])
             yield span, answer
 
+    def _answer(
+        self, at: int, question: Question[Result], block: Array, so_far: Result | None, n_jobs: int | None
+    ) -> Result:
+        answer = question(self._shard(at), block, so_far, n_jobs)
+        if kept := self._kept.get(at):  # a search may have added to its layout
+            self._keep(at, kept[0])
+        return answer
+
     def _shard(self, at: int) -> Any:
-        return self._builder(self.spans[at])(self._rows[self.spans[at]].read(), False)
+        kept = self._kept.get(at)
+        return kept[0] if kept else self._built(at, lasting=False)
+
+    def _built(self, at: int, lasting: bool) -> Any:
+        return self._builder(self.spans[at])(self._rows[self.spans[at]].read(), lasting)
+
+    def _keep(self, at: int, shard: Any) -> bool:
+        """Keep a shard if it fits beside the others, or else let it go."""
+        self._kept[at] = shard, allocated(shard)
+        room = min(_KEPT_BYTES, _KEPT_SHARE * len(self._rows) * self._rows.row_bytes)
+        if sum(size for _, size in list(self._kept.values())) > room:
+            self._kept.pop(at, None)
+        return at in self._kept
 
 
 def _at_most_two(n_jobs: int | None) -> int:

@@ -45,6 +45,14 @@ def find_copies(rows: Array) -> Copies | None:
     return Copies(offsets, members, group_of)
 
 
+def rows_listed(found: Neighborhoods, copies: Copies | None) -> Array:
+    """How many rows each list stands for."""
+    if copies is None:
+        return np.diff(found.offsets)
+    sizes = copies.offsets[found.rows + 1] - copies.offsets[found.rows]
+    return np.diff(np.append(0, sizes.cumsum())[found.offsets])
+
+
 def with_members(found: Neighborhoods, copies: Copies, k: int) -> Neighborhoods:
     """Lists of groups as lists of rows: at least the first k, or all if k is 0."""
     ends, room = np.empty_like(found.offsets), len(found.rows) + k * len(found.queries)

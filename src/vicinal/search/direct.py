@@ -1,15 +1,12 @@
 """Measuring every row, which for a few queries takes less time than laying the rows out."""
 
-from typing import Any
-
 import numpy as np
 
-from vicinal._kernels.distances import Distance, Rescaled, scratch_for
-from vicinal._kernels.measuring import Pairs, Rows, measure, measure_plain
+from vicinal._kernels.measuring import Pairs, Rows
 from vicinal._kernels.ranking import Neighborhoods
 from vicinal._runtime.arrays import Array, frozen
 from vicinal._runtime.threads import run_in_pieces
-from vicinal.search.engine import entries_for
+from vicinal.search.engine import measure_pairs
 from vicinal.search.metrics import Metric
 
 
@@ -23,8 +20,11 @@ def measure_all(
     def measure_piece(piece: slice) -> None:
         slots = np.arange(piece.stop - piece.start, dtype=np.int32)
         stored = Rows(frozen(rows[piece]).ravel(), rows.shape[1], 0, slots, False)
+        pairs = Pairs(np.zeros_like(slots), slots)
         for query in range(len(queries)):
-            distances = _distances(metric, stored, exact[query : query + 1], slots)
+            distances = measure_pairs(metric, stored, exact[query : query + 1], pairs, len(slots)).distances[
+                : len(slots)
+            ]
             near = np.flatnonzero(distances <= limits[query])
             if 0 < k < len(near):
                 # Threads may overwrite one another's limits, but every limit is a true one.
@@ -36,16 +36,3 @@ def measure_all(
 
     run_in_pieces(measure_piece, len(rows), rows.shape[1] + 4, n_jobs)
     return parts
-
-
-def _distances(metric: Metric, rows: Rows, query: Array, slots: Array) -> Array:
-    def run(kernel: Any, distance: Any, slots: Array) -> tuple[int, Array]:
-        pairs, out = Pairs(np.zeros_like(slots), slots), entries_for(len(slots))
-        failures = kernel(distance, rows, query, pairs, len(slots), out, scratch_for(rows.width))
-        return failures, out.distances[: len(slots)]
-
-    failures, distances = run(measure_plain if type(metric.exact) is Distance else measure, metric.exact, slots)
-    if failures:  # their squares are out of float64's range
-        failed = np.isnan(distances)
-        distances[failed] = run(measure, Rescaled(metric.exact), slots[failed])[1]
-    return distances

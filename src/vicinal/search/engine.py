@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from vicinal._kernels.measuring import WIDEST_BYTES, Pairs, Rows, measure, measu
 from vicinal._kernels.ranking import OVERRUN, RUN, Entries, Neighborhoods, rank
 from vicinal._runtime.arrays import Array, aligned, as_rows, frozen, spans
 from vicinal._runtime.threads import checkpoint, run_in_pieces
+from vicinal.search.metrics import Metric
 from vicinal.search.sampling import sample_of
 from vicinal.search.space import Space
 
@@ -49,7 +50,7 @@ class Request(NamedTuple):
 class Engine(abc.ABC):
     def __init__(self, space: Space, rows: Rows, size: int) -> None:
         self.space, self.rows, self.size = space, rows, size
-        self.measure = measure_plain if type(space.metric.exact) is Distance else measure
+        self.measure = _kernel_for(space.metric)
         self._idle: dict[int, SingleSearch] = {}
 
     @abc.abstractmethod
@@ -97,19 +98,27 @@ class Engine(abc.ABC):
         return metric.exact_form(queries) if small is None else frozen(small)
 
     def measured(self, queries: Array, pairs: Pairs, count: int) -> Entries:
-        """The exact distances and the rows of the first `count` pairs. `queries` are in their `exact_form`."""
-        exact, out, scratch = self.space.metric.exact, entries_for(count), scratch_for(self.rows.width)
-        kernel = measure_bytes if queries.dtype == np.uint8 else self.measure
-        for part in spans(count, max(1, _MEASURING_BUDGET // self.space.metric.cost)):
-            checkpoint()
-            some, size = Pairs(pairs.queries[part.start :], pairs.slots[part.start :]), part.stop - part.start
-            into = Entries(out.distances[part.start :], out.rows[part.start :])
-            if kernel(exact, self.rows, queries, some, size, into, scratch):
-                failed = np.flatnonzero(np.isnan(into.distances[:size]))
-                some, again = Pairs(some.queries[failed], some.slots[failed]), entries_for(len(failed))
-                measure(Rescaled(exact), self.rows, queries, some, len(failed), again, scratch)
-                into.distances[failed] = again.distances[: len(failed)]
-        return out
+        return measure_pairs(self.space.metric, self.rows, queries, pairs, count)
+
+
+def _kernel_for(metric: Metric) -> Any:
+    return measure_plain if type(metric.exact) is Distance else measure
+
+
+def measure_pairs(metric: Metric, rows: Rows, queries: Array, pairs: Pairs, count: int) -> Entries:
+    """The exact distances and the rows of the first `count` pairs. `queries` are in their `exact_form`."""
+    exact, out, scratch = metric.exact, entries_for(count), scratch_for(rows.width)
+    kernel = measure_bytes if queries.dtype == np.uint8 else _kernel_for(metric)
+    for part in spans(count, max(1, _MEASURING_BUDGET // metric.cost)):
+        checkpoint()
+        some, size = Pairs(pairs.queries[part.start :], pairs.slots[part.start :]), part.stop - part.start
+        into = Entries(out.distances[part.start :], out.rows[part.start :])
+        if kernel(exact, rows, queries, some, size, into, scratch):
+            failed = np.flatnonzero(np.isnan(into.distances[:size]))
+            some, again = Pairs(some.queries[failed], some.slots[failed]), entries_for(len(failed))
+            measure(Rescaled(exact), rows, queries, some, len(failed), again, scratch)
+            into.distances[failed] = again.distances[: len(failed)]
+    return out
 
 
 def packed(points: Array, order: Array, shift: int, n_jobs: int | None) -> Array:

@@ -23,10 +23,11 @@ class Far(Searchable):
 
     def __init__(self, plan: Plan, rows: FarRows, n_jobs: int | None) -> None:
         self.rows, self.n_rows, self.n_jobs, self.metric = rows, len(rows), n_jobs, plan.make_metric(rows)
-        build = functools.partial(Part.build, self.metric, plan.algorithm, plan.expected_k)
+        build = functools.partial(Part.build, self.metric, plan.algorithm, plan.expected_k, n_jobs)
         self.holding = rows.hold(lambda span: functools.partial(build, span.start))
         algorithms, copies = zip(*self.holding.survey(Part.survey, n_jobs), strict=True)
-        self.algorithm = max(algorithms, key=algorithms.count)
+        chosen = [name for name in algorithms if name != "auto"] or algorithms  # a file's parts may choose later
+        self.algorithm = max(chosen, key=chosen.count)
         self.copies, self._first_entries = _all_copies(self.holding.spans, copies)
 
     def _queries(self, Q: ArrayLike | None) -> Any:

@@ -1,16 +1,17 @@
 """One part of some rows that are not in memory: what it is asked, and how the parts' answers are joined."""
 
+import contextlib
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from vicinal._far import FarRows
+from vicinal._far import FarRows, allocated
 from vicinal._kernels.copies import Copies
 from vicinal._kernels.ranking import Neighborhoods
 from vicinal._runtime.arrays import Array, frozen
-from vicinal.search.copies import find_copies
+from vicinal.search.copies import find_copies, rows_listed
 from vicinal.search.direct import measure_all
 from vicinal.search.engine import Visitor
 from vicinal.search.merging import kth_distances, merged
@@ -21,7 +22,7 @@ from vicinal.search.shard import Shard
 # A shard that will be asked only once is not laid out for up to so many queries, and plainly for up to so many.
 _DIRECT_QUERIES, _BRUTE_QUERIES = 4, 128
 # For more radius queries than this, a trial finds how many of their lists fit in memory together.
-_FEW_LISTS = 1024
+_FEW_LISTS = 32
 _PROBES = 16
 
 
@@ -38,14 +39,15 @@ class Part:
     ) -> None:
         self.metric, self._options, self._first, self._lasting = metric, (algorithm, expected_k), first, lasting
         self._rows = rows if isinstance(rows, Shard) else frozen(rows)
-        self._bytes, self._lock = getattr(rows, "nbytes", 0), threading.Lock()
+        self._lock = threading.Lock()
 
     @classmethod
-    def build(cls, metric: Metric, algorithm: str, expected_k: int, first: int, rows: Array, lasting: bool) -> "Part":
+    def build(
+        cls, metric: Metric, algorithm: str, expected_k: int, n_jobs: int | None, first: int, rows: Array, lasting: bool
+    ) -> "Part":
         part = cls(metric, algorithm, expected_k, first, rows, lasting)
         if lasting:
-            part.check()
-            part.prepare(0, 1)
+            part.prepare(0, n_jobs)
         return part
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -53,16 +55,12 @@ class Part:
         return Part, (self.metric, *self._options, self._first, rows, self._lasting)
 
     def __sizeof__(self) -> int:
-        return self._bytes * 5 // 4  # Dask budgets its workers' memory by this
-
-    def check(self) -> None:
-        if not isinstance(rows := self._rows, Shard):
-            self.metric.check(rows, "X", self._first)
+        return allocated(self)  # Dask budgets its workers' memory by this
 
     def survey(self) -> tuple[str, Copies | None]:
         if isinstance(held := self._rows, Shard):
             return held.algorithm, held.copies
-        self.check()
+        self.metric.check(held, "X", self._first)
         return self._options[0], find_copies(held)
 
     def prepare(self, n_queries: int, n_jobs: int | None) -> None:
@@ -72,18 +70,30 @@ class Part:
                 algorithm, k = self._options
                 if algorithm == "auto" and not self._lasting and n_queries <= _BRUTE_QUERIES:
                     algorithm = "brute"
-                self._rows = Shard(self.metric.for_rows(rows), rows, algorithm, k, n_jobs)
+                borrows = not self._lasting or allocated(rows) <= rows.nbytes  # a slice would keep its base alive
+                self._rows = Shard(self.metric.for_rows(rows), rows, algorithm, k, n_jobs, borrows, self._first)
 
-    def lists(
-        self, queries: Array, k: int, radii: Array | None, counts: Array | None, n_jobs: int | None
-    ) -> list[Neighborhoods]:
+    def lists(self, queries: Array, k: int, radii: Array | None, n_jobs: int | None) -> list[Neighborhoods]:
         if isinstance(rows := self._rows, Shard):
             parts: list[Neighborhoods] = []
-            rows.search(queries, parts.append, k, radii, counts, n_jobs)
+            rows.search(queries, parts.append, k, radii, None, n_jobs)
             return parts
         if (copies := find_copies(rows)) is not None:
             rows = rows.take(copies.members[copies.offsets[:-1]], axis=0)
         return measure_all(self.metric, rows, queries, k, radii, n_jobs)
+
+    def counts(self, queries: Array, radii: Array | None, n_jobs: int | None) -> Array:
+        counts, rows = np.zeros(len(queries), np.int64), self._rows
+
+        def add(found: Neighborhoods) -> None:
+            counts[found.queries] += rows_listed(found, rows.copies if isinstance(rows, Shard) else None)
+
+        if isinstance(rows, Shard):
+            rows.search(queries, add, 0, radii, counts, n_jobs)
+        else:
+            for found in measure_all(self.metric, rows, queries, 0, radii, n_jobs):
+                add(found)
+        return counts
 
 
 class Question(NamedTuple):
@@ -100,17 +110,13 @@ class Question(NamedTuple):
             part.metric.check(queries, "Q", self.first_unchecked)
         part.prepare(len(queries), n_jobs)
         radii = self.radii
+        if self.is_counting:
+            return _Answer(merged([], len(queries), 0), part.counts(frozen(queries), radii, n_jobs))
         if so_far is not None and self.k:
-            bounds = kth_distances([so_far.lists], len(so_far.lists.queries), self.k, radii)
+            bounds = kth_distances([so_far.lists], len(queries), self.k, radii)
             radii = bounds if _are_tight(bounds, part, queries, self.k) else radii
-        counts = np.zeros(len(queries), np.int64) if self.is_counting else None
-        parts = part.lists(frozen(queries), self.k, radii, counts, n_jobs)
-        if counts is not None:
-            while parts:
-                found = parts.pop()
-                counts[found.queries] += np.diff(found.offsets)
-        lists = merged(parts, len(queries), self.k)
-        return _Answer(lists._replace(rows=lists.rows + self.first_entry), counts)
+        lists = merged(part.lists(frozen(queries), self.k, radii, n_jobs), len(queries), self.k)
+        return _Answer(lists._replace(rows=lists.rows + self.first_entry), None)
 
 
 def _are_tight(bounds: Array, part: Part, queries: Array, k: int) -> bool:
@@ -118,8 +124,8 @@ def _are_tight(bounds: Array, part: Part, queries: Array, k: int) -> bool:
     if len(queries) < 16 * _PROBES:
         return True
     probes = sample_numbers(len(queries), _PROBES)
-    own = merged(part.lists(frozen(queries[probes]), k, None, None, 1), _PROBES, k)
-    return bool(np.count_nonzero(bounds[probes] / 1.5 > kth_distances([own], len(own.queries), k, None)) <= 1)
+    own = part.lists(frozen(queries[probes]), k, None, 1)
+    return bool(np.count_nonzero(bounds[probes] / 1.5 > kth_distances(own, _PROBES, k, None)) <= 1)
 
 
 def _writable(lists: Neighborhoods) -> Neighborhoods:
@@ -153,7 +159,8 @@ class Search(NamedTuple):
         if not self.k and self.counts is None and self.radii is not None and len(self.queries) > _FEW_LISTS:
             probes = sample_numbers(len(self.queries), _DIRECT_QUERIES)
             trial = self._replace(queries=self.queries[probes], radii=self.radii[probes])
-            length += max(int(np.diff(answer.lists.offsets).max()) for _, answer in ask(trial, 1))
+            with contextlib.suppress(ValueError):  # if a probe is bad, the search of all says which row it is
+                length += max(int(np.diff(answer.lists.offsets).max()) for _, answer in ask(trial, 1))
         for block, (lists, counts) in ask(self, length):
             if self.counts is not None:
                 self.counts[block] += counts

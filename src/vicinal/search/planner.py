@@ -42,8 +42,10 @@ class _ScanPlan(NamedTuple):
     axes: Array | None = None
 
 
-def build(algorithm: str, metric: Metric, rows: Array, peak: float, k: int, n_jobs: int | None) -> tuple[str, Engine]:
-    """The algorithm that is used, and its engine."""
+def build(
+    algorithm: str, metric: Metric, rows: Array, peak: float, k: int, n_jobs: int | None, borrows: bool = False
+) -> tuple[str, Engine]:
+    """The algorithm that is used, and its engine. One that `borrows` may keep the rows instead of a copy."""
     sample = sample_of(rows, 15)
 
     def precise() -> Space:
@@ -61,7 +63,7 @@ def build(algorithm: str, metric: Metric, rows: Array, peak: float, k: int, n_jo
         direct = (
             cells == 1 and rows.itemsize == 8 and uses_bytes(space) and space.could_use_rows and not space.byte_range
         )
-        return ScanEngine(precise() if direct else space, rows, cells, partial, n_jobs)
+        return ScanEngine(precise() if direct else space, rows, cells, partial, n_jobs, borrows=borrows)
 
     if isinstance(metric, Hamming):
         values = two_values(rows, n_jobs) if algorithm != "tree" else None
@@ -106,7 +108,7 @@ def build(algorithm: str, metric: Metric, rows: Array, peak: float, k: int, n_jo
             return "tree", tree
         del tree
     if plan.axes is not None:
-        return "partial", ProjectedEngine(space, plan.axes, rows, plan.cells, n_jobs)
+        return "partial", ProjectedEngine(space, plan.axes, rows, plan.cells, n_jobs, borrows)
     plain = algorithm == "auto" and plan.cells == 1 and uses_bytes(space)
     return "brute" if plain else "partial", scan(space, plan.cells, True)
 

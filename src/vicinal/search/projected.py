@@ -22,8 +22,10 @@ _SAMPLE = 128
 
 
 class ProjectedEngine(ScanEngine):
-    def __init__(self, whole: Space, axes: Array, rows: Array, cells: int, n_jobs: int | None) -> None:
-        super().__init__(whole.projected(axes), rows, cells, True, n_jobs)
+    def __init__(
+        self, whole: Space, axes: Array, rows: Array, cells: int, n_jobs: int | None, borrows: bool = False
+    ) -> None:
+        super().__init__(whole.projected(axes), rows, cells, True, n_jobs, borrows=borrows)
         self._sample = Products(self.space.points(sample_of(rows, _SAMPLE)), whole.norm)
         self._whole_space, self._wasted = whole, 0.0
         self._whole: ScanEngine | None = None

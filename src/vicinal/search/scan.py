@@ -69,9 +69,16 @@ def _copy(rows: Array, n_jobs: int | None) -> Array:
 
 class ScanEngine(Engine):
     def __init__(
-        self, space: Space, rows: Array, cells: int, partial: bool, n_jobs: int | None, copy: Array | None = None
+        self,
+        space: Space,
+        rows: Array,
+        cells: int,
+        partial: bool,
+        n_jobs: int | None,
+        copy: Array | None = None,
+        borrows: bool = False,
     ) -> None:
-        """`copy` holds the same rows, and may be kept."""
+        """`copy` holds the same rows, and may be kept. An engine that `borrows` may keep the rows themselves."""
         as_bytes, (size, width) = uses_bytes(space), rows.shape
         points = space.all_points(rows, n_jobs)
         row_bytes = space.width * (1 if as_bytes else points.itemsize)
@@ -80,6 +87,8 @@ class ScanEngine(Engine):
         )
         if copy is None and as_bytes and width >= _WORTH_BYTES:
             copy = copy_as_bytes(rows, n_jobs)
+        if copy is None and borrows:
+            copy = rows
         # Our own copy is quicker to gather from, being on large pages. But other points should be gone before it comes.
         if copy is None and as_bytes and space.points_are_rows:
             points = frozen(copy := _copy(rows, n_jobs))

@@ -11,7 +11,7 @@ from vicinal._kernels.copies import Copies
 from vicinal._kernels.ranking import Neighborhoods, scatter, tabulate
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.threads import run
-from vicinal.search.copies import with_members
+from vicinal.search.copies import rows_listed, with_members
 from vicinal.search.engine import RowSource, Visitor
 
 
@@ -64,13 +64,11 @@ class Searchable(abc.ABC):
         """How many rows `query_radius` would list for each query, without the memory for the lists."""
         queries = self._queries(Q)
         counts = np.full(len(queries), -(Q is None), np.int64)
-        sizes = None if self.copies is None else np.diff(self.copies.offsets)
 
         def add(found: Neighborhoods) -> None:
-            ends = found.offsets if sizes is None else np.append(0, sizes[found.rows].cumsum())[found.offsets]
-            counts[found.queries] += np.diff(ends)
+            counts[found.queries] += rows_listed(found, self.copies)
 
-        self._search(queries, add, 0, _radii(radius, len(queries)), counts if sizes is None else None)
+        self._search(queries, add, 0, _radii(radius, len(queries)), counts)
         return counts
 
     def visit_nearest(self, Q: ArrayLike | None, k: int, visit: Visitor) -> None:

@@ -40,12 +40,23 @@ class _OwnRows:
 class Shard:
     """An engine over the distinct rows. `metric` must have been made for these rows."""
 
-    def __init__(self, metric: Metric, rows: Array, algorithm: str, expected_k: int, n_jobs: int | None) -> None:
-        peak = check_rows(metric, rows, "X", n_jobs)
+    def __init__(
+        self,
+        metric: Metric,
+        rows: Array,
+        algorithm: str,
+        expected_k: int,
+        n_jobs: int | None,
+        borrows: bool = False,
+        first_row: int = 0,
+    ) -> None:
+        """See `planner.build` for `borrows`. Errors number the rows from `first_row`."""
+        peak = check_rows(metric, rows, "X", n_jobs, first_row)
         self.metric, self.n_rows, self.copies = metric, len(rows), find_copies(rows)
         if self.copies is not None:
             rows = rows.take(self.copies.members[self.copies.offsets[:-1]], axis=0)
-        self.algorithm, self.engine = planner.build(algorithm, metric, rows, peak, min(expected_k, len(rows)), n_jobs)
+        k = min(expected_k, len(rows))
+        self.algorithm, self.engine = planner.build(algorithm, metric, rows, peak, k, n_jobs, borrows)
 
     def own_rows(self) -> RowSource:
         return _OwnRows(self.engine, self.copies)
@@ -55,6 +66,7 @@ class Shard:
     ) -> None:
         """See `Searchable._search`."""
         engine, k = self.engine, min(k, self.engine.size)
+        counts = counts if self.copies is None else None  # an engine would count a group as one row
         if k and radii is None and len(queries) == 1 and engine.visit_single(queries[:1], k, visit):
             return
 
@@ -71,12 +83,16 @@ class Shard:
             run(search, engine.batches(queries, range(span.start, span.stop), k, n_jobs), n_jobs)
 
 
-def check_rows(metric: Metric, rows: Array, name: str, n_jobs: int | None) -> float:
+def check_rows(metric: Metric, rows: Array, name: str, n_jobs: int | None, first_row: int = 0) -> float:
     """`Metric.check`, on several threads if there is much to check."""
     if rows.size < 1 << 18:
-        return metric.check(rows, name)
+        return metric.check(rows, name, first_row)
     peaks: list[float] = []
-    run_in_pieces(lambda at: peaks.append(metric.check(rows[at], name, at.start)), len(rows), rows.shape[1], n_jobs)
+
+    def check(at: slice) -> None:
+        peaks.append(metric.check(rows[at], name, first_row + at.start))
+
+    run_in_pieces(check, len(rows), rows.shape[1], n_jobs)
     return max(peaks)
 
 

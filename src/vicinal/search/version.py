@@ -123,7 +123,6 @@ class Version(Searchable):
     ) -> None:
         check_n_jobs(self.n_jobs)
         if only := self.only_segment:
-            counts = None if only.largest_group else counts
             only.search(queries, k, radii, all_ties, counts, self.n_jobs, lambda found: visit(only.numbered(found)))
         elif k:
             visit(self._nearest(queries[:], k, radii, all_ties))
