@@ -1,0 +1,75 @@
+"""Write reference.md from the signatures and docstrings. A test fails when it is out of date."""
+
+import inspect
+from pathlib import Path
+
+import vicinal
+from vicinal import plot, scaling, theory
+
+PAGE = Path(__file__).with_name("reference.md")
+INTRODUCTION = """\
+# Reference
+
+Every public name, with its parameters and defaults. `help()` on any of them gives the whole docstring, and
+`vicinal COMMAND --help` the [commands](guide/command-line.md). Estimators also have scikit-learn's `get_params`,
+`set_params` and `score`. [`vicinal.neighbors`](guide/switching.md) holds the names of `sklearn.neighbors`.
+"""
+TOPICS = {
+    "Search": "search",
+    "Nearest-neighbour estimators": "classify",
+    "Densities and their classifiers": "density",
+    "Choosing k, error bounds and suspect labels": "selection bounds",
+    "Editing and cells": "editing voronoi",
+    "Tables, reports and model files": "tables study report storage",
+}
+# Public to the other packages, and not to users.
+INTERNAL = {"extended", "snapshot", "visit_nearest", "visit_within"}
+
+
+def call(name, function):
+    parameters = [
+        each.replace(annotation=each.empty)
+        for each in inspect.signature(function).parameters.values()
+        if each.name != "self"
+    ]
+    return f"`{name}{inspect.Signature(parameters)}`"
+
+
+def summary(member):
+    return " ".join((inspect.getdoc(member) or "").split("\n\n")[0].split())
+
+
+def entry(name, member):
+    if not inspect.isclass(member):
+        return f"- {call(name, member)}: {summary(member)}"
+    if issubclass(member, Exception):
+        return f"- `{name}`: {summary(member)}"
+    methods = [
+        call(method, function)
+        for method, function in inspect.getmembers(member, inspect.isfunction)
+        if function.__module__.startswith("vicinal") and not method.startswith(("_", "set_")) and method not in INTERNAL
+    ]
+    return f"- {call(name, member.__init__)}: {summary(member)}\n  - {', '.join(methods)}"
+
+
+def section(title, members):
+    return f"\n## {title}\n\n" + "".join(entry(name, member) + "\n" for name, member in members.items())
+
+
+def functions_of(module):
+    found = inspect.getmembers(module, inspect.isfunction)
+    return {name: each for name, each in found if name[0] != "_" and each.__module__.startswith(module.__name__)}
+
+
+def render():
+    public = {name: getattr(vicinal, name) for name in vicinal.__all__ if callable(getattr(vicinal, name))}
+    text = INTRODUCTION
+    for title, packages in TOPICS.items():
+        names = [name for name, member in public.items() if member.__module__.split(".")[1] in packages.split()]
+        text += section(title, {name: public.pop(name) for name in names})
+    assert not public, f"No topic holds {list(public)}"
+    return text + "".join(section(f"`{each.__name__}`", functions_of(each)) for each in (theory, scaling, plot))
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render(), encoding="utf-8")
