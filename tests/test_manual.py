@@ -58,7 +58,9 @@ def readers_data(tmp_path, monkeypatch):
 def test_the_examples_run(page, readers_data):
     matplotlib.use("agg")
     if page.name == "large-data.md":
-        readers_data["scheduler"] = LocalCluster(processes=False, host="127.0.0.1", dashboard_address=None)
+        readers_data["scheduler"] = LocalCluster(
+            processes=False, protocol="tcp", host="127.0.0.1", dashboard_address=None
+        )
     try:
         for example in examples_in(page):
             if isinstance(example, str):
