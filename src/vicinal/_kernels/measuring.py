@@ -1,4 +1,4 @@
-"""Measuring the pairs that a screen has left. The three kernels give the same distances, bit for bit."""
+"""Measuring the pairs that a screen has left. All its kernels give the same distances, bit for bit."""
 
 import math
 from typing import Any, NamedTuple
@@ -8,10 +8,9 @@ import numpy as np
 from vicinal._kernels.blocks import block_start
 from vicinal._kernels.distances import SMALLEST_SAFE_KEY, Distance, safe_key
 from vicinal._kernels.methods import with_methods
-from vicinal._kernels.norms import Norm
 from vicinal._kernels.ranking import Entries
 from vicinal._kernels.simd import bits, item, lane_sum, load, lowest_bit, prefetch, spread, squared_differences, store
-from vicinal._kernels.summation import Differences, FourPairs, StridedDifferences, key_of, keys_of
+from vicinal._kernels.summation import Differences, FourPairs, StridedDifferences, add_few, keys_of
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.compiling import inline, kernel
 
@@ -83,8 +82,22 @@ def measure(distance: Any, rows: Rows, queries: Array, pairs: Pairs, count: int,
     return failures
 
 
-@inline
-def _four_keys(norm: Norm, rows: Rows, queries: Array, pairs: Pairs, count: int, out: Entries, scratch: Array) -> None:
+@kernel
+def measure_narrow(
+    distance: Distance, rows: Rows, queries: Array, pairs: Pairs, count: int, out: Entries, _: Array
+) -> int:
+    """`measure` for a plain Distance and under eight columns."""
+    for at in range(count):
+        pair = _pair(rows, queries, pairs, at, out)
+        store(out.distances, at, lane_sum(add_few(distance.norm, spread(np.float64, 0, 1), pair, 0, rows.width)))
+    return _take_roots(distance, rows, queries, pairs, count, out)
+
+
+@kernel
+def measure_wide(
+    distance: Distance, rows: Rows, queries: Array, pairs: Pairs, count: int, out: Entries, scratch: Array
+) -> int:
+    """`measure` for a plain Distance, four pairs at a time."""
     for at in range(0, count, 4):
         _fetch(rows, pairs, at + _LEAD, min(at + _LEAD + 4, count))
         four = (
@@ -93,20 +106,14 @@ def _four_keys(norm: Norm, rows: Rows, queries: Array, pairs: Pairs, count: int,
             _pair(rows, queries, pairs, min(at + 2, count - 1), out),
             _pair(rows, queries, pairs, min(at + 3, count - 1), out),
         )
-        store(out.distances, at, keys_of(norm, FourPairs(four), rows.width, scratch, spread(np.float64, 0, 4)))
+        keys = keys_of(distance.norm, FourPairs(four), rows.width, scratch, spread(np.float64, 0, 4))
+        store(out.distances, at, keys)
+    return _take_roots(distance, rows, queries, pairs, count, out)
 
 
-@kernel
-def measure_plain(
-    distance: Distance, rows: Rows, queries: Array, pairs: Pairs, count: int, out: Entries, scratch: Array
-) -> int:
-    """`measure` for a plain Distance. Keys come first and then their roots, so that neither waits for the other."""
-    if rows.width < 8:
-        for at in range(count):
-            pair = _pair(rows, queries, pairs, at, out)
-            store(out.distances, at, key_of(distance.norm, pair, rows.width, scratch))
-    else:
-        _four_keys(distance.norm, rows, queries, pairs, count, out, scratch)
+@inline
+def _take_roots(distance: Distance, rows: Rows, queries: Array, pairs: Pairs, count: int, out: Entries) -> int:
+    """Turn keys into distances, in a pass of its own so that no sum waits for a root. Return how many are NaN."""
     failures = 0
     for at in range(0, count, 16):
         keys = load(out.distances, at, 16)

@@ -132,7 +132,7 @@ def _sort_few(source: Entries, start: int, count: int, target: Entries, to: int,
         store(target.rows, to + item(marks, at), item(source.rows, start + at))
 
 
-@subroutine
+@inline
 def _sort_many(source: Entries, first: int, count: int, target: Entries, at: int, marks: Array) -> None:
     """Spoils the source."""
     if _is_in_order(source, first, first + count):

@@ -36,7 +36,7 @@ def kth_of_lanes(lanes: Lanes, keys: Array, start: int, count: int, k: int) -> f
     return smallest(lanes)
 
 
-@inline
+@subroutine
 def _kth_of_few(keys: Array, start: int, count: int, k: int) -> float:
     if count <= 16:
         return kth_of_lanes(where(lane_numbers(16) < count, load(keys, start, 16), math.inf), keys, start, count, k)

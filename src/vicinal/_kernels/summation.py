@@ -68,6 +68,15 @@ class FourPairs(NamedTuple):
 
 
 @inline
+def add_few(norm: Norm, total: Lanes, terms: Any, start: int, stop: int) -> Lanes:
+    """Under eight terms are added one by one."""
+    while start < stop:
+        total = norm.add(total, terms.lanes(start, spread(np.float64, 0, 1)), 0)
+        start += 1
+    return total
+
+
+@inline
 def _run_keys(norm: Norm, terms: Any, start: int, stop: int, zeros: Lanes) -> Lanes:
     total = zeros
     if stop - start >= 8:
@@ -76,11 +85,7 @@ def _run_keys(norm: Norm, terms: Any, start: int, stop: int, zeros: Lanes) -> La
             totals = norm.add(totals, terms.lanes(start, spread(np.float64, 0, 8)), 0)
             start += 8
         total = norm.fold(totals)
-    for step in range(7):  # a constant count unrolls
-        if start + step >= stop:
-            break
-        total = norm.add(total, terms.lanes(start + step, spread(np.float64, 0, 1)), 0)
-    return total
+    return add_few(norm, total, terms, start, stop)
 
 
 @inline

@@ -9,7 +9,7 @@ import numpy as np
 from vicinal._kernels.blocks import pack
 from vicinal._kernels.buckets import presort
 from vicinal._kernels.distances import Distance, Rescaled, scratch_for
-from vicinal._kernels.measuring import WIDEST_BYTES, Pairs, Rows, measure, measure_bytes, measure_plain
+from vicinal._kernels.measuring import WIDEST_BYTES, Pairs, Rows, measure, measure_bytes, measure_narrow, measure_wide
 from vicinal._kernels.ranking import OVERRUN, RUN, Entries, Neighborhoods, rank
 from vicinal._runtime.arrays import Array, aligned, as_rows, frozen, spans
 from vicinal._runtime.threads import checkpoint, run_in_pieces
@@ -102,7 +102,9 @@ class Engine(abc.ABC):
 
 
 def _kernel_for(metric: Metric) -> Any:
-    return measure_plain if type(metric.exact) is Distance else measure
+    if type(metric.exact) is not Distance:
+        return measure
+    return measure_narrow if metric.width < 8 else measure_wide
 
 
 def measure_pairs(metric: Metric, rows: Rows, queries: Array, pairs: Pairs, count: int) -> Entries:
