@@ -1,19 +1,24 @@
 # Each target makes its own virtual environment, and makes it again when pyproject.toml changes.
 PYTHON ?= python3
 
-.PHONY: demo test fuzz bench oldest
+.PHONY: demo test lint scikit-learn-tests fuzz bench oldest
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/digits.py
 	.venv-demo/bin/python examples/report.py
 
 test: .venv-test/installed
+	$(MAKE) --jobs 2 lint $(if $(ARGS),,scikit-learn-tests)
+	.venv-test/bin/pytest -n 2 --dist worksteal $(ARGS)
+
+lint: .venv-test/installed
 	.venv-test/bin/ruff check .
 	.venv-test/bin/ruff format --check .
 	.venv-test/bin/mypy
 	.venv-test/bin/lint-imports
-	.venv-test/bin/pytest -n 2 --dist worksteal $(ARGS)
-	$(if $(ARGS),,.venv-test/bin/pytest -q -rfE -p scikit_learn_suite)
+
+scikit-learn-tests: .venv-test/installed
+	.venv-test/bin/pytest -q -rfE -p scikit_learn_suite
 
 fuzz: .venv-test/installed
 	NUMBA_BOUNDSCHECK=1 VICINAL_CASES=5000 .venv-test/bin/pytest -n 2 tests/search $(ARGS)
