@@ -7,10 +7,9 @@ import numpy as np
 from benchmarks.markdown import Table
 from benchmarks.timing import timed
 from vicinal import Index
-from vicinal._kernels import byte_dot
-from vicinal._kernels.norms import EUCLIDEAN, INNER_PRODUCT
-from vicinal._kernels.simd import item, lane_sum, load, spread
-from vicinal._kernels.target import BLOCK
+from vicinal._kernels.search.norms import EUCLIDEAN, INNER_PRODUCT
+from vicinal._kernels.simd import byte_dot, item, lane_sum, load, spread
+from vicinal._kernels.simd.target import BLOCK
 from vicinal._runtime.arrays import aligned
 from vicinal._runtime.compiling import kernel
 from vicinal.search.products import Products

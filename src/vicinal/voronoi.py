@@ -12,7 +12,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vicinal._kernels.polygons import TOLERANCE, cut_boxes, cut_boxes_by_all, nearest_on_ring
+from vicinal._kernels.learning.polygons import TOLERANCE, cut_boxes, cut_boxes_by_all, nearest_on_ring
 from vicinal._runtime.arrays import Array, as_rows, largest_magnitude, spans, unit_for
 from vicinal.search import Index
 from vicinal.search.sampling import sample_of

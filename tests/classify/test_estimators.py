@@ -17,7 +17,7 @@ from sklearn.utils.estimator_checks import check_dataframe_column_names_consiste
 
 import vicinal
 from vicinal import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
-from vicinal._kernels import votes
+from vicinal._kernels.learning import votes
 
 PREDICTORS = [KNeighborsClassifier, KNeighborsRegressor]
 ESTIMATORS = [NearestNeighbors, *PREDICTORS, vicinal.KNeighborsTransformer]

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import vicinal
 from vicinal import Index, KernelDensity, KNeighborsClassifier, KNeighborsDensity
 from vicinal._far import allocated, far_rows, mapped
-from vicinal._kernels import byte_dot
+from vicinal._kernels.simd import byte_dot
 from vicinal.cli import main
 from vicinal.search.shard import Shard
 

@@ -38,7 +38,7 @@ _MEANINGS = {
 def pretend(features):
     """Call this before any kernel module is imported."""
     real, numba.config.CPU_FEATURES = numba.config.CPU_FEATURES, features
-    from vicinal._kernels import lowering, target  # noqa: F401
+    from vicinal._kernels.simd import lowering  # Its package reads the features.
 
     numba.config.CPU_FEATURES = real
     call, cache_on_disk = lowering.Emitter.call, numba_internals.cache_on_disk

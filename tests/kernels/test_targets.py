@@ -3,14 +3,15 @@
 import pytest
 
 from search.processes import output_of
-from vicinal._kernels.target import HAS_AVX2
+from vicinal._kernels.simd.target import HAS_AVX2
 
 needs_avx2 = pytest.mark.skipif(not HAS_AVX2, reason="needs an x86 processor with AVX2")
 AVX2, AVX512 = "+avx2,+fma", "+avx2,+fma,+avx512f,+avx512bw,+avx512dq,+avx512vl"
 
 # Rows of equal magnitudes drive the sums of bytes to their limits.
 SEARCHES = """
-from vicinal._kernels import byte_dot, target
+from vicinal._kernels.simd import byte_dot
+from vicinal._kernels.simd import target
 
 def signs(rng, n, d):
     return rng.choice([-1.0, 1.0], (n, 1)) * np.where(rng.random((n, d)) < 0.02, -1, 1)
@@ -29,9 +30,9 @@ print(target.BLOCK, byte_dot.LIMIT, byte_dot.OFFSET)
 
 ASSEMBLY = """
 import numba
-from vicinal._kernels.byte_dot import add_products, finished
+from vicinal._kernels.simd.byte_dot import add_products, finished
 from vicinal._kernels.simd import append_lanes, load
-from vicinal._kernels.target import BLOCK
+from vicinal._kernels.simd.target import BLOCK
 
 @numba.njit("void(int32[::1], int32)", _nrt=False)
 def products(words, query):

@@ -5,7 +5,7 @@ import pytest
 from sklearn.metrics import get_scorer
 
 from vicinal import KNeighborsClassifier, KNeighborsClassifierCV
-from vicinal._kernels.every_k import MISSED, N_FOLDS, WITHOUT_FOLD
+from vicinal._kernels.learning.every_k import MISSED, N_FOLDS, WITHOUT_FOLD
 from vicinal.scaling import standard
 from vicinal.selection import SamworthWeights
 from vicinal.selection.held_out import count_mistakes

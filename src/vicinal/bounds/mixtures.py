@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from vicinal._kernels import gaussians
-from vicinal._kernels.gaussians import LANES, RUN, Members, Mixtures, Whitened
+from vicinal._kernels.learning import gaussians
+from vicinal._kernels.learning.gaussians import LANES, RUN, Members, Mixtures, Whitened
 from vicinal._runtime.arrays import Array, round_up, spans
 from vicinal._runtime.threads import checkpoint
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.optimize import minimize
 
-from vicinal._kernels.every_k import N_FOLDS
+from vicinal._kernels.learning.every_k import N_FOLDS
 from vicinal._runtime.arrays import Array, spans
 from vicinal._runtime.blas import single_threaded
 from vicinal._runtime.threads import checkpoint, run

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import ndtri
 from scipy.stats import rankdata
 
-from vicinal._kernels.every_k import N_FOLDS
+from vicinal._kernels.learning.every_k import N_FOLDS
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.blas import single_threaded
 from vicinal._runtime.threads import run

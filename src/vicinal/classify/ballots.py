@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vicinal._kernels.votes import Ballots, Floats, Integers, Targets
+from vicinal._kernels.learning.votes import Ballots, Floats, Integers, Targets
 from vicinal.search import Copies
 
 # Columns with larger targets are scaled down, which leaves room for their sums.

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, MultiOutputMixin
 
-from vicinal._kernels.votes import Ballots
+from vicinal._kernels.learning.votes import Ballots
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.growing import Growing
 from vicinal.classify import inputs, voting

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from vicinal._kernels.votes import Ballots, Floats
+from vicinal._kernels.learning.votes import Ballots, Floats
 from vicinal._runtime.arrays import Array
 from vicinal.pairwise import definition_of
 from vicinal.search import Index

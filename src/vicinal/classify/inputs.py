@@ -15,7 +15,7 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import check_array, validate_data
 
 from vicinal._far import far_rows
-from vicinal._kernels.votes import Floats
+from vicinal._kernels.learning.votes import Floats
 from vicinal._runtime.arrays import Array, as_rows, refuse_dask
 from vicinal.classify.ballots import codes_among, encode
 from vicinal.classify.voting import EVERY_PLACE, Rule, Weights

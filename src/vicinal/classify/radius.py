@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vicinal._kernels.votes import NO_WINNER
+from vicinal._kernels.learning.votes import NO_WINNER
 from vicinal._runtime.arrays import Array
 from vicinal.classify import inputs, voting
 from vicinal.classify.classifier import NeighborsClassifier

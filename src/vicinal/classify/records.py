@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vicinal._kernels.changes import split_alike
-from vicinal._kernels.votes import Ballots, Floats, Integers, Targets
+from vicinal._kernels.learning.votes import Ballots, Floats, Integers, Targets
+from vicinal._kernels.search.changes import split_alike
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.growing import Growing
 from vicinal.classify import ballots

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from vicinal._kernels import votes
-from vicinal._kernels.votes import Ballots, Floats, Integers, Poll, Tally, Targets
+from vicinal._kernels.learning import votes
+from vicinal._kernels.learning.votes import Ballots, Floats, Integers, Poll, Tally, Targets
 from vicinal._runtime.arrays import frozen, spans
 from vicinal.classify.counting import count_by_class
 from vicinal.classify.weighing import weigh_lists, weigh_places, without_own_rows

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vicinal._kernels.votes import Floats, Integers
+from vicinal._kernels.learning.votes import Floats, Integers
 from vicinal._runtime.arrays import Array, split_at
 from vicinal.search import Neighborhoods
 

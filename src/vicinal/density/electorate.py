@@ -8,9 +8,9 @@ from itertools import pairwise
 import numpy as np
 from scipy.sparse import csr_array
 
-from vicinal._kernels.direct_sums import LANES
-from vicinal._kernels.window_sums import UNSEEN
-from vicinal._kernels.window_votes import RUN, Poll, Voters, count_votes
+from vicinal._kernels.density.direct_sums import LANES
+from vicinal._kernels.density.window_sums import UNSEEN
+from vicinal._kernels.density.window_votes import RUN, Poll, Voters, count_votes
 from vicinal._runtime.arrays import Array, aligned
 from vicinal._runtime.threads import run_in_pieces
 from vicinal.density.geometry import Geometry

@@ -9,7 +9,8 @@ import numpy as np
 from scipy.special import roots_legendre
 
 from vicinal._far import AnyRows, gathered
-from vicinal._kernels import norms, windows
+from vicinal._kernels.density import windows
+from vicinal._kernels.search import norms
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.blas import single_threaded
 from vicinal.density.kernels import Kernel, Random

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vicinal._kernels.bins import place_in_bins
+from vicinal._kernels.density.bins import place_in_bins
 from vicinal._runtime.arrays import Array, frozen, spans
 from vicinal.density import plug_in
 from vicinal.density.base import Density

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
-from vicinal._kernels import windows
+from vicinal._kernels.density import windows
 from vicinal._runtime.arrays import Array
 
 Random = np.random.Generator | np.random.RandomState

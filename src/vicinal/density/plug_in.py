@@ -10,8 +10,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy.fft import dct, next_fast_len
 
-from vicinal._kernels.damping import LANES, damped_sums
-from vicinal._kernels.lattice import bin_linearly
+from vicinal._kernels.density.damping import LANES, damped_sums
+from vicinal._kernels.density.lattice import bin_linearly
 from vicinal._runtime.arrays import Array, frozen, round_up
 from vicinal.density.sample import Column
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from vicinal._kernels import windows
-from vicinal._kernels.build_tree import FAN, LEAF, Splits, locate
-from vicinal._kernels.counting_sort import sorted_by_key
-from vicinal._kernels.direct_sums import BLOCK, LANES, RUN, TILE, Blocks, sum_directly
-from vicinal._kernels.window_sums import GROUP, UNSEEN, Job, Tally, WeightedTree, sum_windows
+from vicinal._kernels.density import windows
+from vicinal._kernels.density.direct_sums import BLOCK, LANES, RUN, TILE, Blocks, sum_directly
+from vicinal._kernels.density.window_sums import GROUP, UNSEEN, Job, Tally, WeightedTree, sum_windows
+from vicinal._kernels.search.build_tree import FAN, LEAF, Splits, locate
+from vicinal._kernels.search.counting_sort import sorted_by_key
 from vicinal._runtime.arrays import Array, aligned, frozen, round_up, spans
 from vicinal._runtime.threads import checkpoint, run, run_in_pieces
 from vicinal.density import weighted_tree

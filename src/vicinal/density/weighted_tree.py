@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from vicinal._kernels.build_tree import FAN, LEAF, Splits
-from vicinal._kernels.norms import EUCLIDEAN
-from vicinal._kernels.window_sums import WeightedTree
+from vicinal._kernels.density.window_sums import WeightedTree
+from vicinal._kernels.search.build_tree import FAN, LEAF, Splits
+from vicinal._kernels.search.norms import EUCLIDEAN
 from vicinal._runtime.arrays import Array, frozen
 from vicinal.search.tree import grow, spatial_order
 

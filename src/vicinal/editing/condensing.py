@@ -6,8 +6,8 @@ Twins act as one row, of their most frequent class.
 
 import numpy as np
 
-from vicinal._kernels import condensing
-from vicinal._kernels.distances import Rescaled, scratch_for
+from vicinal._kernels.learning import condensing
+from vicinal._kernels.search.distances import Rescaled, scratch_for
 from vicinal._runtime.arrays import Array, frozen, largest_magnitude, spans, unit_for
 from vicinal.editing.margins import screened_passes
 from vicinal.editing.training_set import TrainingSet, ascending_spokesmen, find_sites, run_starts

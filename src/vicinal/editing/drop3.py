@@ -11,7 +11,7 @@ staying friends nearer than any enemy is correct whatever happens, and sleeps th
 import numpy as np
 from scipy import sparse
 
-from vicinal._kernels.associates import Associates, Queue, Training, drop_unhelpful, fill_nearest
+from vicinal._kernels.learning.associates import Associates, Queue, Training, drop_unhelpful, fill_nearest
 from vicinal._runtime.arrays import Array, spans
 from vicinal.classify.voting import Rule
 from vicinal.editing.training_set import TrainingSet, find_sites

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from vicinal._kernels.soft_neighbors import Labelled, add_gradients
+from vicinal._kernels.learning.soft_neighbors import Labelled, add_gradients
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.blas import single_threaded
 from vicinal.search import Index

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from vicinal._kernels.condensing import Cells, Ruler
-from vicinal._kernels.margins import BLOCK, Margins, keep_wrong, round_rows
+from vicinal._kernels.learning.condensing import Cells, Ruler
+from vicinal._kernels.learning.margins import BLOCK, Margins, keep_wrong, round_rows
 from vicinal._runtime.arrays import aligned, largest_magnitude, round_up, spans, unit_for
 from vicinal.search.sampling import sample_of
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vicinal._kernels.shadows import MIXED
+from vicinal._kernels.learning.shadows import MIXED
 from vicinal._runtime.arrays import Array, as_rows
 from vicinal._runtime.threads import check_n_jobs
 from vicinal.classify import inputs

@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from vicinal._kernels.margins import fingerprint
-from vicinal._kernels.shadows import MIXED
+from vicinal._kernels.learning.margins import fingerprint
+from vicinal._kernels.learning.shadows import MIXED
 from vicinal._runtime.arrays import Array, frozen
 from vicinal.search import Index
 

@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 from scipy.spatial import ConvexHull, QhullError
 
-from vicinal._kernels.shadows import MIXED
+from vicinal._kernels.learning.shadows import MIXED
 from vicinal._runtime.arrays import Array, largest_magnitude, spans, unit_for
 from vicinal._runtime.blas import single_threaded
 from vicinal._runtime.interruptible import run_interruptibly

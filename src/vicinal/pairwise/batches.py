@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from vicinal._kernels.copies import Copies
-from vicinal._kernels.cutting import Cut, cut_lines
-from vicinal._kernels.ranking import Entries, Neighborhoods
+from vicinal._kernels.search.copies import Copies
+from vicinal._kernels.search.cutting import Cut, cut_lines
+from vicinal._kernels.search.ranking import Entries, Neighborhoods
 from vicinal._runtime.arrays import Array, as_rows, frozen, spans
 from vicinal._runtime.threads import check_n_jobs, checkpoint, run, thread_count
 from vicinal.search.engine import Visitor, entries_for, ranked

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from vicinal._kernels.ranking import Neighborhoods
+from vicinal._kernels.search.ranking import Neighborhoods
 from vicinal._runtime.arrays import Array, as_rows
 from vicinal.pairwise.batches import Batch, BatchedIndex, Matrix, Queries, cut_graph, cut_table
 from vicinal.pairwise.measures import Measure, PairMeasure

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from vicinal._kernels import overlaps, quotients
+from vicinal._kernels.search import overlaps, quotients
 from vicinal._runtime.arrays import Array, as_rows, frozen, largest_magnitude, spans
 from vicinal._runtime.threads import checkpoint
 from vicinal.pairwise.batches import Matrix

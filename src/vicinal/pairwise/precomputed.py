@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from vicinal._kernels.ranking import Neighborhoods
+from vicinal._kernels.search.ranking import Neighborhoods
 from vicinal._runtime.arrays import Array, largest_magnitude
 from vicinal._runtime.threads import run_in_pieces
 from vicinal.pairwise.batches import Batch, BatchedIndex, Matrix, Queries, cut_graph, cut_table

@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from vicinal._kernels.copies import Copies
-from vicinal._kernels.postings import BLOCK, GROUP, Lines, SparseRows, fill_blocks, search_postings, start_keys
-from vicinal._kernels.ranking import Neighborhoods
+from vicinal._kernels.search.copies import Copies
+from vicinal._kernels.search.postings import BLOCK, GROUP, Lines, SparseRows, fill_blocks, search_postings, start_keys
+from vicinal._kernels.search.ranking import Neighborhoods
 from vicinal._runtime.arrays import Array, aligned, frozen, round_up, spans, unit_for
 from vicinal.pairwise.batches import Batch, BatchedIndex, Matrix, Queries, cut_in_parts
 from vicinal.search.engine import Visitor

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vicinal._far import AnyRows, FarRows, each_piece, extremes
-from vicinal._kernels.linear_map import add_product
+from vicinal._kernels.learning.linear_map import add_product
 from vicinal._runtime.arrays import Array, frozen
 from vicinal._runtime.threads import run_in_pieces
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.extmath import randomized_svd
 
-from vicinal._kernels.picking import LANES, weigh_picks
+from vicinal._kernels.learning.picking import LANES, weigh_picks
 from vicinal._runtime.arrays import Array, as_rows, largest_magnitude, round_up
 from vicinal._runtime.blas import single_threaded
 from vicinal._runtime.threads import checkpoint, run

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vicinal._kernels.blocks import PANEL
-from vicinal._kernels.counting_sort import sorted_by_key
-from vicinal._kernels.norms import Mismatches
-from vicinal._kernels.target import BLOCK
+from vicinal._kernels.search.blocks import PANEL
+from vicinal._kernels.search.counting_sort import sorted_by_key
+from vicinal._kernels.search.norms import Mismatches
+from vicinal._kernels.simd.target import BLOCK
 from vicinal._runtime.arrays import Array, round_up
 from vicinal._runtime.threads import run_in_pieces
 from vicinal.search.products import Products

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vicinal._far import is_far
-from vicinal._kernels.copies import Copies
+from vicinal._kernels.search.copies import Copies
 from vicinal._runtime.arrays import Array, as_rows
 from vicinal._runtime.threads import ProcessLock
 from vicinal.search.engine import RowSource, Visitor

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from vicinal._kernels.copies import Copies, list_members, number_groups
-from vicinal._kernels.counting_sort import sorted_by_key
-from vicinal._kernels.ranking import Neighborhoods
+from vicinal._kernels.search.copies import Copies, list_members, number_groups
+from vicinal._kernels.search.counting_sort import sorted_by_key
+from vicinal._kernels.search.ranking import Neighborhoods
 from vicinal._runtime.arrays import Array, frozen, spans
 from vicinal.search.engine import entries_for, ranked
 from vicinal.search.sampling import scattered_sample

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from vicinal._kernels.measuring import Pairs, Rows
-from vicinal._kernels.ranking import Neighborhoods
+from vicinal._kernels.search.measuring import Pairs, Rows
+from vicinal._kernels.search.ranking import Neighborhoods
 from vicinal._runtime.arrays import Array, frozen
 from vicinal._runtime.threads import run_in_pieces
 from vicinal.search.engine import measure_pairs

@@ -6,11 +6,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
-from vicinal._kernels.blocks import pack
-from vicinal._kernels.buckets import presort
-from vicinal._kernels.distances import Distance, Rescaled, scratch_for
-from vicinal._kernels.measuring import WIDEST_BYTES, Pairs, Rows, measure, measure_bytes, measure_narrow, measure_wide
-from vicinal._kernels.ranking import OVERRUN, RUN, Entries, Neighborhoods, rank
+from vicinal._kernels.search.blocks import pack
+from vicinal._kernels.search.buckets import presort
+from vicinal._kernels.search.distances import Distance, Rescaled, scratch_for
+from vicinal._kernels.search.measuring import (
+    WIDEST_BYTES,
+    Pairs,
+    Rows,
+    measure,
+    measure_bytes,
+    measure_narrow,
+    measure_wide,
+)
+from vicinal._kernels.search.ranking import OVERRUN, RUN, Entries, Neighborhoods, rank
 from vicinal._runtime.arrays import Array, aligned, as_rows, frozen, spans
 from vicinal._runtime.threads import checkpoint, run_in_pieces
 from vicinal.search.metrics import Metric

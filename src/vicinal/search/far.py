@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vicinal._far import FarRows
-from vicinal._kernels.copies import Copies
+from vicinal._kernels.search.copies import Copies
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.threads import check_n_jobs
 from vicinal.search.engine import Visitor

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vicinal._kernels.ranking import Neighborhoods, append_lists
+from vicinal._kernels.search.ranking import Neighborhoods, append_lists
 from vicinal._runtime.arrays import Array
 from vicinal.search.engine import entries_for, ranked
 

@@ -5,8 +5,8 @@ import sys
 
 import numpy as np
 
-from vicinal._kernels import distances as exact
-from vicinal._kernels import norms
+from vicinal._kernels.search import distances as exact
+from vicinal._kernels.search import norms
 from vicinal._runtime.arrays import Array, frozen, largest_magnitude
 from vicinal.search.products import Products
 from vicinal.search.sampling import sample_of

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vicinal._far import FarRows, allocated
-from vicinal._kernels.copies import Copies
-from vicinal._kernels.ranking import Neighborhoods
+from vicinal._kernels.search.copies import Copies
+from vicinal._kernels.search.ranking import Neighborhoods
 from vicinal._runtime.arrays import Array, frozen
 from vicinal.search.copies import find_copies, rows_listed
 from vicinal.search.direct import measure_all

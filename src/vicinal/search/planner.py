@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vicinal._kernels import norms
-from vicinal._kernels.build_tree import LEAF
+from vicinal._kernels.search import norms
+from vicinal._kernels.search.build_tree import LEAF
 from vicinal._runtime.arrays import Array
 from vicinal.search.axes import principal_axes
 from vicinal.search.engine import Engine

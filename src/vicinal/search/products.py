@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from vicinal._kernels.blocks import all_keys, least_keys, pack
-from vicinal._kernels.norms import Norm
-from vicinal._kernels.target import BLOCK
+from vicinal._kernels.search.blocks import all_keys, least_keys, pack
+from vicinal._kernels.search.norms import Norm
+from vicinal._kernels.simd.target import BLOCK
 from vicinal._runtime.arrays import Array, aligned, frozen, round_up
 
 BLOCK_SHIFT = BLOCK.bit_length() - 1

@@ -5,7 +5,7 @@ A query far from the axes is about equally far from all rows, and its projection
 
 from collections.abc import Iterator
 
-from vicinal._kernels.ranking import Neighborhoods
+from vicinal._kernels.search.ranking import Neighborhoods
 from vicinal._runtime.arrays import Array, as_rows
 from vicinal.search.engine import Request
 from vicinal.search.products import Products

@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from vicinal._kernels import byte_dot
-from vicinal._kernels.coders import SMALLEST_STEP, WIDEST, EuclideanCoder, ManhattanCoder, code_scratch
-from vicinal._kernels.codes import ByteScreen, Codes, encode, words_for
-from vicinal._kernels.counting_sort import sorted_by_key
-from vicinal._kernels.measuring import BlockRows, Rows
-from vicinal._kernels.norms import BitMismatches, Euclidean
-from vicinal._kernels.partial_distance import FloatScreen
-from vicinal._kernels.ranking import Neighborhoods
-from vicinal._kernels.scan import Panels
-from vicinal._kernels.target import BLOCK
+from vicinal._kernels.search.coders import SMALLEST_STEP, WIDEST, EuclideanCoder, ManhattanCoder, code_scratch
+from vicinal._kernels.search.codes import ByteScreen, Codes, encode, words_for
+from vicinal._kernels.search.counting_sort import sorted_by_key
+from vicinal._kernels.search.measuring import BlockRows, Rows
+from vicinal._kernels.search.norms import BitMismatches, Euclidean
+from vicinal._kernels.search.partial_distance import FloatScreen
+from vicinal._kernels.search.ranking import Neighborhoods
+from vicinal._kernels.search.scan import Panels
+from vicinal._kernels.simd import byte_dot
+from vicinal._kernels.simd.target import BLOCK
 from vicinal._runtime.arrays import Array, aligned, frozen, round_up, spans
 from vicinal._runtime.threads import run_in_pieces, thread_count
 from vicinal.search.cells import Layout, many_cells, one_cell

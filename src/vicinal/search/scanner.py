@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from vicinal._kernels.blocks import PANEL, PITCH
-from vicinal._kernels.coders import code_scratch
-from vicinal._kernels.codes import ByteScreen, Codes, segments_for, words_for
-from vicinal._kernels.partial_distance import FloatScreen
-from vicinal._kernels.scan import PAIRS, Batch, Panels, Route, ScanScratch, scan
-from vicinal._kernels.selection import SPARE
-from vicinal._kernels.shortlist import HEADROOM, Shortlists
+from vicinal._kernels.search.blocks import PANEL, PITCH
+from vicinal._kernels.search.coders import code_scratch
+from vicinal._kernels.search.codes import ByteScreen, Codes, segments_for, words_for
+from vicinal._kernels.search.partial_distance import FloatScreen
+from vicinal._kernels.search.scan import PAIRS, Batch, Panels, Route, ScanScratch, scan
+from vicinal._kernels.search.selection import SPARE
+from vicinal._kernels.search.shortlist import HEADROOM, Shortlists
 from vicinal._runtime.arrays import Array, aligned, round_up
 from vicinal.search.engine import pairs_for
 from vicinal.search.space import Space

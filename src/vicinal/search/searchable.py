@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vicinal._kernels.copies import Copies
-from vicinal._kernels.ranking import Neighborhoods, scatter, tabulate
+from vicinal._kernels.search.copies import Copies
+from vicinal._kernels.search.ranking import Neighborhoods, scatter, tabulate
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.threads import run
 from vicinal.search.copies import rows_listed, with_members

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vicinal._kernels.changes import drop_removed
-from vicinal._kernels.ranking import Neighborhoods
+from vicinal._kernels.search.changes import drop_removed
+from vicinal._kernels.search.ranking import Neighborhoods
 from vicinal._runtime.arrays import Array
 from vicinal.search.copies import with_members
 from vicinal.search.engine import RowSource, Visitor, entries_for

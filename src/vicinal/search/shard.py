@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vicinal._far import FarRows, any_rows
-from vicinal._kernels.copies import Copies
+from vicinal._kernels.search.copies import Copies
 from vicinal._runtime.arrays import Array, frozen, spans
 from vicinal._runtime.threads import run, run_in_pieces
 from vicinal.search import planner

@@ -4,9 +4,9 @@ import abc
 
 import numpy as np
 
-from vicinal._kernels.distances import scratch_for
-from vicinal._kernels.measuring import Pairs
-from vicinal._kernels.ranking import RUN, Neighborhoods, rank
+from vicinal._kernels.search.distances import scratch_for
+from vicinal._kernels.search.measuring import Pairs
+from vicinal._kernels.search.ranking import RUN, Neighborhoods, rank
 from vicinal._runtime.arrays import Array, frozen
 from vicinal.search.engine import Engine, entries_for
 

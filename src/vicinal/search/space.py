@@ -11,8 +11,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from vicinal._kernels import norms, rough_power
-from vicinal._kernels.blocks import place, slacks
+from vicinal._kernels.search import norms
+from vicinal._kernels.search.blocks import place, slacks
+from vicinal._kernels.simd import rough_power
 from vicinal._runtime.arrays import Array, frozen
 from vicinal._runtime.threads import run_in_pieces
 from vicinal.search.metrics import Metric

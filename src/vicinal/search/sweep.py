@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from vicinal._kernels.counting_sort import sorted_by_key
-from vicinal._kernels.ranking import Entries, Neighborhoods
-from vicinal._kernels.scan import Route
-from vicinal._kernels.target import BLOCK
+from vicinal._kernels.search.counting_sort import sorted_by_key
+from vicinal._kernels.search.ranking import Entries, Neighborhoods
+from vicinal._kernels.search.scan import Route
+from vicinal._kernels.simd.target import BLOCK
 from vicinal._runtime.arrays import Array, round_up
 from vicinal._runtime.threads import checkpoint
 from vicinal.search.engine import Request, entries_for, ranked

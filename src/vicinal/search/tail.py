@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vicinal._kernels.changes import append_near
-from vicinal._kernels.distances import Distance, scratch_for
-from vicinal._kernels.ranking import Neighborhoods
+from vicinal._kernels.search.changes import append_near
+from vicinal._kernels.search.distances import Distance, scratch_for
+from vicinal._kernels.search.ranking import Neighborhoods
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.growing import Growing
 from vicinal.search.engine import entries_for, ranked

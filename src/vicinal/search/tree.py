@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from vicinal._kernels.blocks import pack
-from vicinal._kernels.build_tree import FAN, LEAF, LEAF_SHIFT, Splits, SplitScratch, bound_leaves, locate, split
-from vicinal._kernels.counting_sort import sorted_by_key
-from vicinal._kernels.measuring import BlockRows, Rows
-from vicinal._kernels.norms import Norm
-from vicinal._kernels.ranking import Neighborhoods
-from vicinal._kernels.selection import SPARE
-from vicinal._kernels.traverse import GROUP, Goal, Tree, WalkScratch, traverse
+from vicinal._kernels.search.blocks import pack
+from vicinal._kernels.search.build_tree import FAN, LEAF, LEAF_SHIFT, Splits, SplitScratch, bound_leaves, locate, split
+from vicinal._kernels.search.counting_sort import sorted_by_key
+from vicinal._kernels.search.measuring import BlockRows, Rows
+from vicinal._kernels.search.norms import Norm
+from vicinal._kernels.search.ranking import Neighborhoods
+from vicinal._kernels.search.selection import SPARE
+from vicinal._kernels.search.traverse import GROUP, Goal, Tree, WalkScratch, traverse
 from vicinal._runtime.arrays import Array, aligned, spans
 from vicinal._runtime.threads import checkpoint, run, run_in_pieces, thread_count
 from vicinal.search.engine import Engine, Request, RowSource, packed, pairs_for, ranked

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vicinal._kernels.ranking import Neighborhoods
+from vicinal._kernels.search.ranking import Neighborhoods
 from vicinal._runtime.arrays import Array, spans
 from vicinal._runtime.threads import check_n_jobs
 from vicinal.search import upkeep

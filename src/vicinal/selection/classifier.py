@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from vicinal import scaling as scalings
 from vicinal._far import FarRows, any_rows, extremes, whole
-from vicinal._kernels.every_k import N_FOLDS, Sample
+from vicinal._kernels.learning.every_k import N_FOLDS, Sample
 from vicinal._runtime.arrays import Array, largest_magnitude
 from vicinal.classify import KNeighborsClassifier, inputs
 from vicinal.scaling import LinearMap

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from vicinal._kernels.every_k import CLAIMED, MISSED, N_FOLDS, WITHIN_FOLD, WITHOUT_FOLD, Sample
+from vicinal._kernels.learning.every_k import CLAIMED, MISSED, N_FOLDS, WITHIN_FOLD, WITHOUT_FOLD, Sample
 from vicinal._runtime.arrays import Array
 
 # Each takes, with classes on the last axis: the rows of a class, those missed, and other rows given that class.

@@ -5,9 +5,9 @@ import threading
 
 import numpy as np
 
-from vicinal._kernels import every_k
-from vicinal._kernels.every_k import N_FOLDS, Desk, Electorate, Rules, Sample
-from vicinal._kernels.votes import VOTE
+from vicinal._kernels.learning import every_k
+from vicinal._kernels.learning.every_k import N_FOLDS, Desk, Electorate, Rules, Sample
+from vicinal._kernels.learning.votes import VOTE
 from vicinal._runtime.arrays import Array
 from vicinal.classify.ballots import encode
 from vicinal.search import Index, Neighborhoods

@@ -6,7 +6,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from vicinal._far import AnyRows, FarRows, whole
-from vicinal._kernels.every_k import N_FOLDS, Sample
+from vicinal._kernels.learning.every_k import N_FOLDS, Sample
 from vicinal._runtime.arrays import Array
 from vicinal.classify.ballots import encode
 from vicinal.classify.inputs import check_groups

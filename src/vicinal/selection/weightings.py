@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vicinal._kernels.every_k import Rules
+from vicinal._kernels.learning.every_k import Rules
 from vicinal._runtime.arrays import Array
 
 WEIGHTINGS = ("uniform", "distance", "samworth")

@@ -1,0 +1,1 @@
+"""Sums of windows, and counts in bins."""

@@ -1,0 +1,1 @@
+"""Votes, the choice of k, learned metrics and editing."""

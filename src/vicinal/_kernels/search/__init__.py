@@ -1,0 +1,1 @@
+"""Distances, the screens that rule rows out, and the ranking of what is left."""
