@@ -40,9 +40,16 @@ def test_all_categories_are_equally_far_apart(levels):
 
 
 @pytest.mark.parametrize("mark", ["", "NA", "n/a", "?", "NaN", "null", "None", "-", "#DIV/0!"])
-def test_a_missing_number_becomes_the_median(mark):
+def test_a_missing_number_becomes_the_median_and_a_mark(mark):
     data = {"x": ["1", "2", mark, "9"]}
-    assert TableEncoder.learn(data).transform(data).ravel().tolist() == [1, 2, 2, 9]
+    assert TableEncoder.learn(data).transform(data).T.tolist() == [[1, 2, 2, 9], [0, 0, np.std([1, 2, 9]), 0]]
+
+
+@pytest.mark.parametrize("count", [150, 1_200])
+def test_rare_categories_are_told_apart(count):
+    levels = [f"c{number}" for number in range(count)]
+    distances = pdist(TableEncoder.learn({"c": levels * 3}).transform({"c": levels}))
+    np.testing.assert_allclose(distances, np.sqrt(2), rtol=0.15 if count > 1_000 else 1e-12)
 
 
 def test_pandas_frames_with_gaps():
@@ -50,7 +57,8 @@ def test_pandas_frames_with_gaps():
         {"x": [1.0, None, 4.0, 9.0], "c": ["a", None, "b", "a"], "n": pd.array([1, 2, None, 2], "Int64")}
     )
     half = np.sqrt(0.5)
-    assert TableEncoder.learn(frame).transform(frame).tolist() == [[1, 1, half], [4, 2, 0], [4, 2, -half], [9, 2, half]]
+    points = TableEncoder.learn(frame, mark_blanks=False).transform(frame)
+    assert points.tolist() == [[1, 1, half], [4, 2, 0], [4, 2, -half], [9, 2, half]]
 
 
 def test_columns_match_by_name_or_without_names_by_position(tmp_path):

@@ -214,7 +214,7 @@ RECIPES = {
     ),
     "PrototypeSelector": _estimator("vicinal.editing", "sample_indices_"),
     "TableClassifier": _estimator("vicinal.study", _TABLE, _table_data, _restore_table_classifier),
-    "TableEncoder": _record("vicinal.tables", "columns medians centres units has_names missing"),
+    "TableEncoder": _record("vicinal.tables", "columns medians centres units has_names missing blank_marks rare_codes"),
     "Column": _record("vicinal.tables", "name kind style unit categories n_missing"),
     "LinearMap": _record("vicinal.scaling", "centre units matrix"),
     "ErrorCurve": _record("vicinal.selection", "spaces weights n_neighbors errors scoring"),

@@ -103,7 +103,7 @@ class TableClassifier(BaseEstimator):
                 f"{table.name} has {counted(len(table), 'labelled row')}; at least {FEWEST_ROWS} are needed."
             )
         choices = {"columns": self.columns, "ignore": self.ignore, "categorical": self.categorical}
-        encoder = TableEncoder.learn(table, target=self.target_, **choices)
+        encoder = TableEncoder.learn(table, target=self.target_, mark_blanks=self.metric != "haversine", **choices)
         self.classes_, self.remarks_ = np.array(labels.classes), [*table.remarks, *labels.remarks, *encoder.remarks()]
 
         # Scaling a category's coordinates would make the rare ones the most distant, so only measures are scaled.

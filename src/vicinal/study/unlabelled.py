@@ -38,7 +38,7 @@ class TableDensity(NamedTuple):
 def table_density(data: Any, estimator: Any, columns: Collection[str] = ()) -> TableDensity:
     """Fit a density estimator to the named columns, by default all that hold numbers, in their own units."""
     table = as_table(data)
-    encoder = TableEncoder.learn(table, columns=columns)
+    encoder = TableEncoder.learn(table, mark_blanks=False, columns=columns)
     measures = {column.name: column for column in encoder.measures}
     names = table.columns(columns) or list(measures)
     if unfit := [name for name in names if name not in measures]:
@@ -68,7 +68,7 @@ class TableNeighbors:
         self, data: Any, *, metric: str = "euclidean", scaling: str | None = None, **choices: Collection[str]
     ) -> None:
         table = as_table(data)
-        encoder = TableEncoder.learn(table, target=None, **choices)
+        encoder = TableEncoder.learn(table, mark_blanks=False, target=None, **choices)
         scaling = scaling or ("standard" if encoder.nominals else "none")
         self.encoder = encoder.scaled(table, scaling)
         self.index, self._lines = Index(self.encoder.transform(table), metric), table.lines

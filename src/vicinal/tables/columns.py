@@ -13,7 +13,6 @@ from vicinal.tables import values
 from vicinal.tables.table import Table, TableError
 
 NUMBER, DATE, CATEGORY = "number", "date", "category"
-MOST_CATEGORIES = 100
 # With this share of its cells readable, a column holds numbers or dates, and the other cells are mistakes.
 _MOSTLY = 0.8
 _CELLS_FOR_KIND = 2_000

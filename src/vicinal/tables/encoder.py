@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,7 +12,6 @@ from vicinal._runtime.arrays import Array
 from vicinal._runtime.text import counted, listed, quoted
 from vicinal.tables.columns import (
     CATEGORY,
-    MOST_CATEGORIES,
     Column,
     category_cells,
     category_codes,
@@ -22,6 +21,8 @@ from vicinal.tables.columns import (
 from vicinal.tables.table import Table, TableError, as_table, check_size
 
 SCALINGS = ("standard", "robust", "none")
+# A column of categories gets as many coordinates as fit in these cells, within these bounds.
+_CELLS_FOR_CATEGORIES, _NARROWEST, _WIDEST = 10_000_000, 100, 1_000
 
 
 class Encoded(NamedTuple):
@@ -37,8 +38,8 @@ class TableEncoder:
     """Turns rows into points. Make one with `TableEncoder.learn`.
 
     Numbers and dates come first, as (value − centre) / unit, with the median in place of a missing one. Two different
-    categories are √2 apart, as two random values of a standardised column are. A category that is missing, new or not
-    among the commonest 100 is equally far from all.
+    categories are √2 apart, as two random values of a standardised column are, and one that is missing or new is
+    equally far from all. Last comes a mark for each column of numbers or dates that had blanks in training.
 
     Attributes
     ----------
@@ -49,6 +50,10 @@ class TableEncoder:
         Whether the training table named its columns.
     missing : tuple of str
         The marks for a missing value that were given in training, which hold for later tables too.
+    blank_marks : dict of str to float
+        The mark of a blank: its column's standard deviation, before scaling.
+    rare_codes : dict of str to ndarray of shape (n_rare, n_shared)
+        Where categories outnumber coordinates, the rarest share some, each with random signs of its own.
     """
 
     columns: list[Column]
@@ -57,6 +62,8 @@ class TableEncoder:
     units: Array
     has_names: bool
     missing: tuple[str, ...] = ()
+    blank_marks: dict[str, float] = field(default_factory=dict)
+    rare_codes: dict[str, Array] = field(default_factory=dict)
 
     @classmethod
     def learn(
@@ -67,6 +74,7 @@ class TableEncoder:
         columns: Iterable[str] = (),
         ignore: Iterable[str] = (),
         categorical: Iterable[str] = (),
+        mark_blanks: bool = True,
     ) -> Self:
         """Infer the kind of each column. Numbers keep their units until `scaled` is called.
 
@@ -90,7 +98,10 @@ class TableEncoder:
             )
         medians = np.array([np.nanmedian(read_measures(table, column)) for column in _measures(found)])
         centres, units = np.zeros(len(medians)), np.ones(len(medians))
-        return cls(found, medians, centres, units, table.has_names, tuple(table.options.missing))
+        gappy = [column for column in _measures(found) if mark_blanks and column.n_missing]
+        marks = {column.name: float(np.nanstd(read_measures(table, column))) or 1.0 for column in gappy}
+        codes = {column.name: _draw_codes(column, len(table)) for column in found if column.kind == CATEGORY}
+        return cls(found, medians, centres, units, table.has_names, tuple(table.options.missing), marks, codes)
 
     def scaled(self, data: Any, scaling: str) -> Self:
         """A copy that puts the numbers and dates of the data on a "standard" or "robust" scale, or on "none"."""
@@ -118,7 +129,7 @@ class TableEncoder:
 
     @property
     def n_coordinates(self) -> int:
-        return len(self.medians) + sum(map(_count_coordinates, self.nominals))
+        return len(self.medians) + sum(map(self._count_coordinates, self.nominals)) + len(self.blank_marks)
 
     def transform(self, data: Any) -> Array:
         """The rows as points, of shape (n_rows, n_coordinates)."""
@@ -156,19 +167,25 @@ class TableEncoder:
         measures, nominals, width = self.measures, self.nominals, self.n_coordinates
         check_size(f"{table.name}, with a column for each category,", len(table), width)
         points, unknown, unseen = np.zeros((len(table), width)), np.zeros(len(table)), {}
+        places = iter(range(width - len(self.blank_marks), width))
         for at, column in enumerate(measures):
             numbers = read_measures(table, column)
             unknown += (is_missing := np.isnan(numbers))
+            if column.name in self.blank_marks:
+                points[is_missing, next(places)] = self.blank_marks[column.name] / self.units[at]
             with np.errstate(over="ignore"):
                 points[:, at] = (np.where(is_missing, self.medians[at], numbers) - self.centres[at]) / self.units[at]
         start = len(measures)
         for column in nominals:
-            cells, count = category_cells(table, column.name), _count_coordinates(column)
+            cells, count = category_cells(table, column.name), self._count_coordinates(column)
             codes = category_codes(cells, column.categories)
             unknown += codes < 0
             if new := cells.filter(codes < 0).drop_nulls().unique(maintain_order=True).to_list():
                 unseen[column.name] = new
-            rows = np.flatnonzero((codes >= 0) & (codes < MOST_CATEGORIES))
+            signs = self._rare_codes(column)
+            n_common = len(column.categories) - len(signs)
+            rows, rare = np.flatnonzero((codes >= 0) & (codes < n_common)), np.flatnonzero(codes >= n_common)
+            points[rare, start + n_common : start + count] = signs[codes[rare] - n_common] / np.sqrt(signs.shape[1])
             if count == 1:
                 points[rows, start] = (1 - 2 * codes[rows]) * np.sqrt(0.5)
             else:
@@ -194,10 +211,16 @@ class TableEncoder:
             if names := [column.name for column in self.measures if column.style == order]:
                 remarks.append(f"Dates have the {first} first in {listed(names)}.")
         for column in self.nominals:
-            if len(column.categories) > MOST_CATEGORIES:
-                remarks.append(f"Only the commonest {MOST_CATEGORIES} values of {quoted(column.name)} are told apart.")
             remarks += remark_on_spellings(column.name, column.categories)
         return remarks
+
+    def _rare_codes(self, column: Column) -> Array:
+        """Model files of version 1 have no codes, and tell only the commonest 100 categories apart."""
+        return self.rare_codes.get(column.name, np.empty((max(len(column.categories) - 100, 0), 0)))
+
+    def _count_coordinates(self, column: Column) -> int:
+        n_rare, n_shared = self._rare_codes(column).shape
+        return 1 if len(column.categories) <= 2 else len(column.categories) - n_rare + n_shared
 
 
 def remark_on_spellings(name: str, categories: Sequence[str]) -> list[str]:
@@ -215,5 +238,7 @@ def _measures(columns: list[Column]) -> list[Column]:
     return [column for column in columns if column.is_used and column.kind != CATEGORY]
 
 
-def _count_coordinates(column: Column) -> int:
-    return 1 if len(column.categories) <= 2 else min(len(column.categories), MOST_CATEGORIES)
+def _draw_codes(column: Column, n_rows: int) -> Array:
+    width, count = min(max(_CELLS_FOR_CATEGORIES // n_rows, _NARROWEST), _WIDEST), len(column.categories)
+    shape = (count - width // 2, width // 2) if count > width else (0, 0)
+    return np.random.default_rng(0).choice(np.int8([-1, 1]), shape)
