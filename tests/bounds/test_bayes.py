@@ -8,8 +8,9 @@ from scipy.special import softmax
 from scipy.stats import binom, multivariate_normal, norm
 
 from vicinal import bayes_error, theory
+from vicinal.bounds.local import local_posteriors
 from vicinal.bounds.mixtures import parametric_posteriors
-from vicinal.bounds.vicinity import local_posteriors
+from vicinal.selection.sample import deal_folds
 
 
 def two_normals(n_rows, width=2):
@@ -114,7 +115,7 @@ def test_the_parzen_vote_is_the_direct_sum():
     distances = np.linalg.norm(X[:, None] - X, axis=2) + np.diag(np.full(50, np.inf))
     width = 0.6 * np.median(np.sort(distances)[:, 4])
     expected = softmax(-(distances**2) / (2 * width**2), axis=1) @ np.eye(2)[y]
-    posteriors = dict(local_posteriors(X, y, np.arange(50), 2, None))
+    posteriors = dict(local_posteriors(X, deal_folds(y, np.arange(50)), np.arange(50), 2, None))
     np.testing.assert_allclose(posteriors["wide Parzen window"], expected, atol=1e-12)
 
 

@@ -12,10 +12,10 @@ _locks: dict[int, threading.RLock] = {}
 
 
 @functools.cache
-def _libraries() -> Any:
+def _libraries(api: str) -> Any:
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas").lib_controllers
+    return ThreadpoolController().select(user_api=api)
 
 
 @contextlib.contextmanager
@@ -23,7 +23,8 @@ def single_threaded() -> Iterator[None]:
     # A lock for each process, since a forked child could inherit one that is held.
     with _locks.setdefault(os.getpid(), threading.RLock()):
         # threadpoolctl's own `limit` describes every library first, which takes longer than a small factorisation.
-        counts = [(library, count) for library in _libraries() if (count := library.get_num_threads()) != 1]
+        libraries = _libraries("blas").lib_controllers
+        counts = [(library, count) for library in libraries if (count := library.get_num_threads()) != 1]
         try:
             for library, _ in counts:
                 library.set_num_threads(1)
@@ -31,3 +32,8 @@ def single_threaded() -> Iterator[None]:
         finally:
             for library, count in counts:
                 library.set_num_threads(count)
+
+
+def without_openmp() -> contextlib.AbstractContextManager[object]:
+    """Keep scikit-learn's compiled loops, once imported, to the calling thread. OpenMP's limit is each thread's own."""
+    return _libraries("openmp").limit(limits=1)

@@ -1,11 +1,13 @@
-"""How low the error can go, and which labels look wrong. Both read the held-out posteriors of many classifiers.
+"""How low the error can go, and which labels look wrong. Both read the out-of-fold probabilities of many classifiers.
 
-bayes      the Bayes error: an estimate and an interval
-suspects   labels that look wrong
-routes     the classifiers, each cross-fitted in several representations
-vicinity   the neighbour table, and the k-nearest-neighbour and Parzen posteriors in it
-mixtures   parametric class densities
-pool       one posterior from all routes
+bayes            the Bayes error: an estimate and an interval
+suspects         labels that look wrong
+table            the user's rows, without copies, and their groups
+learners         the base learners: rules in spaces, and their out-of-fold probabilities
+local            k-nearest-neighbour and Parzen posteriors
+mixtures         parametric class densities
+discriminative   logistic regression and boosting
+stacking         one posterior from all base learners
 """
 
 from vicinal.bounds.bayes import BayesError, bayes_error

@@ -10,9 +10,9 @@ from scipy.special import betaincinv
 
 from vicinal import theory
 from vicinal._runtime.arrays import Array
-from vicinal.bounds import pool
-from vicinal.bounds.routes import consult
-from vicinal.bounds.table import check_table
+from vicinal.bounds import stacking
+from vicinal.bounds.learners import OutOfFold
+from vicinal.bounds.table import DistinctRows, distinct_rows
 from vicinal.classify import KNeighborsClassifier
 from vicinal.selection.progress import Progress
 
@@ -24,7 +24,7 @@ _GAIN_EXPECTED, _GAIN_ALLOWED = 1.5, 2.0
 # Held-out rows train each other's classifiers, so their mistakes vary more than those of independent trials.
 _DEPENDENCE = 1.5
 _LOWER_RISK = 0.05
-_POOL = "all routes pooled"
+_STACK = "all classifiers stacked"
 
 
 @dataclass(frozen=True, repr=False)
@@ -90,6 +90,7 @@ def bayes_error(
     X: ArrayLike,
     y: ArrayLike,
     *,
+    groups: ArrayLike | None = None,
     confidence: float = 0.95,
     repeats: str = "auto",
     n_jobs: int | None = None,
@@ -103,6 +104,8 @@ def bayes_error(
         At least 20 distinct rows, drawn independently.
     y : array-like of shape (n_samples,)
         At least two classes.
+    groups : array-like of shape (n_samples,), optional
+        Rows with the same entry are held out together, so the result is the least error on new groups.
     confidence : float, default=0.95
         That of the upper bound, from 0.5 up to 1.
     repeats, n_jobs, verbose
@@ -110,44 +113,46 @@ def bayes_error(
     """
     if not isinstance(confidence, Real) or not 0.5 <= confidence < 1:
         raise ValueError(f"confidence must be at least 0.5 and less than 1, not {confidence!r}.")
-    table, report = check_table(X, y, repeats, n_jobs), Progress("bayes_error", verbose)
-    kept, n_classes = table.distinct(table.records)[0], len(table.classes)
+    table = distinct_rows(X, y, groups, repeats, n_jobs)
+    return estimate_bayes_error(table, None, confidence, n_jobs, Progress("bayes_error", verbose))
+
+
+def estimate_bayes_error(
+    table: DistinctRows, base: OutOfFold | None, confidence: float, n_jobs: int | None, report: Progress
+) -> BayesError:
+    """`base` holds the out-of-fold probabilities of all of the table's rows, if the caller has them."""
+    labels, n_classes, half = table.labels, len(table.classes), table.n_records // 2
     if n_classes < 2:
         raise ValueError(f"y has the single class {table.classes[0]}, and an error needs at least two.")
-    if len(kept) < FEWEST_ROWS:
-        raise ValueError(f"X has {len(kept)} distinct rows, and a Bayes error needs at least {FEWEST_ROWS}.")
-    rows, labels = table.rows[kept], table.labels[kept]
-    n_scored, half = min(len(rows), _MOST_SCORED, _MOST_CELLS // n_classes), len(rows) // 2
-
-    errors, posteriors = _hold_out(rows, labels, n_classes, n_scored, n_jobs, report)
+    if table.n_records < FEWEST_ROWS:
+        raise ValueError(f"X has {table.n_records} distinct rows, and a Bayes error needs at least {FEWEST_ROWS}.")
+    n_scored = min(table.n_records, _MOST_SCORED, _MOST_CELLS // n_classes)
+    errors, posteriors = _stack((base or table.out_of_fold(n_scored, n_jobs, report)).first(n_scored), n_jobs)
     report("again with half the rows, to see whether the error is still falling")
-    from_half = _hold_out(rows[:half], labels[:half], n_classes, min(n_scored, half), n_jobs, report)[1]
+    halved = table._replace(rows=table.rows[:half], labels=labels[:half], groups=table.groups[:half])
+    from_half = _stack(halved.out_of_fold(min(n_scored, half), n_jobs, report), n_jobs)[1]
     gain, inversions = _gain(from_half, posteriors, labels), _invert(posteriors, labels[:n_scored], n_jobs)
 
     upper = min(_upper_bound(errors, n_scored, 1 - confidence), 1 - 1 / n_classes)
     floor = min(*errors.values(), *(least for _, least in inversions.values()))
     lower = max(0.0, 1 - _upper_limit(1 - floor, n_scored, _LOWER_RISK) - _GAIN_ALLOWED * gain)
     # What the posteriors expect of themselves is steadier than the count of their mistakes, but a little hopeful.
-    reached = (1 - float(posteriors.max(axis=1).mean()) + errors[_POOL]) / 2
-    estimate = max(lower, min(reached - _GAIN_EXPECTED * gain, errors[_POOL], upper))
-    sizes = len(table.rows), len(rows), n_scored
+    reached = (1 - float(posteriors.max(axis=1).mean()) + errors[_STACK]) / 2
+    estimate = max(lower, min(reached - _GAIN_EXPECTED * gain, *errors.values(), upper))
+    sizes = len(table.stand_ins), table.n_records, n_scored
     return BayesError(lower, estimate, upper, confidence, errors, inversions, gain, *sizes)
 
 
-def _hold_out(
-    rows: Array, labels: Array, n_classes: int, n_scored: int, n_jobs: int | None, report: Progress
-) -> tuple[dict[str, float], Array]:
-    """The error of every classifier, best first, and the pooled posteriors."""
-    opinions = consult(rows, labels, n_classes, n_scored, n_jobs, report)
-    report("pooling the routes")
-    pooled = pool.cross_fit(opinions, n_jobs)
-    answers = {_POOL: pooled, **opinions.posteriors}
-    errors = {name: float((each.argmax(axis=1) != opinions.labels).mean()) for name, each in answers.items()}
-    return dict(sorted(errors.items(), key=lambda pair: pair[1])), pooled
+def _stack(base: OutOfFold, n_jobs: int | None) -> tuple[dict[str, float], Array]:
+    """The error of every classifier, best first, and the stacked posteriors."""
+    stacked = stacking.cross_fit(base, n_jobs)
+    answers = {_STACK: stacked, **base.probabilities}
+    errors = {name: float((each.argmax(axis=1) != base.labels).mean()) for name, each in answers.items()}
+    return dict(sorted(errors.items(), key=lambda pair: pair[1])), stacked
 
 
 def _invert(posteriors: Array, labels: Array, n_jobs: int | None) -> dict[int, tuple[float, float]]:
-    """The posteriors hold all that the routes found, in so few dimensions that the limit is nearly reached."""
+    """The posteriors hold all that the learners found, in so few dimensions that the limit is nearly reached."""
     n_classes, inversions = posteriors.shape[1], {}
     for k in (1, 3, 9) if n_classes == 2 else (1,):
         error = 1 - KNeighborsClassifier(k, n_jobs=n_jobs).fit(posteriors, labels).score(None, labels)
@@ -170,9 +175,9 @@ def _gain(from_half: Array, from_all: Array, labels: Array) -> float:
 
 
 def _upper_bound(errors: dict[str, float], n_rows: int, risk: float) -> float:
-    """Half of the risk is spent on the pool, which is seldom beaten, and half is shared among all classifiers."""
+    """Half of the risk is spent on the stack, which is seldom beaten, and half is shared among all classifiers."""
     of_best = _upper_limit(min(errors.values()), n_rows, risk / 2 / len(errors))
-    return min(_upper_limit(errors[_POOL], n_rows, risk / 2), of_best)
+    return min(_upper_limit(errors[_STACK], n_rows, risk / 2), of_best)
 
 
 def _upper_limit(rate: float, n_rows: int, risk: float) -> float:

@@ -6,18 +6,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vicinal._runtime.arrays import Array
-from vicinal.bounds import pool
-from vicinal.bounds.routes import consult
-from vicinal.bounds.table import LabelledRows, check_table
-from vicinal.bounds.vicinity import neighbor_table
+from vicinal.bounds import stacking
+from vicinal.bounds.learners import OutOfFold
+from vicinal.bounds.local import neighbor_table
+from vicinal.bounds.table import DistinctRows, distinct_rows
 from vicinal.classify.inputs import check_neighbor_count
 from vicinal.scaling import learn_metric
 from vicinal.selection.progress import Progress
+from vicinal.selection.sample import deal_folds
 
 # A smaller class cannot vouch for its own rows.
 _FEWEST_TO_JUDGE = 4
 _LINES_SHOWN = 10
-# Every route keeps a posterior for each row and class, which takes 240 bytes a pair in all.
+# Every base learner keeps a posterior for each row and class, which takes 240 bytes a pair in all.
 MOST_CELLS = 30_000_000
 
 
@@ -84,34 +85,37 @@ def suspect_labels(
     repeats, n_jobs, verbose
         As for `KNeighborsClassifierCV`. Copies with one label count as one row, and so cannot vouch for each other.
     """
-    table, report = check_table(X, y, repeats, n_jobs), Progress("suspect_labels", verbose)
-    n_neighbors = check_neighbor_count(n_neighbors)
-    kept, stand_ins = table.distinct(table.records * len(table.classes) + table.labels)
+    table, report = distinct_rows(X, y, None, repeats, n_jobs), Progress("suspect_labels", verbose)
+    return find_suspects(table, None, check_neighbor_count(n_neighbors), n_jobs, report)
+
+
+def find_suspects(
+    table: DistinctRows, base: OutOfFold | None, n_neighbors: int, n_jobs: int | None, report: Progress
+) -> SuspectLabels:
+    """`base` holds the out-of-fold probabilities of all of the table's rows, if the caller has them."""
+    kept, stand_ins, labels = table.kept, table.stand_ins, table.labels
     if len(kept) * len(table.classes) > MOST_CELLS:
         raise ValueError(
             f"{len(kept):,} distinct rows × {len(table.classes):,} classes is above the limit of {MOST_CELLS:,}. "
             "Check the rows in random parts."
         )
-    labels = table.labels[kept]
     is_rare = np.bincount(labels) < _FEWEST_TO_JUDGE
     odds, alternatives = np.zeros(len(kept)), labels
-    if len(table.classes) > 1:
-        odds, alternatives = _judge(table.rows[kept], labels, ~is_rare[labels], n_jobs, report)
+    if len(table.classes) > 1 and not is_rare.all():
+        odds, alternatives = _judge(base or table.out_of_fold(len(kept), n_jobs, report), ~is_rare[labels], report)
     scores = (odds / (1 + odds))[stand_ins]
     rows = np.argsort(-odds[stand_ins], kind="stable")[: round(scores.sum())]
     report(f"neighbours of {len(rows):,} flagged rows")
-    neighbors = _dissenters(table, kept, stand_ins[rows], n_neighbors, n_jobs) if len(rows) else []
-    given, suggested = table.classes[table.labels[rows]], table.classes[alternatives[stand_ins[rows]]]
+    neighbors = _dissenters(table, stand_ins[rows], n_neighbors, n_jobs) if len(rows) else []
+    given, suggested = table.classes[labels[stand_ins[rows]]], table.classes[alternatives[stand_ins[rows]]]
     return SuspectLabels(scores, rows, given, suggested, neighbors, table.classes[is_rare])
 
 
-def _judge(rows: Array, labels: Array, is_judged: Array, n_jobs: int | None, report: Progress) -> tuple[Array, Array]:
+def _judge(base: OutOfFold, is_judged: Array, report: Progress) -> tuple[Array, Array]:
     """The odds that each label is wrong, and the likeliest other class."""
-    if not is_judged.any():
-        return np.zeros(len(rows)), labels
-    opinions = consult(rows, labels, int(labels.max()) + 1, len(rows), n_jobs, report)
+    labels = base.labels
     report("the share of wrong labels")
-    posteriors, noise = pool.fit_with_noise(opinions, np.flatnonzero(is_judged))
+    posteriors, noise = stacking.fit_with_noise(base, np.flatnonzero(is_judged))
     given = np.arange(len(labels)), labels
     if_right = (1 - noise) * np.maximum(posteriors[given], 1e-200)
     posteriors[given] = 0
@@ -119,9 +123,9 @@ def _judge(rows: Array, labels: Array, is_judged: Array, n_jobs: int | None, rep
     return is_judged * if_wrong / if_right, posteriors.argmax(axis=1)
 
 
-def _dissenters(table: LabelledRows, kept: Array, flagged: Array, k: int, n_jobs: int | None) -> list[Array]:
-    """`flagged` are positions in `kept`, and the answer holds row numbers."""
-    rows, labels = table.rows[kept], table.labels[kept]
+def _dissenters(table: DistinctRows, flagged: Array, k: int, n_jobs: int | None) -> list[Array]:
+    """`flagged` are positions in the table, and the answer holds row numbers."""
+    rows, labels, kept = table.rows, table.labels, table.kept
     points = learn_metric(rows, labels).apply(rows, n_jobs)
-    lists = neighbor_table(points, flagged, k, n_jobs)[1]
+    lists = neighbor_table(points, deal_folds(labels, table.groups), flagged, k, n_jobs)[1]
     return [kept[near[labels[near] != labels[own]]] for own, near in zip(flagged, lists, strict=True)]

@@ -1,4 +1,4 @@
-"""A user's labelled rows, checked."""
+"""A user's labelled rows, checked and without their copies."""
 
 from typing import NamedTuple
 
@@ -7,33 +7,55 @@ from numpy.typing import ArrayLike
 
 from vicinal._runtime.arrays import Array, as_rows, largest_magnitude
 from vicinal._runtime.threads import check_n_jobs
+from vicinal.bounds.learners import CrossFitting, OutOfFold, base_learners, out_of_fold
 from vicinal.classify import inputs
-from vicinal.selection.sample import number_records
+from vicinal.selection.progress import Progress
+from vicinal.selection.sample import join_groups, number_records
 
 # Each class has densities of its own.
 MOST_CLASSES = 2_000
 
 
-class LabelledRows(NamedTuple):
+class DistinctRows(NamedTuple):
+    """One row for each record and label.
+
+    The first `n_records` are one copy of each record, drawn at random and in a repeatable random order. The rest are
+    the copies that carry other labels.
+    """
+
     rows: Array
-    classes: Array
     labels: Array
-    records: Array  # Copies of one record have the same number.
+    groups: Array  # Rows with the same number are held out together.
+    classes: Array
+    n_records: int
+    kept: Array  # Each row's number in X.
+    stand_ins: Array  # For each row of X, the position of the row that stands for it.
 
-    def distinct(self, keys: Array) -> tuple[Array, Array]:
-        """One row for each key, in a repeatable random order; and for every row, the position of its stand-in."""
-        # A copy drawn at random, since in a table sorted by class the first would favour one label.
-        shuffled = np.random.default_rng(1).permutation(len(keys))
-        drawn = shuffled[np.unique(keys[shuffled], return_index=True)[1]]
-        order = np.random.default_rng(0).permutation(len(drawn))
-        return drawn[order], np.argsort(order)[np.searchsorted(keys[drawn], keys)]
+    def cross_fitting(self, n_scored: int, n_jobs: int | None) -> CrossFitting:
+        return CrossFitting(self.rows, self.labels, self.groups, len(self.classes), n_scored, n_jobs)
+
+    def out_of_fold(self, n_scored: int, n_jobs: int | None, report: Progress, cheap: bool = False) -> OutOfFold:
+        """The probabilities of the first rows."""
+        task = self.cross_fitting(n_scored, n_jobs)
+        return out_of_fold(task, base_learners(task, cheap), report)
 
 
-def check_table(X: ArrayLike, y: ArrayLike, repeats: str, n_jobs: int | None) -> LabelledRows:
+def distinct_rows(
+    X: ArrayLike, y: ArrayLike, groups: ArrayLike | None, repeats: str, n_jobs: int | None
+) -> DistinctRows:
     check_n_jobs(n_jobs)
     rows = as_rows(X, "X")
     largest_magnitude(rows, "X")
     classes, labels = inputs.check_classes(None, y, len(rows))
     if len(classes) > MOST_CLASSES:
         raise ValueError(f"y has {len(classes):,} classes, and the limit is {MOST_CLASSES:,}. Is it an identifier?")
-    return LabelledRows(rows, classes, labels.astype(np.int64), number_records(rows, repeats))
+    records = number_records(rows, repeats)
+    joined, keys = join_groups(records, groups), records * len(classes) + labels
+    if groups is not None and not joined.any():
+        raise ValueError("groups, with the copies that link them, put all rows in one group, so none can be held out.")
+    # A copy drawn at random, since in a table sorted by class the first would favour one label.
+    shuffled = np.random.default_rng(1).permutation(len(rows))
+    drawn, labelled = (shuffled[np.unique(each[shuffled], return_index=True)[1]] for each in (records, keys))
+    kept = np.append(np.random.default_rng(0).permutation(drawn), np.setdiff1d(labelled, drawn))
+    stand_ins = np.argsort(keys[kept])[np.searchsorted(keys[labelled], keys)]
+    return DistinctRows(rows[kept], labels[kept].astype(np.int64), joined[kept], classes, len(drawn), kept, stand_ins)

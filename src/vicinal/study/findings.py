@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from vicinal.bounds import BayesError, SuspectLabels, bayes_error, suspect_labels
-from vicinal.bounds.bayes import FEWEST_ROWS
-from vicinal.bounds.routes import remembering
-from vicinal.bounds.suspects import MOST_CELLS
+from vicinal.bounds import BayesError, SuspectLabels
+from vicinal.bounds.bayes import FEWEST_ROWS, estimate_bayes_error
+from vicinal.bounds.suspects import MOST_CELLS, find_suspects
+from vicinal.bounds.table import distinct_rows
 from vicinal.editing import Tradeoff, compare_editing
 from vicinal.editing.tradeoff import LEARNT
-from vicinal.selection.sample import number_records
+from vicinal.selection.progress import Progress
 from vicinal.study.classifier import TableClassifier, Training, choose_plain_scaling, hold_out
 from vicinal.study.held_out import HeldOut, cross_validate
 from vicinal.study.views import View, find_view
@@ -116,15 +116,16 @@ def study_table(data: Any, target: str | int, *, on_step: Callable[[str], object
     model = TableClassifier(**parameters, keep=None).fit(table, target)
     assert model.training_ is not None
     points, labels, _ = model.training_
-    has_enough = number_records(points, "auto").max() + 1 >= FEWEST_ROWS
+    rows, quiet = distinct_rows(points, labels, None, "auto", model.n_jobs), Progress("study_table", False)
+    has_enough = rows.n_records >= FEWEST_ROWS
     next(steps)
     held_out = cross_validate(model)
     next(steps)
-    with remembering():
-        bayes = bayes_error(points, labels, n_jobs=model.n_jobs) if has_enough else None
-        next(steps)
-        can_judge = has_enough and len(labels) * len(model.classes_) <= MOST_CELLS
-        suspects = suspect_labels(points, labels, n_jobs=model.n_jobs) if can_judge else None
+    can_judge = has_enough and len(rows.labels) * len(rows.classes) <= MOST_CELLS
+    base = rows.out_of_fold(len(rows.labels), model.n_jobs, quiet) if can_judge else None
+    bayes = estimate_bayes_error(rows, base, 0.95, model.n_jobs, quiet) if has_enough else None
+    next(steps)
+    suspects = find_suspects(rows, base, 10, model.n_jobs, quiet) if can_judge else None
     next(steps)
     tradeoffs = _compare_sizes(model, model.training_) if has_enough else []
     next(steps)

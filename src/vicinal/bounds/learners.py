@@ -1,0 +1,202 @@
+"""The base learners, and their out-of-fold probabilities.
+
+A base learner is a rule in a space. No probability has seen a label of its own row's group: neighbours come from other
+groups, and all that is fitted to labels is fitted without the row's fold. Scalings use no labels and are fitted once.
+
+To add a learner, write its rule or its space, and list the pair in `base_learners`.
+"""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+from scipy.stats import rankdata
+from sklearn.exceptions import ConvergenceWarning
+
+from vicinal._kernels.learning.every_k import Sample
+from vicinal._runtime.arrays import Array
+from vicinal._runtime.blas import single_threaded, without_openmp
+from vicinal._runtime.threads import run
+from vicinal.bounds.discriminative import Fold, boosted_posteriors, logistic_posteriors
+from vicinal.bounds.local import KS, WIDTHS, local_posteriors
+from vicinal.bounds.mixtures import parametric_posteriors
+from vicinal.scaling import LinearMap, standard
+from vicinal.scaling.learned import MOST_DIMENSIONS, learn_metrics, principal_axes
+from vicinal.selection.progress import Progress
+from vicinal.selection.sample import deal_folds
+
+_ROWS_FOR_FITS, _ROWS_FOR_AXES = 15_000, 5_000
+_PRINCIPAL_AXES = 40
+
+
+class OutOfFold(NamedTuple):
+    """What each base learner makes of some rows."""
+
+    probabilities: dict[str, Array]  # For each base learner, of shape (rows, classes).
+    labels: Array
+    groups: Array
+    folds: Array
+    frequencies: Array  # Of the classes.
+
+    def first(self, n_rows: int) -> "OutOfFold":
+        probabilities = {name: each[:n_rows] for name, each in self.probabilities.items()}
+        return OutOfFold(probabilities, *(each[:n_rows] for each in self[1:4]), self.frequencies)
+
+
+class CrossFitting:
+    """Rows in random order, dealt into folds, of which the first `n_scored` are to be classified."""
+
+    def __init__(self, rows: Array, labels: Array, groups: Array, n_classes: int, n_scored: int, n_jobs: int | None):
+        self.rows, self.n_classes, self.n_scored, self.n_jobs = rows, n_classes, n_scored, n_jobs
+        self.sample: Sample = deal_folds(labels, np.unique(groups, return_inverse=True)[1])
+        folds = self.sample.folds
+        self.training = [np.flatnonzero(folds != fold) for fold in np.unique(folds[:n_scored])]
+        self.scored = [np.flatnonzero(folds[:n_scored] == fold) for fold in np.unique(folds[:n_scored])]
+        self._points: dict[Space, list[Array]] = {}
+        self._maps: list[LinearMap] = []
+
+    @property
+    def is_wide(self) -> bool:
+        return self.rows.shape[1] > MOST_DIMENSIONS
+
+    def points(self, space: "Space") -> list[Array]:
+        """All rows in a space: one array for each fold, or one for all if the space used no labels."""
+        if space not in self._points:
+            self._points[space] = space.make(self)
+        return self._points[space]
+
+    def metrics(self) -> tuple[Array, list[LinearMap]]:
+        """Points, and for each fold the metric that was learned for them."""
+        source = self.rows if self.is_wide else self.points(SCORES)[0]
+        self._maps = self._maps or learn_metrics(source, *self.sample[:2], self.training, self.n_jobs)
+        return source, self._maps
+
+
+class Space(NamedTuple):
+    name: str
+    make: Callable[[CrossFitting], list[Array]]
+
+
+# Given the points of a space, a rule yields the name of each variant, some scored rows, and their probabilities.
+Rule = Callable[[CrossFitting, list[Array]], Iterable[tuple[str, Array, Array]]]
+Learner = tuple[Rule, Space]
+
+
+def out_of_fold(task: CrossFitting, learners: Sequence[Learner], report: Progress) -> OutOfFold:
+    found: dict[str, Array] = {}
+    for number, (rule, space) in enumerate(learners, 1):
+        report(f"base learners {number} of {len(learners)}, in {space.name}")
+        for variant, rows, probabilities in rule(task, task.points(space)):
+            if (name := f"{variant} in {space.name}") not in found:
+                found[name] = np.empty((task.n_scored, task.n_classes), np.float32)
+            found[name][rows] = probabilities
+    frequencies = np.bincount(task.sample.labels, minlength=task.n_classes) / len(task.rows)
+    return OutOfFold(found, *task.sample, frequencies).first(task.n_scored)
+
+
+def base_learners(task: CrossFitting, cheap: bool = False) -> list[Learner]:
+    """The cheap ones give three arrays of probabilities in place of some sixty, and fit nothing by iteration."""
+    plain = [PRINCIPAL] if task.is_wide else [STANDARD, SCORES]
+    if cheap:
+        return [(_local([16], {}), GIVEN), (_local([16], {}), plain[0]), (_fitted(_discriminant), plain[0])]
+    neighbors, densities = _local(KS, WIDTHS), _fitted(_densities)
+    return [
+        *((neighbors, space) for space in (GIVEN, *plain, LEARNED)),
+        *((densities, space) for space in (*plain, LEARNED_AXES, *([] if task.is_wide else USEFUL))),
+        (_fitted(logistic_posteriors), STANDARD),
+        (_fitted(boosted_posteriors), STANDARD if task.is_wide else SCORES),
+    ]
+
+
+def _local(ks: Sequence[int], widths: dict[str, float]) -> Rule:
+    def rule(task: CrossFitting, points: list[Array]) -> Iterator[tuple[str, Array, Array]]:
+        scored = task.scored if len(points) > 1 else [np.arange(task.n_scored)]
+        for each, queries in zip(points, scored, strict=True):
+            for name, found in local_posteriors(each, task.sample, queries, task.n_classes, task.n_jobs, ks, widths):
+                yield name, queries, found
+
+    return rule
+
+
+def _fitted(fit: Callable[[Fold], Iterable[tuple[str, Array]]]) -> Rule:
+    """The rule that calls `fit` for each fold, each on one thread, so that the thread count changes no result."""
+
+    def rule(task: CrossFitting, points: list[Array]) -> Iterator[tuple[str, Array, Array]]:
+        answers: dict[int, list[tuple[str, Array]]] = {}
+
+        def fit_fold(at: int) -> None:
+            known, own, (labels, groups, _) = task.training[at][:_ROWS_FOR_FITS], points[at % len(points)], task.sample
+            with without_openmp():
+                answers[at] = list(fit(Fold(own[known], labels[known], groups[known], own[task.scored[at]], n_classes)))
+
+        n_classes = task.n_classes
+        with single_threaded(), warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)  # The steps are limited on purpose.
+            warnings.filterwarnings("ignore", "The number of unique classes")
+            run(fit_fold, range(len(task.scored)), task.n_jobs)
+        for at, queries in enumerate(task.scored):
+            yield from ((name, queries, found) for name, found in answers.pop(at))
+
+    return rule
+
+
+def _densities(fold: Fold) -> Iterator[tuple[str, Array]]:
+    return parametric_posteriors(fold.points, fold.labels, fold.queries, fold.n_classes)
+
+
+def _discriminant(fold: Fold) -> list[tuple[str, Array]]:
+    return [next(_densities(fold))]
+
+
+def _normal_scores(task: CrossFitting) -> list[Array]:
+    """Each column made normal through its ranks, which undoes any increasing function of it."""
+    return [ndtri(rankdata(task.rows, axis=0) / (len(task.rows) + 1))]
+
+
+def _principal(task: CrossFitting) -> list[Array]:
+    sample = task.rows[:_ROWS_FOR_AXES].astype(np.float64)
+    centre, unit = sample.mean(axis=0), np.ptp(sample, axis=0).max() or 1
+    with single_threaded():
+        axes = principal_axes((sample - centre) / unit, _PRINCIPAL_AXES)
+    return [LinearMap(centre, np.full(len(centre), unit), np.ascontiguousarray(axes)).apply(task.rows, task.n_jobs)]
+
+
+def _learned(task: CrossFitting) -> list[Array]:
+    source, maps = task.metrics()
+    return [each.apply(source, task.n_jobs) for each in maps]
+
+
+def _leading_axes(images: Array) -> Array:
+    """Drop the directions that a learned metric has all but flattened: a density would blow them up again."""
+    with single_threaded():
+        variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(images[:_ROWS_FOR_AXES], rowvar=False)))
+        n_flat = np.count_nonzero(variances.cumsum() < 0.05 * variances.sum())
+        return images @ axes[:, n_flat:][:, -_PRINCIPAL_AXES:]
+
+
+def _useful(space: Space) -> Space:
+    def make(task: CrossFitting) -> list[Array]:
+        return [task.points(space)[0][:, _useful_columns(each)] for each in task.metrics()[1]]
+
+    return Space(f"the useful {space.name}", make)
+
+
+def _useful_columns(learned: LinearMap) -> Array:
+    """Split the columns in two by the weight that a learned metric gives them, and keep the heavier part."""
+    assert learned.matrix is not None
+    weights = np.sqrt(np.linalg.norm(learned.matrix, axis=1))
+    order, width = np.argsort(-weights, kind="stable"), len(weights)
+    sizes = np.arange(1, width + 1)
+    separation = (weights[order] - weights.mean()).cumsum() ** 2 / (sizes * np.maximum(width - sizes, 1))
+    return order[: separation.argmax() + 1]
+
+
+GIVEN = Space("given columns", lambda task: [task.rows])
+STANDARD = Space("standardised columns", lambda task: [standard(task.rows).apply(task.rows, task.n_jobs)])
+SCORES = Space("normal scores", _normal_scores)
+PRINCIPAL = Space("principal axes", _principal)
+LEARNED = Space("a learned metric", _learned)
+LEARNED_AXES = Space(LEARNED.name, lambda task: [_leading_axes(each) for each in task.points(LEARNED)])
+USEFUL = _useful(STANDARD), _useful(SCORES)
