@@ -12,7 +12,7 @@ from vicinal._kernels.simd import byte_dot, item, lane_sum, load, spread
 from vicinal._kernels.simd.target import BLOCK
 from vicinal._runtime.arrays import aligned
 from vicinal._runtime.compiling import kernel
-from vicinal.search.products import Products
+from vicinal.metrics.products import Products
 
 INTRODUCTION = """\
 One thread, on normal noise. A limit is a bare loop of the same instructions on data in the first cache, or one that

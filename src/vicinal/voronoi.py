@@ -12,10 +12,11 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import ArrayLike
 
+from vicinal._data.sampling import sample_of
+from vicinal._data.validation import as_rows, largest_magnitude
 from vicinal._kernels.learning.polygons import TOLERANCE, cut_boxes, cut_boxes_by_all, nearest_on_ring
-from vicinal._runtime.arrays import Array, as_rows, largest_magnitude, spans, unit_for
+from vicinal._runtime.arrays import Array, spans, unit_for
 from vicinal.search import Index
-from vicinal.search.sampling import sample_of
 
 _MARGIN = 0.05
 _NEIGHBORS = 16

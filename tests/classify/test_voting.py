@@ -8,7 +8,7 @@ import pytest
 
 from vicinal import KNeighborsClassifier, KNeighborsRegressor
 from vicinal.classify import ballots, voting
-from vicinal.search import Copies, Neighborhoods
+from vicinal.search import Duplicates, Neighborhoods
 
 
 def by_rank(distances):
@@ -113,7 +113,7 @@ class NaiveIndex:
         self.X, self.n_rows, self.voters, self.copies = X, len(X), X, None
         if grouped:
             self.voters, group_of, sizes = np.unique(X, axis=0, return_inverse=True, return_counts=True)
-            self.copies = Copies(offsets=np.r_[0, sizes.cumsum()], members=group_of.argsort(), group_of=group_of)
+            self.copies = Duplicates(offsets=np.r_[0, sizes.cumsum()], members=group_of.argsort(), group_of=group_of)
 
     def visit_nearest(self, Q, k, visit):
         distances = np.linalg.norm((self.X if Q is None else Q)[:, None] - self.voters, axis=2)

@@ -4,14 +4,14 @@ import dask.array as da
 import numpy as np
 import pytest
 
-from vicinal._far import chunked, mapped
+from vicinal._data import dask_rows, mapped
 
 
 @pytest.fixture(autouse=True)
 def small_shards(monkeypatch):
     """Any map counts as large, and 16 kB makes a shard."""
     monkeypatch.setattr(mapped, "SMALL_BYTES", 0)
-    for module in (mapped, chunked):
+    for module in (mapped, dask_rows):
         monkeypatch.setattr(module, "SHARD_BYTES", 1 << 14)
 
 

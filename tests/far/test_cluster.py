@@ -15,7 +15,7 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 
 from vicinal import Index, KernelDensity, KNeighborsClassifier, KNeighborsClassifierCV, KNeighborsDensity
-from vicinal._far import allocator
+from vicinal._data import allocator
 
 RANDOM = np.random.default_rng(0)
 X, y, Q = RANDOM.integers(0, 50, (4000, 2)).astype(float), RANDOM.integers(0, 3, 4000), RANDOM.integers(0, 50, (300, 2))
@@ -72,7 +72,7 @@ class TestWarm:
         assert all(sizes and not threads for sizes, threads in after_fit.values())
 
     def test_rows_never_reach_the_client(self, client, monkeypatch):
-        monkeypatch.setattr("vicinal._far.chunked.SHARD_BYTES", 1 << 23)
+        monkeypatch.setattr("vicinal._data.dask_rows.SHARD_BYTES", 1 << 23)
         rows = da.random.default_rng(0).normal(size=(1_000_000, 2), chunks=(150_000, 2))
         Index(rows[:99]).query(Q, 3)
         tracemalloc.start()
@@ -123,7 +123,7 @@ class TestWarm:
         assert set(client.run(lambda: allocator._trim_at_start()).values()) == {65536}
 
     def test_a_worker_dies_during_a_query(self, client, tmp_path, monkeypatch):
-        monkeypatch.setattr("vicinal._far.chunked._BLOCK_ENTRIES", 200)
+        monkeypatch.setattr("vicinal._data.dask_rows._BLOCK_ENTRIES", 200)
 
         def die_once(block, block_id=None):
             with contextlib.suppress(FileExistsError):

@@ -60,12 +60,12 @@ def test_choice_of_k(far, tied, repeats):
 
 @pytest.mark.parametrize("n_values", [2, 1000])
 def test_repeats_are_judged_as_in_memory(far, rng, n_values):
-    from vicinal._far import far_rows
+    from vicinal._data import rows_of
     from vicinal.selection.sample import number_records
 
     X = rng.integers(0, n_values, (3000, 9)).astype(float)
     X[-5:] = X[:5]
-    numbers = number_records(far_rows(far(X), "X"), "auto")
+    numbers = number_records(rows_of(far(X), "X"), "auto")
     assert_array_equal(numbers, number_records(X, "auto"))
     assert numbers.max() + 1 == (3000 if n_values == 2 else 2995)
 

@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import vicinal
 from vicinal import Index, KernelDensity, KNeighborsClassifier, KNeighborsDensity
-from vicinal._far import allocated, far_rows, mapped
+from vicinal._data import is_out_of_core, mapped
+from vicinal._data.rows import allocated
 from vicinal._kernels.simd import byte_dot
 from vicinal.cli import main
 from vicinal.search.shard import Shard
@@ -42,7 +43,7 @@ def test_memory_follows_the_shard(on_disk, rng, monkeypatch, dtype):
 
 
 def test_long_lists_come_in_short_rounds(on_disk, rng, monkeypatch):
-    monkeypatch.setattr(mapped, "_ROUND_ENTRIES", 10_000)
+    monkeypatch.setattr("vicinal._data.rows._BLOCK_ENTRIES", 10_000)
     X, sizes = rng.normal(size=(1200, 2)), []
     Index(on_disk(X)).visit_within(X[:99], 99.0, lambda found: sizes.append(len(found.rows)))
     assert sum(sizes) == 99 * 1200 and max(sizes) <= 12_000
@@ -58,7 +59,7 @@ def test_small_layouts_are_kept_within_a_budget(on_disk, rng, monkeypatch):
     built.clear()
     assert_array_equal(index.query(Q, 3), expected)
     assert 0 < held < X.nbytes / 8 and 0 < sum(built) < 0.7 * len(X)
-    monkeypatch.setattr(mapped, "_KEPT_BYTES", held // 2)  # as if the layouts had grown
+    index._state.holding._room = held // 2  # as if the layouts had grown
     assert_array_equal(index.query(Q, 3), expected)
     assert allocated(index) <= held // 2
 
@@ -67,24 +68,24 @@ def test_only_large_read_only_maps_stay_on_disk(on_disk, monkeypatch):
     monkeypatch.setattr(mapped, "SMALL_BYTES", 8000)
     X = on_disk(np.zeros((2000, 2)))
     for rows in (X, np.asarray(X), X[::2, ::-1]):
-        assert far_rows(rows, "X") is not None
+        assert is_out_of_core(rows)
     picked = X[np.arange(2000)]  # still of the class np.memmap
     picked.setflags(write=False)
     for rows in (X[:500], picked, np.load(X.filename, mmap_mode="r+")):
-        assert far_rows(rows, "X") is None
+        assert not is_out_of_core(rows)
 
 
 def test_what_joblib_maps_for_its_workers_is_in_memory():
     def look(rows):
-        from vicinal._far import far_rows, mapped
+        from vicinal._data import is_out_of_core, mapped
 
         mapped.SMALL_BYTES, usual = 0, mapped.SMALL_BYTES
         try:
-            return type(rows), rows.flags.writeable, far_rows(rows, "X")
+            return type(rows), rows.flags.writeable, is_out_of_core(rows)
         finally:
             mapped.SMALL_BYTES = usual
 
-    assert joblib.Parallel(2, max_nbytes=0)([joblib.delayed(look)(np.zeros((99, 2)))]) == [(np.memmap, False, None)]
+    assert joblib.Parallel(2, max_nbytes=0)([joblib.delayed(look)(np.zeros((99, 2)))]) == [(np.memmap, False, False)]
 
 
 def test_saving(on_disk, rng, tmp_path):

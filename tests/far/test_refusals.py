@@ -83,9 +83,9 @@ def test_bad_arrays(rows, message):
 
 
 def test_missing_extra(monkeypatch):
-    for module in ("vicinal._far.chunked", "vicinal._far.cluster"):
+    for module in ("vicinal._data.dask_rows", "vicinal._data.cluster"):
         monkeypatch.delitem(sys.modules, module)
-    monkeypatch.delattr("vicinal._far.cluster")
+    monkeypatch.delattr("vicinal._data.cluster")
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(ImportError, match=r'vicinal\[dask\].*pip install "dask\[array,distributed\]'):
         Index(untouchable())

@@ -36,7 +36,7 @@ def test_distances_whose_squares_underflow(on_disk, rng):
 
 
 def test_defaults_come_from_all_rows(far, rng, monkeypatch):
-    monkeypatch.setattr("vicinal._far.chunked.SHARD_BYTES", 1 << 17)
+    monkeypatch.setattr("vicinal._data.dask_rows.SHARD_BYTES", 1 << 17)
     X = rng.normal(size=(20_000, 2)) * np.linspace([1, 9], [9, 1], 20_000)
     for metric in ("seuclidean", "mahalanobis"):
         assert_same(Index(far(X), metric).query(X[:3], 5), Index(X, metric).query(X[:3], 5))
@@ -50,7 +50,7 @@ def test_wide_rows_sorted_so_that_early_shards_bound_badly(far, rng):
 
 
 def test_own_rows_in_several_rounds(far, rng, monkeypatch):
-    monkeypatch.setattr("vicinal._far.chunked._BLOCK_ENTRIES", 1000)
+    monkeypatch.setattr("vicinal._data.dask_rows._BLOCK_ENTRIES", 1000)
     X = rng.integers(0, 60, (2500, 2)).astype(float)
     assert_answers_alike(Index(far(X)), Index(X), None)
 

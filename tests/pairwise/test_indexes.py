@@ -10,8 +10,9 @@ from sklearn.metrics import DistanceMetric, pairwise_distances
 
 from oracle import all_distances, assert_same, nearest
 from vicinal import Index, KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors, RadiusNeighborsRegressor
-from vicinal.pairwise import batches, measures
-from vicinal.pairwise import sparse as sparse_search
+from vicinal.metrics.registry import names
+from vicinal.search.pairwise import batches
+from vicinal.search.pairwise import sparse as sparse_search
 
 RNG = np.random.default_rng(0)
 SPARSE_METRICS = ["euclidean", "sqeuclidean", "manhattan", "cosine"]
@@ -117,12 +118,12 @@ def oracle_for(metric, Q, X):
         return np.nan_to_num(pairwise_distances(Q, X, metric=metric), nan=np.inf)
     if metric in ("braycurtis", "canberra", "sokalmichener"):
         return DistanceMetric.get_metric(metric).pairwise(Q, X)
-    if metric in measures.BOOLEAN:
+    if metric != "correlation":
         return np.nan_to_num(cdist(Q != 0, X != 0, metric), nan=0)
     return np.nan_to_num(cdist(Q, X, metric), nan=np.inf)
 
 
-@pytest.mark.parametrize("metric", [*measures.QUOTIENTS, *measures.BOOLEAN, "correlation"])
+@pytest.mark.parametrize("metric", [*names("measured"), "correlation"])
 @pytest.mark.parametrize("width", [3, 16, 69])
 def test_other_metric_names(metric, width):
     rows = RNG.normal(size=(150, width)) * (RNG.random((150, width)) < 0.6)
@@ -160,14 +161,29 @@ def manhattan(a, b, scale=1):
 def test_only_a_function_that_is_a_metric_gets_pivots(function, algorithm):
     X, Q = RNG.integers(0, 20, (140, 2)).astype(float), RNG.integers(0, 20, (8, 2)).astype(float)
     X[0, 0] = 3
-    index = index_of(X, function)
+    index = index_of(X, function, algorithm="tree")
     assert index.algorithm == algorithm
     assert_answers(index, Q, [[function(q, x) for x in X] for q in Q], rtol=0)
 
 
+def test_a_function_is_not_taken_for_a_metric_unasked():
+    """It is one but for a few pairs, which no triangle at a pivot shows."""
+    X = np.random.default_rng(0).random((600, 2))
+
+    def with_a_tunnel(a, b):
+        return 0.0 if {a[0], b[0]} == {X[7, 0], X[400, 0]} else manhattan(a, b)
+
+    assert index_of(X, with_a_tunnel).query(X[[7]], 2)[1].tolist() == [[7, 400]]
+
+
 def test_a_metric_function_is_called_for_few_pairs():
     X, calls = RNG.random((2000, 2)), []
-    index = index_of(X, lambda a, b, scale: calls.append(1) or manhattan(a, b, scale), metric_params={"scale": 2})
+    index = index_of(
+        X,
+        lambda a, b, scale: calls.append(1) or manhattan(a, b, scale),
+        metric_params={"scale": 2},
+        algorithm="ball_tree",
+    )
     distances, rows = index.query(None, 3)
     assert_same((distances / 2, rows), Index(X, "manhattan").query(None, 3))
     assert len(calls) < 40 * len(X)

@@ -6,7 +6,7 @@ from scipy.special import softmax
 from sklearn.preprocessing import RobustScaler
 
 from vicinal import KNeighborsClassifier
-from vicinal._runtime.arrays import column_extremes
+from vicinal._data.validation import column_extremes
 from vicinal.scaling import learn_metric, robust, standard
 from vicinal.scaling.learned import _loss_and_pull
 

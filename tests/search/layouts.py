@@ -5,9 +5,9 @@ from unittest import mock
 import numpy as np
 
 from vicinal import Index
+from vicinal._data.sampling import sample_of
 from vicinal.search import planner
 from vicinal.search.projected import ProjectedEngine
-from vicinal.search.sampling import sample_of
 from vicinal.search.scan import ScanEngine
 from vicinal.search.space import Space
 from vicinal.search.tree import TreeEngine

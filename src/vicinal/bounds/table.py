@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vicinal._runtime.arrays import Array, as_rows, largest_magnitude
+from vicinal._data.validation import as_rows, largest_magnitude
+from vicinal._runtime.arrays import Array
 from vicinal._runtime.threads import check_n_jobs
 from vicinal.bounds.learners import CrossFitting, OutOfFold, base_learners, out_of_fold
 from vicinal.classify import inputs

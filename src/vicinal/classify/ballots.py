@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vicinal._kernels.learning.votes import Ballots, Floats, Integers, Targets
-from vicinal.search import Copies
+from vicinal.search import Duplicates
 
 # Columns with larger targets are scaled down, which leaves room for their sums.
 HUGE_TARGET = 2.0**950
@@ -61,7 +61,7 @@ def unit_of_part(largest: float, n_rows: int) -> float:
 
 
 def make_ballots(
-    labels: NDArray[np.int32], n_classes: int, weights: Floats | None, priors: Floats | None, copies: Copies | None
+    labels: NDArray[np.int32], n_classes: int, weights: Floats | None, priors: Floats | None, copies: Duplicates | None
 ) -> Ballots:
     """Prepare one output's votes. `labels` are positions in the list of classes."""
     if weights is None and priors is None and copies is None:
@@ -83,7 +83,7 @@ def make_ballots(
     )
 
 
-def make_targets(y: Floats, weights: Floats | None, copies: Copies | None) -> tuple[Targets, Floats]:
+def make_targets(y: Floats, weights: Floats | None, copies: Duplicates | None) -> tuple[Targets, Floats]:
     """Prepare the columns of y for averaging. Also return the scale of each, which its means must be multiplied by."""
     scales = np.where(np.abs(y).max(axis=0) > HUGE_TARGET, 2.0**64, 1.0)
     if weights is None:
@@ -97,7 +97,7 @@ def make_targets(y: Floats, weights: Floats | None, copies: Copies | None) -> tu
     return Targets(amounts, np.cumsum([0, *map(len, parts)]), len(y)), scales
 
 
-def _memberships(copies: Copies) -> tuple[Integers, NDArray[Any] | slice]:
+def _memberships(copies: Duplicates) -> tuple[Integers, NDArray[Any] | slice]:
     """Groups, and an index of the rows that they hold. In a sparse index a row belongs to two."""
     if len(copies.members) == len(copies.group_of):
         return copies.group_of.astype(np.int64), slice(None)

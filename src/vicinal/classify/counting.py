@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from vicinal._data.sampling import sample_of
 from vicinal._kernels.learning.votes import Ballots, Floats
 from vicinal._runtime.arrays import Array
-from vicinal.pairwise import definition_of
 from vicinal.search import Index
-from vicinal.search.sampling import sample_of
+from vicinal.search.pairwise import definition_of
 
 # Counting a class for one query, and indexing one row, each cost less than listing this many neighbours.
 _COST_OF_CLASS, _COST_OF_ROW = 32, 16

@@ -9,8 +9,8 @@ from sklearn.utils.metaestimators import available_if
 
 from vicinal._runtime.threads import ProcessLock
 from vicinal.classify import inputs
-from vicinal.pairwise import build_index, definition_of
 from vicinal.search import Index
+from vicinal.search.pairwise import build_index, definition_of
 
 # For the kinds of index that have no lock of their own.
 _REBUILDING = ProcessLock()

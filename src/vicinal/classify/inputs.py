@@ -14,9 +14,10 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import check_array, validate_data
 
-from vicinal._far import far_rows
+from vicinal._data import is_out_of_core, rows_of
+from vicinal._data.validation import as_rows, refuse_dask
 from vicinal._kernels.learning.votes import Floats
-from vicinal._runtime.arrays import Array, as_rows, refuse_dask
+from vicinal._runtime.arrays import Array
 from vicinal.classify.ballots import codes_among, encode
 from vicinal.classify.voting import EVERY_PLACE, Rule, Weights
 from vicinal.search.searchable import whole_number
@@ -41,9 +42,9 @@ def check_rows(estimator: Any, X: Any, *, fitting: bool, accept_sparse: bool = F
 
 def check_any_rows(estimator: Any, X: Any, *, fitting: bool, accept_sparse: bool = False) -> Any:
     """As `check_rows`, for an estimator that leaves a Dask array or a large memory map where it is."""
-    if (far := far_rows(X, "X")) is None:
+    if not is_out_of_core(X):
         return check_rows(estimator, X, fitting=fitting, accept_sparse=accept_sparse)
-    return validate_data(estimator, far, reset=fitting, skip_check_array=True)
+    return validate_data(estimator, rows_of(X), reset=fitting, skip_check_array=True)
 
 
 def check_neighbor_count(k: Any) -> int:

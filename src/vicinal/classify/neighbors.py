@@ -13,12 +13,12 @@ from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from vicinal._far import whole
+from vicinal._data import whole
 from vicinal._runtime.arrays import Array, split_at
 from vicinal.classify import inputs
 from vicinal.classify.extending import Extensible, if_extensible
-from vicinal.pairwise import build_index, definition_of, for_sparse_queries
 from vicinal.search import Index
+from vicinal.search.pairwise import build_index, definition_of, for_sparse_queries
 from vicinal.search.searchable import Searchable
 
 Graph = sparse.csr_matrix | sparse.csr_array

@@ -15,7 +15,7 @@ from vicinal._kernels.search.changes import split_alike
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.growing import Growing
 from vicinal.classify import ballots
-from vicinal.search import Copies
+from vicinal.search import Duplicates
 from vicinal.search.searchable import Searchable
 
 _NO_GROUPS = np.empty(0, np.int64)
@@ -74,7 +74,7 @@ class _Made(NamedTuple):
     """Votes that were made for some of the rows, in some grouping."""
 
     weights: Weights
-    copies: Copies | None
+    copies: Duplicates | None
     votes: Any
     parts: _Parts | None = None
 

@@ -9,11 +9,12 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
-from vicinal._far import FarRows, extremes, far_rows
-from vicinal._runtime.arrays import Array, as_rows, largest_magnitude
+from vicinal._data import Rows, is_out_of_core, rows_of
+from vicinal._data.sampling import sample_of
+from vicinal._data.validation import as_rows, largest_magnitude
+from vicinal._runtime.arrays import Array
 from vicinal.classify import inputs
 from vicinal.density.box import Box
-from vicinal.search.sampling import sample_of
 
 _GRID_SIZES = {1: 512, 2: 128, 3: 32}
 _MOST_GRID_VALUES = 1 << 28
@@ -25,9 +26,9 @@ def finite_rows(estimator: Any, X: ArrayLike, *, fitting: bool) -> Any:
     """X as float64, which may be X itself, or far rows if the estimator takes them."""
     if not (fitting or estimator.__sklearn_is_fitted__()):  # scikit-learn's own check is slow, but words the error
         check_is_fitted(estimator)
-    if getattr(estimator, "_takes_far_rows", False) and (far := far_rows(X, "X")) is not None:
-        rows = inputs.check_any_rows(estimator, far, fitting=fitting).map(_in_float64)
-        peak = np.abs(extremes(rows)).max()
+    if getattr(estimator, "_takes_far_rows", False) and is_out_of_core(X):
+        rows = inputs.check_any_rows(estimator, X, fitting=fitting).map(_in_float64)
+        peak = np.abs(rows_of(rows).extremes()).max()
     else:
         rows = _in_float64(as_rows(inputs.check_rows(estimator, X, fitting=fitting), "X"))
         peak = largest_magnitude(rows, "X")
@@ -53,8 +54,8 @@ class Density(DensityMixin, BaseEstimator):
     def score_samples(self, X: ArrayLike) -> Array:
         """Return the natural logarithm of the density at each row of X, with shape (n_queries,)."""
         queries = finite_rows(self, X, fitting=False)
-        if isinstance(queries, FarRows) and not self._has_far_rows:
-            return np.concatenate([logs for _, logs in queries.put_to(self, 1, lambda _: _score_block, None)])
+        if isinstance(queries, Rows) and not self._has_far_rows:
+            return np.concatenate([logs for _, logs in queries.broadcast(self, 1, lambda _: _score_block, None)])
         return self._log_density(queries)
 
     def score(self, X: ArrayLike, y: None = None) -> float:
@@ -98,7 +99,7 @@ class Density(DensityMixin, BaseEstimator):
         """A copy of the rows that have weight, and their weights unless all are equal."""
         rows = finite_rows(self, X, fitting=True)
         weights = inputs.check_sample_weight(sample_weight, len(rows))
-        self._has_far_rows = isinstance(rows, FarRows)
+        self._has_far_rows = isinstance(rows, Rows)
         if weights is None:
             return rows if self._has_far_rows else rows.copy(), None
         if not (self._has_far_rows and weights.all()):

@@ -9,14 +9,14 @@ from collections.abc import Callable
 
 import numpy as np
 
+from vicinal._data.duplicates import distinct
+from vicinal._data.sampling import sample_of
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.blas import single_threaded
 from vicinal.density.geometry import Geometry
 from vicinal.density.kernels import GAUSSIAN
 from vicinal.density.sample import SPIKE, Sample
 from vicinal.density.sums import WindowSums
-from vicinal.search.copies import distinct
-from vicinal.search.sampling import sample_of
 
 _STRIDE = math.log(1.4)
 _MOST_STRIDES = 60

@@ -8,6 +8,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.sparse import csr_array
 
+from vicinal._data.duplicates import distinct
 from vicinal._kernels.density.direct_sums import LANES
 from vicinal._kernels.density.window_sums import UNSEEN
 from vicinal._kernels.density.window_votes import RUN, Poll, Voters, count_votes
@@ -17,7 +18,6 @@ from vicinal.density.geometry import Geometry
 from vicinal.density.kernels import Kernel
 from vicinal.density.sums import WindowSums, in_blocks, needs_tree
 from vicinal.search import Index
-from vicinal.search.copies import distinct
 
 # Each run of a class's rows may cost its sum a rounding of 1e-10.
 _LARGEST_CLASS_IN_ONE_PASS = 64 * RUN

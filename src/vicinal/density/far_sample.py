@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from vicinal._far import AnyRows, FarRows, each_piece, extremes
+from vicinal._data import AnyRows, Rows, rows_of
+from vicinal._data.sampling import sample_numbers
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.blas import single_threaded
 from vicinal.density.sample import Sample
-from vicinal.search.sampling import sample_numbers
 
 
 def sample_for(rows: AnyRows, weights: Array | None) -> Sample:
-    return FarSample(rows, weights) if isinstance(rows, FarRows) else Sample(rows, weights)
+    return FarSample(rows, weights) if isinstance(rows, Rows) else Sample(rows, weights)
 
 
 class FarSample(Sample):
@@ -37,7 +37,7 @@ class FarSample(Sample):
         def find_wild(piece: Array, span: slice) -> Array:
             return span.start + np.flatnonzero(((piece < low) | (piece > high)).any(axis=1))
 
-        wild = np.concatenate(list(each_piece(self.rows, find_wild)))
+        wild = np.concatenate(list(rows_of(self.rows).each(find_wild)))
         if not len(wild) or len(self.rows) - len(wild) <= 2 * self.dimension:
             return self
         ranks = sample_numbers(len(self.rows) - len(wild), most)
@@ -46,7 +46,7 @@ class FarSample(Sample):
 
     @functools.cached_property
     def extremes(self) -> tuple[Array, Array]:
-        low, high = extremes(self.rows)
+        low, high = rows_of(self.rows).extremes()
         return low, high
 
     @functools.cached_property

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vicinal._far import AnyRows, FarRows
+from vicinal._data import AnyRows, Rows
 from vicinal._runtime.arrays import Array
 
 
@@ -25,14 +25,14 @@ class _Question(NamedTuple):
 
 
 class FarWindows:
-    def __init__(self, model: Any, rows: FarRows, weights: Array | None) -> None:
+    def __init__(self, model: Any, rows: Rows, weights: Array | None) -> None:
         """`model` is a `KernelDensity` that has chosen its window."""
         pattern = type(model)()
         vars(pattern).update({name: vars(model)[name] for name in ("_geometry", "_width", "_kernel", "_box")})
-        self._holding = rows.hold(functools.partial(_builder, pattern, weights))
+        self._holding = rows.shards(functools.partial(_builder, pattern, weights))
         spans = self._holding.spans
         self._totals = [span.stop - span.start if weights is None else float(weights[span].sum()) for span in spans]
-        self._holding.survey(type, 1)  # what fails should fail in the fit
+        self._holding.each(type, 1)  # what fails should fail in the fit
 
     def log_density(self, queries: AnyRows, rtol: float, atol: float, n_jobs: int | None) -> Array:
         log_shares = np.log(self._totals) - math.log(sum(self._totals))

@@ -8,14 +8,14 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import roots_legendre
 
-from vicinal._far import AnyRows, gathered
+from vicinal._data import AnyRows, rows_of
 from vicinal._kernels.density import windows
 from vicinal._kernels.search import norms
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.blas import single_threaded
 from vicinal.density.kernels import Kernel, Random
-from vicinal.search.metric_options import make_metric
-from vicinal.search.metrics import Haversine
+from vicinal.metrics import make_metric
+from vicinal.metrics.screened import Haversine
 
 # Beyond this power, the keys of ordinary lengths overflow or underflow.
 _LARGEST_P = 32
@@ -194,7 +194,7 @@ def geometry_of(rows: AnyRows, metric: str, parameters: Mapping[str, Any] | None
 
 def centre_of(rows: AnyRows) -> Array:
     """Any point amid the rows will do, since it only saves digits."""
-    few = np.sort(gathered(rows[:: 1 + len(rows) // 32]), axis=0)
+    few = np.sort(rows_of(rows[:: 1 + len(rows) // 32]).read(), axis=0)
     return few[len(few) // 2].copy()
 
 

@@ -13,11 +13,11 @@ import math
 
 import numpy as np
 
+from vicinal._data.sampling import sample_of
 from vicinal._kernels.density.lattice import SPAN, Frame, bin_linearly, gather, spread_rows
 from vicinal._kernels.simd.elementary import POWER_ERROR
 from vicinal._runtime.arrays import Array, frozen, spans
 from vicinal._runtime.threads import checkpoint, run, run_in_pieces
-from vicinal.search.sampling import sample_of
 
 _MOST_NODES = 1 << 22
 # Rows are spread in parts, each onto its own copy of the nodes. Their number must not depend on the threads.

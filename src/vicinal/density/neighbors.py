@@ -6,7 +6,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vicinal._far import map_rows
+from vicinal._data import Rows
+from vicinal._data.duplicates import distinct
 from vicinal._runtime.arrays import Array, spans
 from vicinal.classify.inputs import check_neighbor_count
 from vicinal.density.base import Density
@@ -15,7 +16,6 @@ from vicinal.density.far_peaks import crowds_at
 from vicinal.density.far_sample import sample_for
 from vicinal.density.geometry import geometry_of
 from vicinal.search import Index
-from vicinal.search.copies import distinct
 
 # Neighbours listed at a time.
 _PAIRS = 1 << 21
@@ -68,7 +68,7 @@ class KNeighborsDensity(Density):
             raise ValueError(f"n_neighbors is {k}, but X has only {len(rows)} samples with weight")
         self._geometry = geometry_of(rows, self.metric, self.metric_params, None)
         self._box = Box.of(None, rows.shape[1])
-        points: Any = map_rows(rows, self._geometry.points)
+        points: Any = self._points(rows)
         self._shares = None if weights is None else weights / weights.sum()
         self._index = Index(points, "minkowski", n_jobs=self.n_jobs, p=self._geometry.p, expected_k=k)
         sample = sample_for(rows, weights)
@@ -81,6 +81,9 @@ class KNeighborsDensity(Density):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "n_neighbors_")
+
+    def _points(self, rows: Any) -> Any:
+        return rows.map(self._geometry.points) if isinstance(rows, Rows) else self._geometry.points(rows)
 
     def _peaks(self, points: Array, k: int) -> dict[int, float]:
         """The log-density at each point that holds k rows or more, by the first of those rows."""
@@ -97,7 +100,7 @@ class KNeighborsDensity(Density):
     def _log_density(self, queries: Array) -> Array:
         k, found = self.n_neighbors_, np.empty(len(queries))
         for span in spans(len(queries), 1 + _PAIRS // max(k, queries.shape[1])):
-            points: Any = map_rows(queries[span], self._geometry.points)
+            points: Any = self._points(queries[span])
             distances, rows = self._index.query(points, k)
             radii = self._geometry.lengths(distances[:, -1])
             shares = k / self._index.n_rows if self._shares is None else self._shares[rows].sum(axis=1)

@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from vicinal._far import FarRows, extremes, whole
-from vicinal._runtime.arrays import Array, refuse_dask, spans
+from vicinal._data import Rows, rows_of, whole
+from vicinal._data.validation import refuse_dask
+from vicinal._runtime.arrays import Array, spans
 from vicinal._runtime.threads import check_n_jobs
 from vicinal.density import bandwidth as bandwidths
 from vicinal.density.base import Density
@@ -106,7 +107,7 @@ class KernelDensity(Density):
         geometry, box = geometry_of(rows, self.metric, self.metric_params, kernel), Box.of(self.bounds, rows.shape[1])
         if len(box.limited_columns) and (isinstance(geometry, Sphere) or geometry.stretch.ndim == 2):
             raise ValueError(f"bounds cannot be kept under the {self.metric} metric, whose windows do not reflect")
-        box.check_holds(extremes(rows) if self._has_far_rows else rows)
+        box.check_holds(rows_of(rows).extremes() if self._has_far_rows else rows)
         bandwidth = self._bandwidth_for(rows)
         if isinstance(bandwidth, str) and bandwidth in bandwidths.RULES:
             window = bandwidths.chosen_window(bandwidth, sample_for(rows, weights), geometry, kernel, box, self.n_jobs)
@@ -116,7 +117,7 @@ class KernelDensity(Density):
             raise ValueError("bounds need a bandwidth without correlations, since a tilted window does not reflect")
         self._rows, self._weights, self._kernel, self._box = rows, weights, kernel, box
         self._geometry, self._width = geometry.in_units_of(window)
-        self._far_windows = FarWindows(self, rows, weights) if isinstance(rows, FarRows) else None
+        self._far_windows = FarWindows(self, rows, weights) if isinstance(rows, Rows) else None
         self._place_windows(None)
         if self.adaptive:
             self._place_windows(self._adapted_factors())

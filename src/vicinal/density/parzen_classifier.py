@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 from sklearn.base import BaseEstimator, ClassifierMixin
 
+from vicinal._data.sampling import sample_of
 from vicinal._runtime.arrays import Array, spans
 from vicinal._runtime.threads import check_n_jobs
 from vicinal.classify import inputs
@@ -18,7 +19,6 @@ from vicinal.density.base import finite_rows
 from vicinal.density.electorate import Electorate
 from vicinal.density.geometry import Geometry, geometry_of
 from vicinal.density.kernels import kernel_named
-from vicinal.search.sampling import sample_of
 
 # Rows are left out one at a time for about this many operations for each width, but between these numbers of rows.
 _EFFORT, _LEAST_PROBES, _MOST_PROBES = 1 << 32, 500, 10_000

@@ -9,9 +9,10 @@ from typing import Self
 
 import numpy as np
 
-from vicinal._runtime.arrays import Array, column_extremes, spans
+from vicinal._data.sampling import sample_numbers, sample_of
+from vicinal._data.validation import column_extremes
+from vicinal._runtime.arrays import Array, spans
 from vicinal._runtime.blas import single_threaded
-from vicinal.search.sampling import sample_numbers, sample_of
 
 # Rows whose correlation matrix has an eigenvalue below this lie in a plane, but for rounding.
 _FLAT = 1e-10

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from vicinal._data.sampling import middle_of, sample_of
 from vicinal._kernels.density import windows
 from vicinal._kernels.density.direct_sums import BLOCK, LANES, RUN, TILE, Blocks, sum_directly
 from vicinal._kernels.density.window_sums import GROUP, UNSEEN, Job, Tally, WeightedTree, sum_windows
@@ -16,7 +17,6 @@ from vicinal.density import weighted_tree
 from vicinal.density.geometry import Geometry
 from vicinal.density.kernels import Kernel
 from vicinal.density.lattice import Lattice, condensed
-from vicinal.search.sampling import middle_of, sample_of
 
 # No sum is asked for more closely than this. The rest of the promised 1e-8 is left for rounding and reflections.
 LEAST_RTOL = 4e-9

@@ -6,12 +6,13 @@ Twins act as one row, of their most frequent class.
 
 import numpy as np
 
+from vicinal._data.validation import largest_magnitude
 from vicinal._kernels.learning import condensing
 from vicinal._kernels.search.distances import Rescaled, scratch_for
-from vicinal._runtime.arrays import Array, frozen, largest_magnitude, spans, unit_for
+from vicinal._runtime.arrays import Array, frozen, spans, unit_for
 from vicinal.editing.margins import screened_passes
 from vicinal.editing.training_set import TrainingSet, ascending_spokesmen, find_sites, run_starts
-from vicinal.search.metric_options import make_metric
+from vicinal.metrics import make_metric
 
 # Hart's pass goes row by row through blocks of this size, and cuts longer stretches into at most so many parts.
 _BLOCK, _PARTS = 256, 16

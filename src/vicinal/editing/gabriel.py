@@ -6,8 +6,9 @@ hide, and one search from the midpoint of the two either confirms their edge or 
 
 import numpy as np
 
+from vicinal._data.validation import largest_magnitude
 from vicinal._kernels.learning.shadows import LEAF, MIXED, BoxTree, next_visible
-from vicinal._runtime.arrays import Array, largest_magnitude, spans, unit_for
+from vicinal._runtime.arrays import Array, spans, unit_for
 from vicinal._runtime.threads import run
 from vicinal.search import Index
 

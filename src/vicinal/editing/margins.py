@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from vicinal._data.sampling import sample_of
+from vicinal._data.validation import largest_magnitude
 from vicinal._kernels.learning.condensing import Cells, Ruler
 from vicinal._kernels.learning.margins import BLOCK, Margins, keep_wrong, round_rows
-from vicinal._runtime.arrays import aligned, largest_magnitude, round_up, spans, unit_for
-from vicinal.search.sampling import sample_of
+from vicinal._runtime.arrays import aligned, round_up, spans, unit_for
 
 # In few columns, trees keep the time near linear. They repay their building from some thousands of rows on.
 _NARROW, _FEW_ROWS = 8, 5000

@@ -10,8 +10,9 @@ from sklearn.utils import check_random_state
 from sklearn.utils.extmath import randomized_svd
 from sklearn.utils.validation import check_is_fitted
 
+from vicinal._data.validation import as_rows, largest_magnitude
 from vicinal._kernels.learning.soft_neighbors import LANES
-from vicinal._runtime.arrays import Array, as_rows, largest_magnitude, round_up, spans, unit_for
+from vicinal._runtime.arrays import Array, round_up, spans, unit_for
 from vicinal._runtime.blas import single_threaded
 from vicinal._runtime.threads import check_n_jobs
 from vicinal.classify import inputs

@@ -6,8 +6,9 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
+from vicinal._data.validation import as_rows
 from vicinal._kernels.learning.shadows import MIXED
-from vicinal._runtime.arrays import Array, as_rows
+from vicinal._runtime.arrays import Array
 from vicinal._runtime.threads import check_n_jobs
 from vicinal.classify import inputs
 from vicinal.editing import voronoi
@@ -16,7 +17,7 @@ from vicinal.editing.drop3 import drop3
 from vicinal.editing.gabriel import gabriel_ends
 from vicinal.editing.training_set import TrainingSet, find_sites
 from vicinal.editing.wilson import wilson
-from vicinal.search.metric_options import make_metric
+from vicinal.metrics import make_metric
 
 METHODS = ("voronoi", "gabriel", "hart", "fcnn", "wilson", "drop3")
 # Those that take nothing from the data, and so are the same for the kept rows as for all.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vicinal._runtime.arrays import as_rows
+from vicinal._data.validation import as_rows
 from vicinal.classify import KNeighborsClassifier
 from vicinal.editing.prototypes import PrototypeClassifier
 from vicinal.editing.select import select_prototypes

@@ -13,12 +13,13 @@ from functools import partial
 import numpy as np
 from scipy.spatial import ConvexHull, QhullError
 
+from vicinal._data.duplicates import distinct
+from vicinal._data.validation import largest_magnitude
 from vicinal._kernels.learning.shadows import MIXED
-from vicinal._runtime.arrays import Array, largest_magnitude, spans, unit_for
+from vicinal._runtime.arrays import Array, spans, unit_for
 from vicinal._runtime.blas import single_threaded
 from vicinal._runtime.interruptible import run_interruptibly
 from vicinal.search import Index
-from vicinal.search.copies import distinct
 
 # For each dimension, the distinct rows that take Qhull up to a minute.
 MOST_ROWS = {2: 2_000_000, 3: 800_000, 4: 150_000, 5: 20_000, 6: 3_000, 7: 600, 8: 250}

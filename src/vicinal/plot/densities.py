@@ -9,7 +9,8 @@ from matplotlib.colors import ListedColormap
 from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
-from vicinal._runtime.arrays import Array, as_rows
+from vicinal._data.validation import as_rows
+from vicinal._runtime.arrays import Array
 from vicinal.density import HistogramDensity
 from vicinal.density.base import Density, GridPoints
 from vicinal.density.box import Box

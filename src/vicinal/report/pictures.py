@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import get_font_names
 
 from vicinal import plot
+from vicinal._data.sampling import sample_of
 from vicinal.plot.axes import name_axes
-from vicinal.search.sampling import sample_of
 from vicinal.study.unlabelled import TableDensity
 
 _MOST_MARKED = 2_000

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vicinal._far import AnyRows, FarRows, each_piece, extremes
+from vicinal._data import AnyRows, Rows, rows_of
 from vicinal._kernels.learning.linear_map import add_product
 from vicinal._runtime.arrays import Array, frozen
 from vicinal._runtime.threads import run_in_pieces
@@ -22,7 +22,7 @@ class LinearMap(NamedTuple):
         """Map the rows. Each row's image is the same in any batch."""
         if self.centre is None or self.units is None:
             return rows
-        if isinstance(rows, FarRows):
+        if isinstance(rows, Rows):
             return rows.map(functools.partial(self.apply, n_jobs=1))
         rows, centre, units, matrix = np.asarray(rows), self.centre, self.units, self.matrix
         images = np.zeros((len(rows), rows.shape[1] if matrix is None else matrix.shape[1]))
@@ -44,7 +44,7 @@ def unscaled(rows: Array) -> LinearMap:
 
 def standard(rows: AnyRows) -> LinearMap:
     """Mean 0 and standard deviation 1. A constant column is only centred."""
-    low, high = extremes(rows)
+    low, high = rows_of(rows).extremes()
     span = np.where(high > low, high - low, 1.0)
 
     def fractions(piece: Array) -> Array:
@@ -52,8 +52,8 @@ def standard(rows: AnyRows) -> LinearMap:
         offsets = np.subtract(piece.T, low[:, None], order="C")
         return np.divide(offsets, span[:, None], out=offsets)
 
-    means = np.divide(sum(each_piece(rows, lambda piece, _: fractions(piece).sum(axis=1))), len(rows))
-    squares = sum(each_piece(rows, lambda piece, _: ((fractions(piece) - means[:, None]) ** 2).sum(axis=1)))
+    means = np.divide(sum(rows_of(rows).each(lambda piece, _: fractions(piece).sum(axis=1))), len(rows))
+    squares = sum(rows_of(rows).each(lambda piece, _: ((fractions(piece) - means[:, None]) ** 2).sum(axis=1)))
     return LinearMap(low + span * means, span * np.where(high > low, np.sqrt(squares / len(rows)), 1.0))
 
 

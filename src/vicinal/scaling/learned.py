@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.extmath import randomized_svd
 
+from vicinal._data.validation import as_rows, largest_magnitude
 from vicinal._kernels.learning.picking import LANES, weigh_picks
-from vicinal._runtime.arrays import Array, as_rows, largest_magnitude, round_up
+from vicinal._runtime.arrays import Array, round_up
 from vicinal._runtime.blas import single_threaded
 from vicinal._runtime.threads import checkpoint, run
 from vicinal.classify import inputs

@@ -12,8 +12,8 @@ metrics, metric_options                 the exact distances
 space, symbols, products                the points that screens see, and their margins
 """
 
-from vicinal._kernels.search.copies import Copies
+from vicinal._kernels.search.duplicates import Duplicates
 from vicinal._kernels.search.ranking import Neighborhoods
 from vicinal.search.index import Index
 
-__all__ = ["Copies", "Index", "Neighborhoods"]
+__all__ = ["Duplicates", "Index", "Neighborhoods"]

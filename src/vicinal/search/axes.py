@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from vicinal._data.sampling import middle_of, sample_of
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.blas import single_threaded
-from vicinal.search.sampling import middle_of, sample_of
 
 _SAMPLES_PER_AXIS = 8
 

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vicinal._data.sampling import middle_of, sample_of
 from vicinal._kernels.search.blocks import PANEL
 from vicinal._kernels.search.counting_sort import sorted_by_key
 from vicinal._kernels.search.norms import Mismatches
 from vicinal._kernels.simd.target import BLOCK
 from vicinal._runtime.arrays import Array, round_up
 from vicinal._runtime.threads import run_in_pieces
-from vicinal.search.products import Products
-from vicinal.search.sampling import middle_of, sample_of
+from vicinal.metrics.products import Products
 from vicinal.search.space import Space
 
 # With more rows, shuffling them costs more than early guesses save.

@@ -7,15 +7,15 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vicinal._far import is_far
-from vicinal._kernels.search.copies import Copies
-from vicinal._runtime.arrays import Array, as_rows
+from vicinal._data import is_out_of_core
+from vicinal._data.validation import as_rows
+from vicinal._kernels.search.duplicates import Duplicates
+from vicinal._runtime.arrays import Array
 from vicinal._runtime.threads import ProcessLock
+from vicinal.metrics import Metric, make_metric, traits_of
 from vicinal.search.engine import RowSource, Visitor
 from vicinal.search.far import Far
 from vicinal.search.fixed import Fixed
-from vicinal.search.metric_options import depends_on_rows, make_metric
-from vicinal.search.metrics import Metric
 from vicinal.search.searchable import Searchable, whole_number
 from vicinal.search.segment import Plan, Segment
 from vicinal.search.tail import Tail
@@ -24,7 +24,9 @@ from vicinal.search.version import Version
 
 def make_plan(metric: str, p: float, parameters: Mapping[str, Any], algorithm: str, expected_k: int) -> Plan:
     maker = functools.partial(make_metric, metric, p, parameters)
-    return Plan(maker, depends_on_rows(metric, parameters), algorithm, whole_number(expected_k, "expected_k"))
+    return Plan(
+        maker, traits_of(metric, p, parameters).depends_on_rows, algorithm, whole_number(expected_k, "expected_k")
+    )
 
 
 class Changing(Searchable):
@@ -44,7 +46,7 @@ class Changing(Searchable):
         return self._state.n_rows
 
     @property
-    def copies(self) -> Copies | None:  # type: ignore[override]
+    def copies(self) -> Duplicates | None:  # type: ignore[override]
         return self._state.copies
 
     @property
@@ -123,7 +125,11 @@ class Changing(Searchable):
         state.n_jobs = self.n_jobs
         if self._is_pinned or not isinstance(state, Version):
             return state
-        search = None if Q is None or is_far(Q) else _length(Q), min(whole_number(k, "k"), state.n_rows), all_ties
+        search = (
+            None if Q is None or is_out_of_core(Q) else _length(Q),
+            min(whole_number(k, "k"), state.n_rows),
+            all_ties,
+        )
         if (first := state.upkeep_for(*search)) is None:
             return state
         with self.lock():

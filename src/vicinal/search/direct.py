@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from vicinal._kernels.search.measuring import Pairs, Rows
+from vicinal._kernels.search.measuring import Pairs, StoredRows
 from vicinal._kernels.search.ranking import Neighborhoods
 from vicinal._runtime.arrays import Array, frozen
 from vicinal._runtime.threads import run_in_pieces
+from vicinal.metrics import Metric
 from vicinal.search.engine import measure_pairs
-from vicinal.search.metrics import Metric
 
 
 def measure_all(
@@ -19,7 +19,7 @@ def measure_all(
 
     def measure_piece(piece: slice) -> None:
         slots = np.arange(piece.stop - piece.start, dtype=np.int32)
-        stored = Rows(frozen(rows[piece]).ravel(), rows.shape[1], 0, slots, False)
+        stored = StoredRows(frozen(rows[piece]).ravel(), rows.shape[1], 0, slots, False)
         pairs = Pairs(np.zeros_like(slots), slots)
         for query in range(len(queries)):
             distances = measure_pairs(metric, stored, exact[query : query + 1], pairs, len(slots)).distances[

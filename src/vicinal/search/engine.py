@@ -6,23 +6,24 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
+from vicinal._data.sampling import sample_of
+from vicinal._data.validation import as_rows
 from vicinal._kernels.search.blocks import pack
 from vicinal._kernels.search.buckets import presort
 from vicinal._kernels.search.distances import Distance, Rescaled, scratch_for
 from vicinal._kernels.search.measuring import (
     WIDEST_BYTES,
     Pairs,
-    Rows,
+    StoredRows,
     measure,
     measure_bytes,
     measure_narrow,
     measure_wide,
 )
 from vicinal._kernels.search.ranking import OVERRUN, RUN, Entries, Neighborhoods, rank
-from vicinal._runtime.arrays import Array, aligned, as_rows, frozen, spans
+from vicinal._runtime.arrays import Array, aligned, frozen, spans
 from vicinal._runtime.threads import checkpoint, run_in_pieces
-from vicinal.search.metrics import Metric
-from vicinal.search.sampling import sample_of
+from vicinal.metrics import Metric
 from vicinal.search.space import Space
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ class Request(NamedTuple):
 
 
 class Engine(abc.ABC):
-    def __init__(self, space: Space, rows: Rows, size: int) -> None:
+    def __init__(self, space: Space, rows: StoredRows, size: int) -> None:
         self.space, self.rows, self.size = space, rows, size
         self.measure = _kernel_for(space.metric)
         self._idle: dict[int, SingleSearch] = {}
@@ -115,7 +116,7 @@ def _kernel_for(metric: Metric) -> Any:
     return measure_narrow if metric.width < 8 else measure_wide
 
 
-def measure_pairs(metric: Metric, rows: Rows, queries: Array, pairs: Pairs, count: int) -> Entries:
+def measure_pairs(metric: Metric, rows: StoredRows, queries: Array, pairs: Pairs, count: int) -> Entries:
     """The exact distances and the rows of the first `count` pairs. `queries` are in their `exact_form`."""
     exact, out, scratch = metric.exact, entries_for(count), scratch_for(rows.width)
     kernel = measure_bytes if queries.dtype == np.uint8 else _kernel_for(metric)

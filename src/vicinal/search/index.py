@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vicinal._far import FarRows, any_rows
+from vicinal._data import rows_of
 from vicinal._runtime.threads import ProcessLock, check_n_jobs
 from vicinal.search.changing import Changing, make_plan
 from vicinal.search.far import Far
@@ -82,15 +82,15 @@ class Index(Changing):
         expected_k: int = 10,
     ) -> None:
         self._configure(metric, algorithm, n_jobs, p, metric_params, expected_k)
-        rows = any_rows(X, "X")
+        rows = rows_of(X, "X")
         if len(rows) > MOST_ROWS:
             raise ValueError(f"X has {len(rows):,} rows, and an index holds at most {MOST_ROWS:,}")
         self.n_columns = rows.shape[1]
-        if isinstance(rows, FarRows):
+        if not rows.in_memory:
             self._state = far = Far(self._plan, rows, n_jobs)
             self.metric, self.algorithm = far.metric.name, far.algorithm
         else:
-            self._state = Fixed(shard := self._plan.build(rows, n_jobs), n_jobs)
+            self._state = Fixed(shard := self._plan.build(rows.read(), n_jobs), n_jobs)
             self.metric, self.algorithm = shard.metric.name, shard.algorithm
 
     def __repr__(self) -> str:

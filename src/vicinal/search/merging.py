@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from vicinal._kernels.search.duplicates import Duplicates, list_members
 from vicinal._kernels.search.ranking import Neighborhoods, append_lists
 from vicinal._runtime.arrays import Array
 from vicinal.search.engine import entries_for, ranked
@@ -32,3 +33,22 @@ def kth_distances(parts: Sequence[Neighborhoods], n_queries: int, k: int, radii:
         is_full = kth < offsets[1:]
         np.minimum.at(bounds, queries[is_full], distances[kth[is_full]])
     return bounds
+
+
+def rows_listed(found: Neighborhoods, copies: Duplicates | None) -> Array:
+    """How many rows each list stands for."""
+    if copies is None:
+        return np.diff(found.offsets)
+    sizes = copies.offsets[found.rows + 1] - copies.offsets[found.rows]
+    return np.diff(np.append(0, sizes.cumsum())[found.offsets])
+
+
+def with_members(found: Neighborhoods, copies: Duplicates, k: int) -> Neighborhoods:
+    """Lists of groups as lists of rows: at least the first k, or all if k is 0."""
+    ends, room = np.empty_like(found.offsets), len(found.rows) + k * len(found.queries)
+    while True:
+        listed = entries_for(room)
+        list_members(found, copies, k, ends, listed)
+        if ends[-1] <= room:
+            return ranked(found.queries, ends, listed, np.full(len(found.queries), np.inf), 0)
+        room = int(ends[-1])

@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vicinal._far import FarRows, allocated
-from vicinal._kernels.search.copies import Copies
+from vicinal._data.duplicates import find_duplicates
+from vicinal._data.rows import Rows, allocated
+from vicinal._data.sampling import sample_numbers
+from vicinal._kernels.search.duplicates import Duplicates
 from vicinal._kernels.search.ranking import Neighborhoods
 from vicinal._runtime.arrays import Array, frozen
-from vicinal.search.copies import find_copies, rows_listed
+from vicinal.metrics import Metric
 from vicinal.search.direct import measure_all
 from vicinal.search.engine import Visitor
-from vicinal.search.merging import kth_distances, merged
-from vicinal.search.metrics import Metric
-from vicinal.search.sampling import sample_numbers
+from vicinal.search.merging import kth_distances, merged, rows_listed
 from vicinal.search.shard import Shard
 
 # A shard that will be asked only once is not laid out for up to so many queries, and plainly for up to so many.
@@ -57,11 +57,11 @@ class Part:
     def __sizeof__(self) -> int:
         return allocated(self)  # Dask budgets its workers' memory by this
 
-    def survey(self) -> tuple[str, Copies | None]:
+    def survey(self) -> tuple[str, Duplicates | None]:
         if isinstance(held := self._rows, Shard):
             return held.algorithm, held.copies
         self.metric.check(held, "X", self._first)
-        return self._options[0], find_copies(held)
+        return self._options[0], find_duplicates(held)
 
     def prepare(self, n_queries: int, n_jobs: int | None) -> None:
         """Lay the rows out as suits the queries to come."""
@@ -78,7 +78,7 @@ class Part:
             parts: list[Neighborhoods] = []
             rows.search(queries, parts.append, k, radii, None, n_jobs)
             return parts
-        if (copies := find_copies(rows)) is not None:
+        if (copies := find_duplicates(rows)) is not None:
             rows = rows.take(copies.members[copies.offsets[:-1]], axis=0)
         return measure_all(self.metric, rows, queries, k, radii, n_jobs)
 
@@ -150,7 +150,7 @@ class Search(NamedTuple):
 
     def question(self, block: slice, first_entry: int = 0) -> Question:
         radii = None if self.radii is None else np.array(self.radii[block])
-        unchecked = block.start if isinstance(self.queries, FarRows) else None
+        unchecked = block.start if isinstance(self.queries, Rows) else None
         return Question(self.k, radii, self.counts is not None, unchecked, first_entry)
 
     def run(self, ask: Callable[["Search", int], Iterable[tuple[slice, _Answer]]]) -> None:
@@ -171,7 +171,7 @@ def search_shard(
     shard: Shard, queries: Any, visit: Visitor, k: int, radii: Array | None, counts: Array | None, n_jobs: int | None
 ) -> None:
     """`Shard.search`, for any queries. If they are far, it is the shard that goes to them."""
-    if not isinstance(queries, FarRows):
+    if not isinstance(queries, Rows):
         return shard.search(queries, visit, k, radii, counts, n_jobs)
     part, search = Part(shard.metric, "auto", k or 1, 0, shard, True), Search(queries, visit, k, radii, counts)
-    search.run(lambda it, length: it.queries.put_to(part, length, it.question, n_jobs))
+    search.run(lambda it, length: it.queries.broadcast(part, length, it.question, n_jobs))

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vicinal._data.sampling import sample_of
 from vicinal._kernels.search import norms
 from vicinal._kernels.search.build_tree import LEAF
 from vicinal._runtime.arrays import Array
+from vicinal.metrics.screened import Hamming, Metric
 from vicinal.search.axes import principal_axes
 from vicinal.search.engine import Engine
-from vicinal.search.metrics import Hamming, Metric
 from vicinal.search.projected import ProjectedEngine
-from vicinal.search.sampling import sample_of
 from vicinal.search.scan import ScanEngine, uses_bytes
 from vicinal.search.space import Space
 from vicinal.search.survey import Survey

@@ -5,11 +5,12 @@ A query far from the axes is about equally far from all rows, and its projection
 
 from collections.abc import Iterator
 
+from vicinal._data.sampling import sample_of
+from vicinal._data.validation import as_rows
 from vicinal._kernels.search.ranking import Neighborhoods
-from vicinal._runtime.arrays import Array, as_rows
+from vicinal._runtime.arrays import Array
+from vicinal.metrics.products import Products
 from vicinal.search.engine import Request
-from vicinal.search.products import Products
-from vicinal.search.sampling import sample_of
 from vicinal.search.scan import ScanEngine
 from vicinal.search.space import Space
 from vicinal.search.sweep import Guess

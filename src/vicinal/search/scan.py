@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from vicinal._data.sampling import sample_of
 from vicinal._kernels.search.coders import SMALLEST_STEP, WIDEST, EuclideanCoder, ManhattanCoder, code_scratch
 from vicinal._kernels.search.codes import ByteScreen, Codes, encode, words_for
 from vicinal._kernels.search.counting_sort import sorted_by_key
-from vicinal._kernels.search.measuring import BlockRows, Rows
+from vicinal._kernels.search.measuring import BlockRows, StoredRows
 from vicinal._kernels.search.norms import BitMismatches, Euclidean
 from vicinal._kernels.search.partial_distance import FloatScreen
 from vicinal._kernels.search.ranking import Neighborhoods
@@ -16,10 +17,9 @@ from vicinal._kernels.simd import byte_dot
 from vicinal._kernels.simd.target import BLOCK
 from vicinal._runtime.arrays import Array, aligned, frozen, round_up, spans
 from vicinal._runtime.threads import run_in_pieces, thread_count
+from vicinal.metrics.products import BLOCK_SHIFT, Products
 from vicinal.search.cells import Layout, many_cells, one_cell
 from vicinal.search.engine import Engine, Request, RowSource, copy_as_bytes, packed
-from vicinal.search.products import BLOCK_SHIFT, Products
-from vicinal.search.sampling import sample_of
 from vicinal.search.scanner import list_capacity
 from vicinal.search.space import Space
 from vicinal.search.sweep import Guess, SingleSweep, Sweep, TooManyPairsError
@@ -102,9 +102,9 @@ class ScanEngine(Engine):
         self.centres, self.shuffled = frozen(layout.centres), layout.shuffled
         del points
         if isinstance(self.screen, FloatScreen) and space.points_are_rows:
-            stored: Rows = BlockRows(self.screen.blocks, width, BLOCK_SHIFT, layout.order, True)
+            stored: StoredRows = BlockRows(self.screen.blocks, width, BLOCK_SHIFT, layout.order, True)
         else:
-            stored = Rows((_copy(rows, n_jobs) if copy is None else copy).ravel(), width, 0, layout.order, False)
+            stored = StoredRows((_copy(rows, n_jobs) if copy is None else copy).ravel(), width, 0, layout.order, False)
         super().__init__(space, stored, size)
 
     def batches(

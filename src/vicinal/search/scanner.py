@@ -8,7 +8,7 @@ from vicinal._kernels.search.blocks import PANEL, PITCH
 from vicinal._kernels.search.coders import code_scratch
 from vicinal._kernels.search.codes import ByteScreen, Codes, segments_for, words_for
 from vicinal._kernels.search.partial_distance import FloatScreen
-from vicinal._kernels.search.scan import PAIRS, Batch, Panels, Route, ScanScratch, scan
+from vicinal._kernels.search.scan import PAIRS, Panels, Route, ScanQueries, ScanScratch, scan
 from vicinal._kernels.search.selection import SPARE
 from vicinal._kernels.search.shortlist import HEADROOM, Shortlists
 from vicinal._runtime.arrays import Array, aligned, round_up
@@ -37,7 +37,7 @@ class Scanner:
         codes = Codes(np.empty((count, pitch), np.int32), numbers[0], numbers[1], numbers[2])
         sizes, crowds, cells = counters[:count], counters[count : 2 * count], counters[2 * count : 3 * count]
         self._counters, self.ends, self._progress = counters, counters[3 * count : -3], counters[-3:]
-        self._batch = Batch(points, codes, cells, np.empty(4 * pitch, np.int32), code_scratch(space.width))
+        self._batch = ScanQueries(points, codes, cells, np.empty(4 * pitch, np.int32), code_scratch(space.width))
 
         self.reach = np.empty(round_up(count, 16), space.dtype)
         self.restart()

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vicinal._kernels.search.copies import Copies
+from vicinal._kernels.search.duplicates import Duplicates
 from vicinal._kernels.search.ranking import Neighborhoods, scatter, tabulate
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.threads import run
-from vicinal.search.copies import rows_listed, with_members
 from vicinal.search.engine import RowSource, Visitor
+from vicinal.search.merging import rows_listed, with_members
 
 
 class Searchable(abc.ABC):
     n_rows: int
     n_jobs: int | None
-    copies: Copies | None
+    copies: Duplicates | None
 
     def query(self, Q: ArrayLike | None = None, k: int = 1) -> tuple[Array, Array]:
         """The k nearest rows to each query.

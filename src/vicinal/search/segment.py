@@ -9,9 +9,9 @@ import numpy as np
 from vicinal._kernels.search.changes import drop_removed
 from vicinal._kernels.search.ranking import Neighborhoods
 from vicinal._runtime.arrays import Array
-from vicinal.search.copies import with_members
+from vicinal.metrics import Metric
 from vicinal.search.engine import RowSource, Visitor, entries_for
-from vicinal.search.metrics import Metric
+from vicinal.search.merging import with_members
 from vicinal.search.parts import search_shard
 from vicinal.search.shard import Shard
 
@@ -157,9 +157,11 @@ class Segment:
         """See `drop_removed`."""
         assert self.remains is not None
         ends, kept, lacking = np.empty_like(found.offsets), entries_for(len(found.rows)), np.empty_like(found.offsets)
-        n_lacking = drop_removed(found[1:], self.remains, self.numbers, k, depth, (ends, *kept), lacking)
+        n_lacking = drop_removed(found[1:], self.remains, k, depth, (ends, *kept), lacking)
         size = ends[-1]
-        return Neighborhoods(found.queries, ends, kept.distances[:size], kept.rows[:size]), lacking[:n_lacking]
+        return Neighborhoods(found.queries, ends, kept.distances[:size], self.numbers[kept.rows[:size]]), lacking[
+            :n_lacking
+        ]
 
 
 def _within(found: Neighborhoods, limits: Array) -> Neighborhoods:

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vicinal._far import FarRows, any_rows
-from vicinal._kernels.search.copies import Copies
+from vicinal._data import rows_of
+from vicinal._data.duplicates import find_duplicates
+from vicinal._kernels.search.duplicates import Duplicates
 from vicinal._runtime.arrays import Array, frozen, spans
 from vicinal._runtime.threads import run, run_in_pieces
+from vicinal.metrics import Metric
 from vicinal.search import planner
-from vicinal.search.copies import find_copies
 from vicinal.search.engine import Engine, Request, RowSource, Visitor
-from vicinal.search.metrics import Metric
 
 # Slots are 32-bit integers, and blocks are padded.
 MOST_ROWS = 2_000_000_000
@@ -23,7 +23,7 @@ _ROUND = 1 << 19
 class _OwnRows:
     """A shard's rows in their first order, read from its copy as they are needed."""
 
-    def __init__(self, engine: Engine, copies: Copies | None) -> None:
+    def __init__(self, engine: Engine, copies: Duplicates | None) -> None:
         self._engine, places = engine, engine.places_of_rows()
         self._places = places if copies is None else places[copies.group_of]
 
@@ -52,7 +52,7 @@ class Shard:
     ) -> None:
         """See `planner.build` for `borrows`. Errors number the rows from `first_row`."""
         peak = check_rows(metric, rows, "X", n_jobs, first_row)
-        self.metric, self.n_rows, self.copies = metric, len(rows), find_copies(rows)
+        self.metric, self.n_rows, self.copies = metric, len(rows), find_duplicates(rows)
         if self.copies is not None:
             rows = rows.take(self.copies.members[self.copies.offsets[:-1]], axis=0)
         k = min(expected_k, len(rows))
@@ -98,10 +98,10 @@ def check_rows(metric: Metric, rows: Array, name: str, n_jobs: int | None, first
 
 def checked_queries(metric: Metric, Q: ArrayLike, n_jobs: int | None) -> Any:
     """An array, or far rows, whose values are checked as they are searched."""
-    rows = any_rows(Q, "Q")
+    rows = rows_of(Q, "Q")
     if rows.shape[1] != metric.width:
         raise ValueError(f"Q has {rows.shape[1]} columns, but the index has {metric.width}")
-    if isinstance(rows, FarRows):
+    if not rows.in_memory:
         return rows
-    check_rows(metric, rows, "Q", n_jobs)
-    return frozen(rows)
+    check_rows(metric, rows.read(), "Q", n_jobs)
+    return frozen(rows.read())

@@ -16,8 +16,8 @@ from vicinal._kernels.search.blocks import place, slacks
 from vicinal._kernels.simd import rough_power
 from vicinal._runtime.arrays import Array, frozen
 from vicinal._runtime.threads import run_in_pieces
-from vicinal.search.metrics import Metric
-from vicinal.search.products import Products
+from vicinal.metrics import Metric
+from vicinal.metrics.products import Products
 
 # Coordinates are held within ±_LIMIT, which keeps squares finite in float32 and only ever shortens a length.
 _LIMIT = 1e15

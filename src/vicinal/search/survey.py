@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from vicinal._data.sampling import middle_of, sample_of
 from vicinal._runtime.arrays import Array
-from vicinal.search.products import Products
-from vicinal.search.sampling import middle_of, sample_of
+from vicinal.metrics.products import Products
 from vicinal.search.space import Space
 
 _PROBES = 32

@@ -16,8 +16,8 @@ from vicinal._kernels.search.scan import Route
 from vicinal._kernels.simd.target import BLOCK
 from vicinal._runtime.arrays import Array, round_up
 from vicinal._runtime.threads import checkpoint
+from vicinal.metrics.products import Products
 from vicinal.search.engine import Request, entries_for, ranked
-from vicinal.search.products import Products
 from vicinal.search.scanner import Scanner, list_capacity
 from vicinal.search.single import SingleSearch
 

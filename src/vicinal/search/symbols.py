@@ -5,7 +5,7 @@ import numpy as np
 from vicinal._kernels.search.norms import BIT_MISMATCHES
 from vicinal._runtime.arrays import Array, frozen, round_up
 from vicinal._runtime.threads import run_in_pieces
-from vicinal.search.metrics import Metric
+from vicinal.metrics import Metric
 from vicinal.search.space import Space
 
 

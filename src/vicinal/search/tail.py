@@ -9,8 +9,8 @@ from vicinal._kernels.search.distances import Distance, scratch_for
 from vicinal._kernels.search.ranking import Neighborhoods
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.growing import Growing
+from vicinal.metrics import Metric
 from vicinal.search.engine import entries_for, ranked
-from vicinal.search.metrics import Metric
 
 _NONE_REMOVED, _NO_RADII = np.empty(0, bool), np.empty(0)
 

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from vicinal._data.sampling import sample_of
 from vicinal._kernels.search.blocks import pack
 from vicinal._kernels.search.build_tree import FAN, LEAF, LEAF_SHIFT, Splits, SplitScratch, bound_leaves, locate, split
 from vicinal._kernels.search.counting_sort import sorted_by_key
-from vicinal._kernels.search.measuring import BlockRows, Rows
+from vicinal._kernels.search.measuring import BlockRows, StoredRows
 from vicinal._kernels.search.norms import Norm
 from vicinal._kernels.search.ranking import Neighborhoods
 from vicinal._kernels.search.selection import SPARE
@@ -16,7 +17,6 @@ from vicinal._kernels.search.traverse import GROUP, Goal, Tree, WalkScratch, tra
 from vicinal._runtime.arrays import Array, aligned, spans
 from vicinal._runtime.threads import checkpoint, run, run_in_pieces, thread_count
 from vicinal.search.engine import Engine, Request, RowSource, packed, pairs_for, ranked
-from vicinal.search.sampling import sample_of
 from vicinal.search.single import SingleSearch
 from vicinal.search.space import Space
 
@@ -87,9 +87,9 @@ class TreeEngine(Engine):
         self.tree = grow(space.norm, points, order, n_jobs)
         del points
         if space.points_are_rows:
-            stored: Rows = BlockRows(self.tree.leaves, rows.shape[1], LEAF_SHIFT, order, True)
+            stored: StoredRows = BlockRows(self.tree.leaves, rows.shape[1], LEAF_SHIFT, order, True)
         else:
-            stored = Rows(packed(rows, order, 0, n_jobs), rows.shape[1], 0, order, True)
+            stored = StoredRows(packed(rows, order, 0, n_jobs), rows.shape[1], 0, order, True)
         super().__init__(space, stored, len(rows))
 
     def batches(

@@ -9,7 +9,7 @@ Every choice gives the same answers, so rough costs are enough. They are nanosec
 
 from collections.abc import Sequence
 
-from vicinal.search.metrics import Metric
+from vicinal.metrics import Metric
 from vicinal.search.segment import Segment
 from vicinal.search.tail import Tail, is_screened
 

@@ -13,10 +13,10 @@ from numpy.typing import ArrayLike
 from vicinal._kernels.search.ranking import Neighborhoods
 from vicinal._runtime.arrays import Array, spans
 from vicinal._runtime.threads import check_n_jobs
+from vicinal.metrics import Metric
 from vicinal.search import upkeep
 from vicinal.search.engine import RowSource, Visitor
 from vicinal.search.merging import kth_distances, merged
-from vicinal.search.metrics import Metric
 from vicinal.search.searchable import Searchable
 from vicinal.search.segment import Plan, Segment
 from vicinal.search.shard import MOST_ROWS, check_rows, checked_queries

@@ -9,9 +9,10 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from vicinal import scaling as scalings
-from vicinal._far import FarRows, any_rows, extremes, whole
+from vicinal._data import Rows, rows_of, whole
+from vicinal._data.validation import as_rows, largest_magnitude
 from vicinal._kernels.learning.every_k import N_FOLDS, Sample
-from vicinal._runtime.arrays import Array, largest_magnitude
+from vicinal._runtime.arrays import Array
 from vicinal.classify import KNeighborsClassifier, inputs
 from vicinal.scaling import LinearMap
 from vicinal.scaling.learned import learn_metrics
@@ -145,8 +146,9 @@ class KNeighborsClassifierCV(ClassifierMixin, BaseEstimator):
         return hasattr(self, "estimator_")
 
     def _finite_rows(self, X: ArrayLike, *, fitting: bool) -> Any:
-        rows = any_rows(inputs.check_any_rows(self, X, fitting=fitting), "X")
-        extremes(rows) if isinstance(rows, FarRows) else largest_magnitude(rows, "X")
+        rows = inputs.check_any_rows(self, X, fitting=fitting)
+        rows = rows if isinstance(rows, Rows) else as_rows(rows, "X")
+        rows_of(rows).extremes() if isinstance(rows, Rows) else largest_magnitude(rows, "X")
         return rows
 
     def _map_queries(self, X: ArrayLike) -> Array:
@@ -210,7 +212,7 @@ class KNeighborsClassifierCV(ClassifierMixin, BaseEstimator):
             if metric != "mahalanobis":
                 Index(np.ones((1, 2)), metric)  # Refuses an unknown name before the long work.
         # Angles on a globe, and symbols, lose their meaning when they are scaled.
-        possible = _FAR_SCALINGS if isinstance(rows, FarRows) else _SCALINGS
+        possible = _FAR_SCALINGS if isinstance(rows, Rows) else _SCALINGS
         default_scalings = ["none"] if {"haversine", "hamming"} & set(metrics) else possible
         names = _check_names(_listed(self.scaling, "scaling", default_scalings), "scaling", _SCALINGS)
         return {name: metrics[:1] if name == "learned" and self.metric is None else metrics for name in names}

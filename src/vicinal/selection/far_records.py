@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from vicinal._far import AnyRows, FarRows
+from vicinal._data import AnyRows, Rows
 from vicinal._runtime.arrays import Array
 
 
-def fingerprints(rows: FarRows) -> Array:
+def fingerprints(rows: Rows) -> Array:
     """A short row for each row, equal only if those are: a digest of 128 bits, as four whole numbers."""
 
     def digest(piece: Array, _: slice) -> bytes:
@@ -20,7 +20,7 @@ def fingerprints(rows: FarRows) -> Array:
 
 def value_counts(rows: AnyRows, most: float) -> Iterator[Array]:
     """For each column, how often each of its values occurs. Counting stops once it has more than `most` values."""
-    if not isinstance(rows, FarRows):
+    if not isinstance(rows, Rows):
         return (np.unique(column, return_counts=True)[1] for column in rows.T)
     tallies: list[tuple[Array, Array]] = [(np.empty(0), np.empty(0))] * rows.shape[1]
     for found in rows.each(lambda piece, _: [np.unique(column, return_counts=True) for column in piece.T]):

@@ -5,14 +5,14 @@ from numpy.typing import ArrayLike
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from vicinal._far import AnyRows, FarRows, whole
+from vicinal._data import AnyRows, Rows, whole
+from vicinal._data.duplicates import distinct
+from vicinal._data.sampling import sample_of
 from vicinal._kernels.learning.every_k import N_FOLDS, Sample
 from vicinal._runtime.arrays import Array
 from vicinal.classify.ballots import encode
 from vicinal.classify.inputs import check_groups
 from vicinal.density import sample as summaries
-from vicinal.search.copies import distinct
-from vicinal.search.sampling import sample_of
 from vicinal.selection.far_records import fingerprints, value_counts
 
 # Rounding fills the cells of a grid only in few columns.
@@ -24,7 +24,7 @@ def number_records(rows: AnyRows, repeats: str) -> Array:
     if not isinstance(repeats, str) or repeats not in ("auto", "copies", "independent"):
         raise ValueError(f"repeats must be 'auto', 'copies' or 'independent', not {repeats!r}.")
     if repeats != "independent":
-        firsts, numbers = distinct(fingerprints(rows) if isinstance(rows, FarRows) else rows)
+        firsts, numbers = distinct(fingerprints(rows) if isinstance(rows, Rows) else rows)
         is_settled, sizes = len(firsts) == len(rows) or repeats == "copies", np.bincount(numbers)
         if is_settled or not (_repeat_by_chance(rows, sizes) or _repeat_by_rounding(rows, firsts, numbers)):
             return numbers.astype(np.int64)

@@ -76,7 +76,7 @@ def _restore_index(kind: Any, state: State) -> Any:
 
 
 def _neighbors_data(model: Any) -> State:
-    from vicinal.pairwise import definition_of
+    from vicinal.search.pairwise import definition_of
 
     # The index has the options of the fit, which the parameters may have left since.
     fitted_with = definition_of(model.index_)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from vicinal._far.mapped import is_large_map
+from vicinal._data.mapped import is_large_map
 from vicinal._runtime.arrays import Array, spans
 from vicinal.search import Index
 from vicinal.study.unlabelled import PAIRS_AT_ONCE, pairs_frame

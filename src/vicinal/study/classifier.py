@@ -7,12 +7,12 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from vicinal._data.sampling import sample_of
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.text import counted
 from vicinal.classify import KNeighborsClassifier
 from vicinal.scaling import LinearMap
 from vicinal.search import Index
-from vicinal.search.sampling import sample_of
 from vicinal.selection import KNeighborsClassifierCV, SamworthWeights
 from vicinal.selection.sample import deal_folds, number_records
 from vicinal.study.labels import read_labels

@@ -10,7 +10,8 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from vicinal._runtime.arrays import Array, refuse_dask
+from vicinal._data.validation import refuse_dask
+from vicinal._runtime.arrays import Array
 from vicinal._runtime.text import listed, quoted
 
 MOST_COLUMNS = 20_000

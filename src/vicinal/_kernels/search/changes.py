@@ -126,18 +126,17 @@ def append_near(
 def drop_removed(
     found: tuple[Array, Array, Array],
     remains: Array,
-    numbers: Array,
     k: int,
     depth: int,
     out: tuple[Array, Array, Array],
     lacking: Array,
 ) -> int:
-    """Copy each list's k nearest remaining rows and their ties, or all if k is 0, and give them their numbers.
+    """Copy each list's k nearest remaining rows and their ties, or all if k is 0.
 
     Only `depth` entries of a list are sure to be the nearest. If those are all there and fewer than k of them remain,
     the list comes out empty, and its position goes into `lacking`. Return how many do.
     """
-    (offsets, distances, places), (ends, kept_distances, kept_numbers), at, n_lacking = found, out, 0, 0
+    (offsets, distances, places), (ends, kept_distances, kept_places), at, n_lacking = found, out, 0, 0
     store(ends, 0, 0)
     for position in range(len(offsets) - 1):
         start, first = at, item(offsets, position)
@@ -146,7 +145,7 @@ def drop_removed(
             if 0 < k <= at - start and distance > item(kept_distances, at - 1):
                 break
             store(kept_distances, at, distance)
-            store(kept_numbers, at, item(numbers, place))
+            store(kept_places, at, place)
             at += remains[place]
             if entry + 1 - first == depth and at - start < k:
                 store(lacking, n_lacking, position)

@@ -21,7 +21,7 @@ _LEAD, _FETCHED = 8, 1024
 
 
 @with_methods
-class Rows(NamedTuple):
+class StoredRows(NamedTuple):
     """An index's copy of its rows, one after another. A *slot* is a place in the screen."""
 
     values: Array
@@ -35,7 +35,7 @@ class Rows(NamedTuple):
         return Differences(self.values, place * self.width, 1, queries, query * queries.shape[1])
 
 
-class BlockRows(Rows):
+class BlockRows(StoredRows):
     """Rows that are the screen's own points: by slot, in transposed blocks of 2**shift."""
 
     def less_query(self, slot: int, queries: Array, query: int) -> Differences:
@@ -51,7 +51,7 @@ class Pairs(NamedTuple):
 
 
 @inline
-def _fetch(rows: Rows, pairs: Pairs, start: int, stop: int) -> None:
+def _fetch(rows: StoredRows, pairs: Pairs, start: int, stop: int) -> None:
     """Rows that lie by slot were sorted along with their neighbours, and are mostly in the cache."""
     if not rows.by_slot:
         last, line = min(rows.width, _FETCHED // rows.values.itemsize) - 1, 64 // rows.values.itemsize
@@ -64,14 +64,16 @@ def _fetch(rows: Rows, pairs: Pairs, start: int, stop: int) -> None:
 
 
 @inline
-def _pair(rows: Rows, queries: Array, pairs: Pairs, at: int, out: Entries) -> Differences:
+def _pair(rows: StoredRows, queries: Array, pairs: Pairs, at: int, out: Entries) -> Differences:
     """Also note the pair's row."""
     store(out.rows, at, item(rows.ids, item(pairs.slots, at)))
     return rows.less_query(item(pairs.slots, at), queries, item(pairs.queries, at))
 
 
 @kernel
-def measure(distance: Any, rows: Rows, queries: Array, pairs: Pairs, count: int, out: Entries, scratch: Array) -> int:
+def measure(
+    distance: Any, rows: StoredRows, queries: Array, pairs: Pairs, count: int, out: Entries, scratch: Array
+) -> int:
     """Write the distance and row of the first `count` pairs, and return how many distances are NaN."""
     failures = 0
     for at in range(count):
@@ -84,7 +86,7 @@ def measure(distance: Any, rows: Rows, queries: Array, pairs: Pairs, count: int,
 
 @kernel
 def measure_narrow(
-    distance: Distance, rows: Rows, queries: Array, pairs: Pairs, count: int, out: Entries, _: Array
+    distance: Distance, rows: StoredRows, queries: Array, pairs: Pairs, count: int, out: Entries, _: Array
 ) -> int:
     """`measure` for a plain Distance and under eight columns."""
     for at in range(count):
@@ -95,7 +97,7 @@ def measure_narrow(
 
 @kernel
 def measure_wide(
-    distance: Distance, rows: Rows, queries: Array, pairs: Pairs, count: int, out: Entries, scratch: Array
+    distance: Distance, rows: StoredRows, queries: Array, pairs: Pairs, count: int, out: Entries, scratch: Array
 ) -> int:
     """`measure` for a plain Distance, four pairs at a time."""
     for at in range(0, count, 4):
@@ -112,7 +114,7 @@ def measure_wide(
 
 
 @inline
-def _take_roots(distance: Distance, rows: Rows, queries: Array, pairs: Pairs, count: int, out: Entries) -> int:
+def _take_roots(distance: Distance, rows: StoredRows, queries: Array, pairs: Pairs, count: int, out: Entries) -> int:
     """Turn keys into distances, in a pass of its own so that no sum waits for a root. Return how many are NaN."""
     failures = 0
     for at in range(0, count, 16):
@@ -129,7 +131,9 @@ def _take_roots(distance: Distance, rows: Rows, queries: Array, pairs: Pairs, co
 
 
 @kernel
-def measure_bytes(_: Distance, rows: Rows, queries: Array, pairs: Pairs, count: int, out: Entries, __: Array) -> int:
+def measure_bytes(
+    _: Distance, rows: StoredRows, queries: Array, pairs: Pairs, count: int, out: Entries, __: Array
+) -> int:
     """`measure` for Euclidean distances between rows of bytes. Their sums are whole, so any order gives the same."""
     for at in range(count):
         _fetch(rows, pairs, at + _LEAD, min(at + _LEAD + 1, count))

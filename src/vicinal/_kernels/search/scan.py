@@ -38,7 +38,7 @@ class Panels(NamedTuple):
     shells: Array  # [panel, (inner radius, outer radius, largest error)]
 
 
-class Batch(NamedTuple):
+class ScanQueries(NamedTuple):
     """Queries as a screen sees them. A screen that does not round leaves their squares and errors at zero."""
 
     points: Array
@@ -120,7 +120,7 @@ def _list_run(screen: Any, lists: Shortlists, query: int, keys: Lanes, errors: L
 def scan(
     screen: Any,
     panels: Panels,
-    batch: Batch,
+    batch: ScanQueries,
     route: Route,
     lists: Shortlists,
     pairs: Pairs,

@@ -80,6 +80,23 @@ def _box_keys(tree: Tree, level: int, node: int, points: Array, query: int) -> L
 
 
 @inline
+def _count_boxes(tree: Tree, level: int, node: int, points: Array, query: int, goal: Goal, gap: Lanes) -> Lanes:
+    """Count the rows of each child whose whole box is within the inner key, and return the gaps without those."""
+    width, keys = points.shape[1], spread(points, 0, FAN)
+    at, column = (item(tree.levels, 2 * level) + node) * width * 2 * FAN, 0
+    while column < width:
+        q, low, high = item(points, query * width + column), load(tree.boxes, at, FAN), load(tree.boxes, at + FAN, FAN)
+        keys = maximum(tree.norm.add(keys, low, q), tree.norm.add(keys, high, q))
+        at, column = at + 2 * FAN, column + 1
+    is_inside, size = (keys < item(goal.inner, query)) & (gap < math.inf), LEAF << FAN_SHIFT * level
+    inside = bits(is_inside)
+    while inside:
+        child, inside = node * FAN + lowest_bit(inside), inside & inside - 1
+        store(goal.counts, query, item(goal.counts, query) + min(size, tree.size - child * size))
+    return where(is_inside, spread(points, math.inf, FAN), gap)
+
+
+@inline
 def _leaf_keys(tree: Tree, leaf: int, points: Array, query: int) -> Lanes:
     width, keys, column = points.shape[1], spread(points, 0, LEAF), 0
     while column < width:
@@ -186,6 +203,8 @@ def _walk(
     while stop <= room:
         if entering:
             gap = where(lane_numbers(FAN) != came_from, _box_keys(tree, level, node, points, query), math.inf)
+            if level and bits(gap < item(goal.inner, query)):
+                gap = _count_boxes(tree, level, node, points, query, goal, gap)
         else:
             gap = load(gaps, level * FAN, FAN)
         due = bits(gap <= limit)

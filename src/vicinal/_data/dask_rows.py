@@ -10,10 +10,11 @@ import dask.array as da
 import numpy as np
 from dask import delayed
 
-from vicinal._far import cluster
-from vicinal._far.allocator import keeping_freed_memory
-from vicinal._far.rows import PIECE, AnyRows, Builder, FarRows, Holding, Question, Result, even_spans, on_pieces
-from vicinal._runtime.arrays import Array, as_rows, dask_refusal, float_type, round_up, spans
+from vicinal._data import cluster
+from vicinal._data.allocator import keeping_freed_memory
+from vicinal._data.rows import PIECE, AnyRows, ArrayRows, Builder, Result, Rows, ShardStore, Task, allocated
+from vicinal._data.validation import as_rows, dask_refusal, float_type, is_real, refuse_rounding
+from vicinal._runtime.arrays import Array, even_spans, round_up, spans
 from vicinal._runtime.threads import alone
 
 # The most in a shard, and in a block of queries or of rows that are only passed over.
@@ -26,7 +27,9 @@ _FAN_IN = 8
 _LEAST_LED, _MOST_LED_TASKS = 256, 1024
 
 
-class DaskRows(FarRows):
+class DaskRows(Rows):
+    is_local = False
+
     def __init__(self, array: da.Array) -> None:
         self.array, self.shape, self.dtype = array, array.shape, array.dtype
 
@@ -39,7 +42,7 @@ class DaskRows(FarRows):
             )
         if values.ndim != 2:
             raise ValueError(f"{name} must be a 2-D array, but its shape is {values.shape}")
-        if values.dtype.kind not in "biuf":
+        if not is_real(values.dtype):
             raise ValueError(f"{name} must hold real numbers, not {values.dtype}")
         array = values.copy().compute_chunk_sizes() if np.isnan(values.shape).any() else values
         if not array.size:
@@ -73,12 +76,12 @@ class DaskRows(FarRows):
         lengths = tuple(part.stop - part.start for part in parts)
         return list(self._renamed().rechunk((lengths, self.shape[1]), method="tasks").to_delayed().ravel())
 
-    def each(self, function: Callable[..., Result], values: Array | None = None) -> Iterator[Result]:
+    def each(self, function: Callable[..., Result], values: Array | None = None, first: int = 0) -> Iterator[Result]:
         threads = sum(cluster.threads_by_worker().values())
         size = round_up(min(_BLOCK_BYTES // self.row_bytes + 1, -(-len(self) // threads)), PIECE)
         parts = list(spans(len(self), size))
         tasks = [
-            _task(_on_pieces, function, part.start, None if values is None else values[part])(block)
+            _task(_on_pieces, function, first + part.start, None if values is None else values[part])(block)
             for part, block in zip(parts, self.blocks(parts), strict=True)
         ]
         for window in spans(len(tasks), _WINDOW * threads):
@@ -90,23 +93,23 @@ class DaskRows(FarRows):
         least = -(-len(self) * self.row_bytes // SHARD_BYTES)
         return even_spans(len(self), round_up(least, len(cluster.threads_by_worker())))
 
-    def hold(self, builder: Callable[[slice], Builder]) -> Holding:
-        return _OnWorkers(self, builder)
+    def shards(self, builder_for: Callable[[slice], Builder]) -> ShardStore:
+        return _OnWorkers(self, builder_for)
 
-    def put_to(
-        self, shard: Any, answer_size: int, pose: Callable[[slice], Question[Result]], n_jobs: int | None
+    def broadcast(
+        self, shard: Any, answer_size: int, task_for: Callable[[slice], Task[Result]], n_jobs: int | None
     ) -> Iterator[tuple[slice, Result]]:
         threads, shared = sum(cluster.threads_by_worker().values()), cluster.shared(shard)
         parts, blocks = _query_blocks(self, answer_size, threads)
         for window in spans(len(parts), _WINDOW * threads):
             pairs = zip(parts[window], blocks[window], strict=True)
-            tasks = [_task(_answer_shared, pose(part))(shared, block) for part, block in pairs]
+            tasks = [_task(_answer_shared, task_for(part))(shared, block) for part, block in pairs]
             yield from zip(parts[window], cluster.compute(tasks), strict=True)
 
 
-class _OnWorkers(Holding):
-    def __init__(self, rows: DaskRows, builder: Callable[[slice], Builder]) -> None:
-        self._rows, self._builder, self.spans = rows, builder, rows.shard_spans
+class _OnWorkers(ShardStore):
+    def __init__(self, rows: DaskRows, builder_for: Callable[[slice], Builder]) -> None:
+        self._rows, self._builder_for, self.spans = rows, builder_for, rows.shard_spans
         self._placed: cluster.Placed | None = None
         self._shards()
 
@@ -118,17 +121,17 @@ class _OnWorkers(Holding):
         if self._placed is None or not self._placed.is_current():
             cluster.check_reachable(self._rows.array)
             pairs = zip(self.spans, self._rows.blocks(self.spans), strict=True)
-            self._placed = cluster.Placed([_task(_build, self._builder(span))(block) for span, block in pairs])
+            self._placed = cluster.Placed([_task(_build, self._builder_for(span))(block) for span, block in pairs])
         return self._placed
 
-    def survey(self, look: Callable[[Any], Result], n_jobs: int | None) -> list[Result]:
-        return self._shards().compute(lambda at, beside: beside(at, _task(look)), range(len(self.spans)))
+    def each(self, function: Callable[[Any], Result], n_jobs: int | None) -> list[Result]:
+        return self._shards().compute(lambda at, beside: beside(at, _task(_apply, function)), range(len(self.spans)))
 
     def ask(
         self,
         queries: AnyRows,
         answer_size: int,
-        pose: Callable[[int, slice], Question[Result]],
+        task_for: Callable[[int, slice], Task[Result]],
         join: Callable[[Sequence[Result]], Result],
         n_jobs: int | None,
     ) -> Iterator[tuple[slice, Result]]:
@@ -137,14 +140,14 @@ class _OnWorkers(Holding):
         is_led = len(queries) >= _LEAST_LED * sum(threads) and n_shards * sum(threads) <= _MOST_LED_TASKS
         parts, blocks = _query_blocks(queries, answer_size, sum(threads) if is_led else -(-sum(threads) // n_shards))
 
-        def task(number: int, beside: cluster.Beside) -> Any:
+        def graph(number: int, beside: cluster.Beside) -> Any:
             block = blocks[number] if isinstance(queries, DaskRows) else cluster.literal(np.asarray(blocks[number]))
             leader = number % len(threads) * n_shards // len(threads)
-            first = beside(leader, _task(_answer, pose(leader, parts[number])), block)
+            first = beside(leader, _task(_answer, task_for(leader, parts[number])), block)
             answers = [
                 first
                 if at == leader
-                else beside(at, _task(_answer, pose(at, parts[number])), block, first if is_led else None)
+                else beside(at, _task(_answer, task_for(at, parts[number])), block, first if is_led else None)
                 for at in range(n_shards)
             ]
             while len(answers) > 1:
@@ -152,7 +155,7 @@ class _OnWorkers(Holding):
             return answers[0]
 
         for window in spans(len(parts), _WINDOW * sum(threads) if is_led else _WINDOW * max(threads)):
-            yield from zip(parts[window], placed.compute(task, range(len(parts))[window]), strict=True)
+            yield from zip(parts[window], placed.compute(graph, range(len(parts))[window]), strict=True)
 
 
 def _query_blocks(queries: AnyRows, answer_size: int, multiple: int) -> tuple[list[slice], list[Any]]:
@@ -164,6 +167,7 @@ def _query_blocks(queries: AnyRows, answer_size: int, multiple: int) -> tuple[li
 
 def _as_floats(block: Any, name: str, dtype: np.dtype[Any]) -> Array:
     rows = as_rows(block, name)
+    refuse_rounding(np.asarray(block), name)
     if rows.itemsize > dtype.itemsize:
         raise ValueError(f"A chunk of {name} holds {block.dtype}, which the dtype of the Dask array would round")
     return rows.astype(dtype, copy=False)
@@ -181,18 +185,32 @@ def _task(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def _on_pieces(function: Callable[..., Result], first: int, values: Array | None, block: Array) -> list[Result]:
-    return list(on_pieces(function, as_rows(block, "X"), first, values))
+    return list(ArrayRows(as_rows(block, "X")).each(function, values, first))
 
 
-def _build(builder: Builder, block: Array) -> Any:
+class _Sized:
+    """Dask budgets its workers' memory by the size that a value reports."""
+
+    def __init__(self, shard: Any) -> None:
+        self.shard = shard
+
+    def __sizeof__(self) -> int:
+        return allocated(self.shard)
+
+
+def _build(builder: Builder, block: Array) -> _Sized:
     with alone(), keeping_freed_memory():
-        return builder(as_rows(block, "X"), True)
+        return _Sized(builder(as_rows(block, "X"), True))
 
 
-def _answer(question: Question[Result], shard: Any, block: Array, so_far: Result | None = None) -> Result:
+def _apply(function: Callable[[Any], Result], sized: _Sized) -> Result:
+    return function(sized.shard)
+
+
+def _answer(task: Task[Result], sized: _Sized, block: Array, so_far: Result | None = None) -> Result:
     with alone(), keeping_freed_memory():
-        return question(shard, as_rows(block, "Q"), so_far, 1)
+        return task(sized.shard, as_rows(block, "Q"), so_far, 1)
 
 
-def _answer_shared(question: Question[Result], shared: cluster.Shared, block: Array) -> Result:
-    return _answer(question, shared.open(), block)
+def _answer_shared(task: Task[Result], shared: cluster.Shared, block: Array) -> Result:
+    return _answer(task, _Sized(shared.open()), block)

@@ -5,11 +5,12 @@ import sys
 
 import numpy as np
 
+from vicinal._data.sampling import sample_of
+from vicinal._data.validation import largest_magnitude
 from vicinal._kernels.search import distances as exact
 from vicinal._kernels.search import norms
-from vicinal._runtime.arrays import Array, frozen, largest_magnitude
-from vicinal.search.products import Products
-from vicinal.search.sampling import sample_of
+from vicinal._runtime.arrays import Array, frozen
+from vicinal.metrics.products import Products
 
 NO_NUMBERS = np.empty(0)
 

@@ -10,7 +10,7 @@ from vicinal._runtime.arrays import Array
 from vicinal._runtime.compiling import kernel
 
 
-class Copies(NamedTuple):
+class Duplicates(NamedTuple):
     """Group g holds the rows members[offsets[g] : offsets[g + 1]], ascending. Groups go by their first member."""
 
     offsets: Array
@@ -49,7 +49,7 @@ def number_groups(words: Array, first: int, last: int, table: Array, group_of: A
 
 
 @kernel
-def list_members(found: Neighborhoods, copies: Copies, k: int, ends: Array, out: Entries) -> None:
+def list_members(found: Neighborhoods, copies: Duplicates, k: int, ends: Array, out: Entries) -> None:
     """Replace groups by their members: those that can be among the first k, or all if k is 0.
 
     If `out` is too short, only `ends` comes out whole, and tells the room that is needed.

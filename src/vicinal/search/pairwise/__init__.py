@@ -8,6 +8,6 @@ measures      functions and other metrics, which give the distances of any pairs
 measured      search by a measure: of all pairs, or of those that pivots cannot rule out
 """
 
-from vicinal.pairwise.choice import build_index, definition_of, for_sparse_queries
+from vicinal.search.pairwise.choice import build_index, definition_of, for_sparse_queries
 
 __all__ = ["build_index", "definition_of", "for_sparse_queries"]

@@ -6,29 +6,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
-from scipy.spatial.distance import cdist
 
+from vicinal._data.validation import as_rows, largest_magnitude
 from vicinal._kernels.search import overlaps, quotients
-from vicinal._runtime.arrays import Array, as_rows, frozen, largest_magnitude, spans
+from vicinal._runtime.arrays import Array, frozen, spans
 from vicinal._runtime.threads import checkpoint
-from vicinal.pairwise.batches import Matrix
-from vicinal.pairwise.sparse import checked_csr
 
-QUOTIENTS = {
-    "braycurtis": quotients.BrayCurtis,
-    "canberra": quotients.Canberra,
-    "nan_euclidean": quotients.NanEuclidean,
-}
-BOOLEAN = {
-    "dice": overlaps.DICE,
-    "jaccard": overlaps.JACCARD,
-    "rogerstanimoto": overlaps.ROGERS_TANIMOTO,
-    "russellrao": overlaps.RUSSELL_RAO,
-    "sokalmichener": overlaps.ROGERS_TANIMOTO,  # one formula under two names
-    "sokalsneath": overlaps.SOKAL_SNEATH,
-    "yule": overlaps.YULE,
-}
+Matrix = Any  # a 2-D array, or a SciPy sparse matrix
 
 # Terms in one call of compiled code.
 _BUDGET = 1 << 25
@@ -37,11 +21,8 @@ _BUDGET = 1 << 25
 class Measure(abc.ABC):
     is_compiled, allows_nan = True, False
 
-    def checked(self, rows: Matrix, name: str) -> Matrix:
-        """A copy of the rows in the form that is measured."""
-        if sparse.issparse(rows):
-            # A user's function must get the kind that it was written for: `*` is another product for matrices.
-            return (sparse.csr_matrix if sparse.isspmatrix(rows) else sparse.csr_array)(checked_csr(rows, name))
+    def checked(self, rows: Array, name: str) -> Array:
+        """A copy of dense rows in the form that is measured."""
         rows = as_rows(rows, name)
         if not self.allows_nan or np.isinf(rows).any():
             largest_magnitude(np.where(np.isnan(rows), 0, rows) if self.allows_nan else rows, name)
@@ -57,6 +38,7 @@ class PairMeasure(Measure):
 
     # Screening, listing and measuring a pair takes as long as this many distances in a table.
     cost_of_listing = 10.0
+    has_metric_lengths = False  # whether `lengths` obey the triangle inequality though the distances do not
 
     @abc.abstractmethod
     def pairs(self, queries: Array, owners: Array, rows: Array, chosen: Array) -> Array:
@@ -90,9 +72,8 @@ class Function(PairMeasure):
 
 
 class Quotient(PairMeasure):
-    def __init__(self, name: str, width: int) -> None:
-        self._name, self._formula = name, QUOTIENTS[name](width)
-        self.allows_nan = name == "nan_euclidean"
+    def __init__(self, formula: Callable[[int], Any], width: int) -> None:
+        self._formula = formula(width)
 
     def table(self, queries: Matrix, rows: Matrix) -> Array:
         table = np.empty((len(queries), len(rows)))
@@ -106,9 +87,11 @@ class Quotient(PairMeasure):
             quotients.quotient_pairs(self._formula, frozen(rows), chosen[at], frozen(queries), owners[at], out[at])
         return out
 
+
+class BrayCurtis(Quotient):
+    has_metric_lengths = True
+
     def lengths(self, distances: Array) -> Array:
-        if self._name != "braycurtis":
-            return distances
         # No metric itself; but 2d / (1 + d) is the Steinhaus transform of the Manhattan metric, which is one.
         at_most_one = np.minimum(distances, 1)
         return 2 * at_most_one / (1 + at_most_one)
@@ -128,10 +111,10 @@ class Tabulated(Measure):
 class Overlap(Tabulated):
     """A distance between sets. Any value but 0 is a member."""
 
-    def __init__(self, name: str) -> None:
-        super().__init__(partial(_overlaps, BOOLEAN[name]))
+    def __init__(self, kind: int) -> None:
+        super().__init__(partial(_overlaps, kind))
 
-    def checked(self, rows: Matrix, name: str) -> Matrix:
+    def checked(self, rows: Array, name: str) -> Array:
         if rows.dtype.kind not in "biu":
             largest_magnitude(rows := as_rows(rows, name), name)
         return np.ascontiguousarray(rows != 0)
@@ -139,6 +122,8 @@ class Overlap(Tabulated):
 
 def by_scipy(name: Any, parameters: Mapping[str, Any]) -> Tabulated:
     """The function behind scikit-learn's `pairwise_distances`, without that one's checks of every row in every call."""
+    from scipy.spatial.distance import cdist  # slow to import, and `Index` has no use for it
+
     return Tabulated(partial(cdist, metric=name, **parameters))
 
 

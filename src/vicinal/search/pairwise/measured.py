@@ -8,14 +8,16 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
+from vicinal._data.sampling import sample_of
+from vicinal._data.validation import as_rows
 from vicinal._kernels.search.ranking import Neighborhoods
-from vicinal._runtime.arrays import Array, as_rows
-from vicinal.pairwise.batches import Batch, BatchedIndex, Matrix, Queries, cut_graph, cut_table
-from vicinal.pairwise.measures import Measure, PairMeasure
-from vicinal.pairwise.sparse import checked_csr
+from vicinal._runtime.arrays import Array
+from vicinal.metrics.measures import Measure, PairMeasure
 from vicinal.search import Index
-from vicinal.search.sampling import sample_of
+from vicinal.search.pairwise.batches import Batch, BatchedIndex, Matrix, Queries, cut_graph, cut_table
+from vicinal.search.pairwise.sparse import checked_csr
 
 _FEWEST_ROWS_FOR_PIVOTS = 128
 # Covers a function that computes in float32.
@@ -27,7 +29,10 @@ class MeasuredIndex(BatchedIndex):
     """`tries_pivots` says whether the measure may be taken for a metric, if no triangle at the pivots denies it."""
 
     def __init__(self, X: Matrix, metric: Any, measure: Measure, tries_pivots: bool, expected_k: int) -> None:
-        super().__init__(measure.checked(X, "X"), metric)
+        if sparse.issparse(X):
+            # A user's function must get the kind that it was written for: `*` is another product for matrices.
+            X = (sparse.csr_matrix if sparse.isspmatrix(X) else sparse.csr_array)(checked_csr(X, "X"))
+        super().__init__(X if sparse.issparse(X) else measure.checked(X, "X"), metric)
         self._measure, self.uses_threads, self._pivots = measure, measure.is_compiled, None
         if tries_pivots and isinstance(measure, PairMeasure) and self.n_rows >= _FEWEST_ROWS_FOR_PIVOTS:
             self._pivots = _find_pivots(measure, self.rows, min(expected_k, self.n_rows))

@@ -8,15 +8,13 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from vicinal._kernels.search.copies import Copies
+from vicinal._kernels.search.duplicates import Duplicates
 from vicinal._kernels.search.postings import BLOCK, GROUP, Lines, SparseRows, fill_blocks, search_postings, start_keys
 from vicinal._kernels.search.ranking import Neighborhoods
 from vicinal._runtime.arrays import Array, aligned, frozen, round_up, spans, unit_for
-from vicinal.pairwise.batches import Batch, BatchedIndex, Matrix, Queries, cut_in_parts
 from vicinal.search.engine import Visitor
+from vicinal.search.pairwise.batches import Batch, BatchedIndex, Matrix, Queries, cut_in_parts
 from vicinal.search.searchable import Searchable
-
-METRICS = ("cosine", "euclidean", "manhattan", "sqeuclidean")
 
 _MOST_COLUMNS = 2**31 - 1
 # A column is held dense if at least this share of the rows have a value in it.
@@ -98,13 +96,13 @@ class SparseIndex(BatchedIndex):
         return grouped
 
     @functools.cached_property
-    def _groups(self) -> Copies | None:
+    def _groups(self) -> Duplicates | None:
         """Each row by itself, and then runs of rows: if of one size, they are copies to a query that overlaps none."""
         if self.n_rows < 8 * GROUP or np.ptp(self._prepared.sizes[: self.n_rows]):
             return None
         rows = np.arange(self.n_rows, dtype=np.int32)
         offsets = np.append(rows, self.n_rows + np.arange(0, self.n_rows + 1, GROUP))
-        return Copies(offsets, np.tile(rows, 2)[: offsets[-1]], rows)
+        return Duplicates(offsets, np.tile(rows, 2)[: offsets[-1]], rows)
 
     def _checked(self, Q: Matrix) -> Matrix:
         rows = checked_csr(Q, "Q")

@@ -9,18 +9,20 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from vicinal._far import whole
+from vicinal._data import whole
 from vicinal._runtime.threads import check_n_jobs
-from vicinal.pairwise import measures, sparse
-from vicinal.pairwise.batches import BatchedIndex, Matrix
-from vicinal.pairwise.measured import MeasuredIndex
-from vicinal.pairwise.precomputed import PrecomputedIndex, as_graph
+from vicinal.metrics import measures
+from vicinal.metrics.parameters import IndefiniteMatrixError
+from vicinal.metrics.registry import names, traits_of
 from vicinal.search import Index
 from vicinal.search.index import main_algorithm
-from vicinal.search.metric_options import NAMES, IndefiniteMatrixError, main_name
+from vicinal.search.pairwise import sparse
+from vicinal.search.pairwise.batches import BatchedIndex, Matrix
+from vicinal.search.pairwise.measured import MeasuredIndex
+from vicinal.search.pairwise.precomputed import PrecomputedIndex, as_graph
 from vicinal.search.searchable import Searchable
 
-_NAMES = sorted([*NAMES, *measures.QUOTIENTS, *measures.BOOLEAN, "correlation", "precomputed", "pyfunc"])
+_NAMES = sorted([*names("name"), "precomputed", "pyfunc"])
 # In more columns the triangle inequality rules little out. scikit-learn stops relying on it at the same width.
 _MOST_COLUMNS_FOR_PIVOTS = 15
 
@@ -31,11 +33,12 @@ def build_index(
     """An `Index` wherever it takes the rows and the metric, and otherwise something that answers the same queries."""
     if hasattr(metric, "pairwise"):
         metric, metric_params = _by_name(metric, issparse(X))
-    name = main_name(metric) if isinstance(metric, str) else None
+    traits = traits_of(metric)
+    name = traits.name or None
     if name not in _NAMES and not (callable(metric) or hasattr(metric, "pairwise")):
         raise ValueError(f"Unknown metric {metric!r}; give a function of two rows, or one of {', '.join(_NAMES)}")
     needs_scipy = name == "hamming" and (metric_params or {}).get("w") is not None
-    if name in NAMES and not issparse(X) and not needs_scipy:
+    if traits.screened and not issparse(X) and not needs_scipy:
         try:
             return Index(X, metric, algorithm, n_jobs, p=p, metric_params=metric_params, expected_k=expected_k)
         except IndefiniteMatrixError as error:
@@ -51,9 +54,12 @@ def build_index(
     elif issparse(X) and name not in (None, "pyfunc"):
         index = sparse.SparseIndex(X, _sparse_metric(metric, p, parameters))
     else:
-        is_narrow = algorithm == "tree" or (algorithm == "auto" and X.shape[1] <= _MOST_COLUMNS_FOR_PIVOTS)
-        tries_pivots = is_narrow and name != "nan_euclidean" and not issparse(X)
-        index = MeasuredIndex(X, metric, _measure(metric, parameters, X.shape[1]), tries_pivots, expected_k)
+        measure = _measure(metric, parameters, X.shape[1])
+        # No sample can prove that a function is a metric, so only the user's asking for a tree vouches for one.
+        is_metric = traits.obeys_triangle or getattr(measure, "has_metric_lengths", False)
+        is_narrow = algorithm == "auto" and X.shape[1] <= _MOST_COLUMNS_FOR_PIVOTS
+        tries_pivots = (is_metric and is_narrow) or (algorithm == "tree" and (is_metric or not measure.is_compiled))
+        index = MeasuredIndex(X, metric, measure, tries_pivots and not issparse(X), expected_k)
     index.n_jobs, index.definition = n_jobs, {"metric": metric, "p": p, "metric_params": parameters}
     return index
 
@@ -78,7 +84,9 @@ def for_sparse_queries(index: Index | BatchedIndex, Q: Matrix, algorithm: str) -
 def _by_name(metric: Any, is_sparse: bool) -> tuple[Any, dict[str, Any]]:
     """One of scikit-learn's DistanceMetric objects as a name and parameters, or as it is if no name would serve."""
     name = re.sub(r"distance(32|64)$", "", type(metric).__name__.lower())
-    if not type(metric).__module__.startswith("sklearn.") or name not in (sparse.METRICS if is_sparse else _NAMES):
+    if not type(metric).__module__.startswith("sklearn.") or name not in (
+        names("takes_sparse") if is_sparse else _NAMES
+    ):
         return metric, {}
     p, vector, matrix, *_ = metric.__getstate__()
     parameters = {
@@ -90,12 +98,14 @@ def _by_name(metric: Any, is_sparse: bool) -> tuple[Any, dict[str, Any]]:
 
 
 def _sparse_metric(metric: str, p: float, parameters: Mapping[str, Any]) -> str:
-    name, given = main_name(metric), {key: value for key, value in parameters.items() if value is not None}
+    name, given = traits_of(metric).name, {key: value for key, value in parameters.items() if value is not None}
     if name == "minkowski":
         name = {1.0: "manhattan", 2.0: "euclidean"}.get(given.pop("p", p), name)
-    if name not in sparse.METRICS or given:
+    if not traits_of(name).takes_sparse or given:
         what = f"Metric {name!r} with {', '.join(given)}" if given else f"Metric {name!r}"
-        raise ValueError(f"{what} not valid for sparse input. Use a function, or one of {', '.join(sparse.METRICS)}.")
+        raise ValueError(
+            f"{what} not valid for sparse input. Use a function, or one of {', '.join(names('takes_sparse'))}."
+        )
     return name
 
 
@@ -108,10 +118,10 @@ def _measure(metric: Any, parameters: Mapping[str, Any], width: int) -> measures
         if not callable(parameters.get("func")):
             raise ValueError("The pyfunc metric needs a function of two rows as metric_params['func']")
         return measures.Function(parameters["func"], {key: parameters[key] for key in parameters.keys() - {"func"}})
-    if metric in measures.QUOTIENTS and not parameters:
-        return measures.Quotient(metric, width)
-    if metric in measures.BOOLEAN and not parameters:
-        return measures.Overlap(metric)
+    if (traits := traits_of(metric)).measured and not parameters:
+        measure = traits.measured(width)
+        measure.allows_nan = traits.allows_nan
+        return measure
     if metric == "nan_euclidean":  # squared, or with its own marker for missing values
         from sklearn.metrics.pairwise import nan_euclidean_distances
 

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from vicinal._kernels.search.copies import Copies
+from vicinal._data.validation import as_rows
 from vicinal._kernels.search.cutting import Cut, cut_lines
+from vicinal._kernels.search.duplicates import Duplicates
 from vicinal._kernels.search.ranking import Entries, Neighborhoods
-from vicinal._runtime.arrays import Array, as_rows, frozen, spans
+from vicinal._runtime.arrays import Array, frozen, spans
 from vicinal._runtime.threads import check_n_jobs, checkpoint, run, thread_count
 from vicinal.search.engine import Visitor, entries_for, ranked
 from vicinal.search.searchable import Searchable
@@ -48,7 +49,7 @@ class BatchedIndex(Searchable):
     """An index that answers runs of consecutive queries."""
 
     algorithm = "brute"
-    copies: Copies | None = None
+    copies: Duplicates | None = None
     # Functions written in Python hold the GIL, and may not be safe to call from two threads.
     uses_threads = True
     definition: dict[str, Any]  # the arguments of `build_index`, besides the rows

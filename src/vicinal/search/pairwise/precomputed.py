@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from vicinal._data.validation import largest_magnitude
 from vicinal._kernels.search.ranking import Neighborhoods
-from vicinal._runtime.arrays import Array, largest_magnitude
+from vicinal._runtime.arrays import Array
 from vicinal._runtime.threads import run_in_pieces
-from vicinal.pairwise.batches import Batch, BatchedIndex, Matrix, Queries, cut_graph, cut_table
 from vicinal.search.engine import Visitor
+from vicinal.search.pairwise.batches import Batch, BatchedIndex, Matrix, Queries, cut_graph, cut_table
 
 _DISTANCES_PER_BATCH = 1 << 19
 

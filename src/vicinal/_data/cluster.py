@@ -15,7 +15,7 @@ from dask import delayed
 from dask.base import get_scheduler
 from dask.system import CPU_COUNT
 
-from vicinal._far.rows import even_spans
+from vicinal._runtime.arrays import even_spans
 
 # Seconds between looks at whether the workers are still there.
 _PATIENCE = 0.5
