@@ -126,3 +126,14 @@ def test_heavy_tails_cost_few_cuts(monkeypatch):
     assert sum(sizes) < 4 * len(points)
     assert np.array_equal(Index(points).query([cell[:-1].mean(axis=0) for cell in cells])[1][:, 0], np.arange(2000))
     assert sum(map(area, cells)) == pytest.approx(np.ptp(np.vstack(cells), axis=0).prod(), rel=1e-8)
+
+
+@pytest.mark.parametrize("steps", [(1, 1), (0.1, 3)])
+@pytest.mark.parametrize("side", [12, 25])
+def test_a_turned_grid_far_from_the_origin_has_four_corners_to_a_cell(side, steps):
+    places = np.indices((side, side)).reshape(2, -1).T
+    turn = np.array([[np.cos(0.3), np.sin(0.3)], [-np.sin(0.3), np.cos(0.3)]])
+    cells = voronoi_cells(places * steps @ turn + (193600, 469345))
+    is_inner = ((places > 0) & (places < side - 1)).all(axis=1)
+    assert {len(cell) - 1 for cell, inner in zip(cells, is_inner, strict=True) if inner} == {4}
+    assert min(np.hypot(*np.diff(cell, axis=0).T).min() for cell in cells) > 1e-6

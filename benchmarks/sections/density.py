@@ -2,11 +2,12 @@
 
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
+import polars.selectors
 import sklearn.neighbors
 from scipy.special import logsumexp
 from scipy.stats import gaussian_kde
@@ -19,11 +20,11 @@ from benchmarks.timing import MOST_REPEATS, REPEAT_FOR, settle, timed
 from vicinal import HistogramDensity, KernelDensity, KNeighborsDensity
 
 ROWS, QUERIES, PEER_QUERIES = 20_000, 5_000, 250
-SAMPLES = 20
+SAMPLES, SPLITS = 20, 5
 
 
 def run(only: str) -> None:
-    for part in (points, small, growth, grid, quality, choice, memory):
+    for part in (points, small, growth, grid, quality, columns, choice, memory):
         if only in part.__name__:
             print(f"\n### {part.__name__.capitalize()}\n")
             part()
@@ -140,6 +141,40 @@ def quality() -> None:
         table.add({"density": name, "ratio": f"{ratios[name]:.3f}"})
     table.summarise("Ratio", ratios)
     table.close()
+
+
+def columns() -> None:
+    table = Table(
+        f"Mean log-density of a held-out third, the default's less Silverman's, on every column of numbers in {SPLITS} "
+        "random splits. Gains above 1 count as 1 in the mean. The mass is the trapezoid sum on the default grid."
+    )
+    everything = []
+    for name, frame in _tables():
+        frame = frame.select(polars.selectors.numeric())
+        values = [each.drop_nulls().to_numpy().astype(float) for each in frame if each.drop_nulls().n_unique() > 1]
+        results = [_held_out(each, seed) for each in values for seed in range(SPLITS)]
+        table.add(_summary(name, results))
+        everything += results
+    table.add(_summary("all", everything))
+    table.close()
+
+
+def _tables() -> Iterator[tuple[str, polars.DataFrame]]:
+    for path in sorted((datasets.path_of("faithful").parent / "tables").glob("*.csv")):
+        yield path.stem, polars.read_csv(path, null_values=["NA", ""], infer_schema_length=None)
+
+
+def _held_out(values: np.ndarray, seed: int) -> tuple[float, float]:
+    seen, unseen = np.split(np.random.default_rng(seed).permutation(values)[:, None], [2 * len(values) // 3])
+    model, silverman = (KernelDensity(bandwidth=rule).fit(seen) for rule in ("auto", "silverman"))
+    (nodes,), densities = model.grid()
+    return (model.score(unseen) - silverman.score(unseen)) / len(unseen), float(np.trapezoid(densities, nodes))
+
+
+def _summary(name: str, results: list[tuple[float, float]]) -> dict[str, str]:
+    gains, masses = np.transpose(results)
+    row = {"table": name, "columns": str(len(gains) // SPLITS), "least gain": f"{gains.min():.3f}"}
+    return row | {"mean gain": f"{gains.clip(max=1).mean():.3f}", "mass, off by": f"{np.abs(masses - 1).max():.4f}"}
 
 
 def choice() -> None:

@@ -53,7 +53,7 @@ def voronoi_cells(points: ArrayLike, bounds: ArrayLike | None = None) -> list[Ar
     unit = unit_for(max(np.abs(rows).max(), np.abs(box).max()))
     distinct, site_of = np.unique((rows * unit).view(np.complex128).ravel(), return_inverse=True)
     sites = distinct.view(np.float64).reshape(-1, 2)
-    corners, counts = _cells(sites, box * unit)
+    corners, counts = _without_repeats(sites, *_cells(sites, box * unit))
     corners = np.clip((corners + sites.repeat(counts, axis=0)) / unit, box[:2], box[2:])
 
     ends = counts.cumsum()
@@ -99,6 +99,21 @@ def _cells(sites: Array, box: Array) -> tuple[Array, Array]:
     parts = [part for piece in spans(len(sites), _CELLS) for part in _settle(sites, box, search, np.r_[piece])]
     cells, counts, corners = map(np.concatenate, zip(*parts, strict=True))
     return corners[np.argsort(cells.repeat(counts), kind="stable")], counts[np.argsort(cells)]
+
+
+def _without_repeats(sites: Array, corners: Array, counts: Array) -> tuple[Array, Array]:
+    """Drop the edges that the rounding of the sites accounts for. A long thin cell magnifies that rounding."""
+    cells, following = np.arange(len(sites)).repeat(counts), np.arange(1, len(corners) + 1)
+    following[counts.cumsum()[counts > 0] - 1] -= counts[counts > 0]
+    edges = corners[following] - corners
+    lengths = np.hypot(*edges.T)
+    perimeters = np.bincount(cells, lengths)[cells]
+    with np.errstate(all="ignore"):
+        edges /= perimeters[:, None]
+        thicknesses = np.bincount(cells, corners[:, 0] * edges[:, 1] - corners[:, 1] * edges[:, 0])[cells] / 2
+        rounding = np.spacing(np.abs(sites).max(axis=1))[cells] * perimeters / thicknesses
+    is_kept = ~(lengths <= np.minimum(rounding, 1e-3 * thicknesses))
+    return corners[is_kept], np.bincount(cells[is_kept], minlength=len(sites))
 
 
 def _settle(sites: Array, box: Array, search: "_Search", cells: Array) -> Iterator[tuple[Array, Array, Array]]:

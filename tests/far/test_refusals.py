@@ -54,8 +54,6 @@ def test_functions(call):
 
 
 def test_options(on_dask, on_disk, tmp_path):
-    with pytest.raises(TypeError, match="not supported for adaptive=True"):
-        KernelDensity(adaptive=True).fit(on_dask(X))
     with pytest.raises(TypeError, match="not supported for adding or removing rows"):
         KNeighborsClassifier().fit(on_dask(X), y).partial_fit(X, y)
     with pytest.raises(TypeError, match="not supported for cdf"):

@@ -140,6 +140,10 @@ def density(
     kernel: Annotated[str | None, Option(help="For parzen: such as gaussian, epanechnikov or hypercube.")] = None,
     k: Annotated[int | None, Option("-k", "--k", min=1, help="For knn: the number of neighbours.")] = None,
     bins: Annotated[int | None, Option(min=1, help="For histogram: the number of bins a side.")] = None,
+    bounds: Annotated[
+        str, Option(metavar="LOW:HIGH,...", help="Limits, such as 0: or 0:1, for all columns or each; auto or none.")
+    ] = "auto",
+    log: Annotated[bool, Option("--log", help="Smooth, and draw, on the scale of logarithms.")] = False,
     *,
     reading: Group,
 ) -> None:
@@ -149,7 +153,8 @@ def density(
         from vicinal.study import table_density
 
         estimator = _density_estimator(method, {"bandwidth": bandwidth, "kernel": kernel, "k": k, "bins": bins})
-        found = table_density(vicinal.read_table(data, **reading), estimator, columns or ())
+        limits = _density_bounds(bounds)
+        found = table_density(vicinal.read_table(data, **reading), estimator, columns or (), bounds=limits, log=log)
         remark(found.remarks)
         if output and output.suffix.lower() in PICTURES:
             from vicinal.report.pictures import density_picture
@@ -199,6 +204,16 @@ def _scan(path: Path, reading: Group) -> Iterator[Any]:
     for batch in vicinal.scan_table(path, **reading):
         yield batch
     remark(batch.remarks)
+
+
+def _density_bounds(text: str) -> Any:
+    if text in ("auto", "none"):
+        return None if text == "none" else text
+    try:
+        pairs = [[float(end) if end.strip() else None for end in pair.split(":")] for pair in text.split(",")]
+        return [(low, high) for low, high in pairs]
+    except ValueError:
+        raise ValueError(f"--bounds takes LOW:HIGH, such as 0: or 0:1, or auto or none, not {text!r}.") from None
 
 
 def _density_estimator(method: str, options: Group) -> Any:

@@ -51,8 +51,16 @@ def given_window(bandwidth: Any, dimension: int, rules: tuple[str, ...] = RULES)
     return widths.reshape(()) if dimension == 1 else widths
 
 
+def column_widths(window: Array) -> Array:
+    return np.hypot.reduce(window, axis=0) if window.ndim == 2 else np.atleast_1d(window)
+
+
 def as_parameter(window: Array) -> float | Array:
-    return float(window) if window.ndim == 0 else window if window.ndim == 1 else window.T @ window
+    """A matrix whose squares float64 cannot hold is given as its widths along the columns."""
+    widths = column_widths(window)
+    if window.ndim == 2 and 1e-150 < widths.min() <= widths.max() < 1e150:
+        return window.T @ window
+    return widths if window.ndim else float(window)
 
 
 def chosen_window(rule: str, sample: Sample, geometry: Geometry, kernel: Kernel, box: Box, n_jobs: int | None) -> Array:

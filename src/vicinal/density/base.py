@@ -10,7 +10,6 @@ from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
 from vicinal._data import Rows, is_out_of_core, rows_of
-from vicinal._data.sampling import sample_of
 from vicinal._data.validation import as_rows, largest_magnitude
 from vicinal._runtime.arrays import Array
 from vicinal.classify import inputs
@@ -18,6 +17,8 @@ from vicinal.density.box import Box
 
 _GRID_SIZES = {1: 512, 2: 128, 3: 32}
 _MOST_GRID_VALUES = 1 << 28
+# Away from the rows, a grid is as coarse as for a window that reaches this many times the distance to them.
+_GRADE = 2.0
 
 GridPoints = int | Sequence[int | ArrayLike] | Array | None
 
@@ -91,8 +92,8 @@ class Density(DensityMixin, BaseEstimator):
     def _log_density(self, queries: Array) -> Array:
         raise NotImplementedError
 
-    def _outline(self, column: int) -> tuple[Array, float]:
-        """Values in the column near which the mass lies, and how far from them it reaches."""
+    def _outline(self, column: int) -> tuple[Array, Array | float]:
+        """Values in the column near which the mass lies, and how far from each it reaches."""
         raise NotImplementedError
 
     def _training_rows(self, X: ArrayLike, sample_weight: ArrayLike | None) -> tuple[Array, Array | None]:
@@ -111,18 +112,26 @@ class Density(DensityMixin, BaseEstimator):
         if math.isfinite(low) and math.isfinite(high):
             return np.linspace(low, high, count)
         is_free = math.isinf(low) and math.isinf(high)
-        values, reach = self._outline(column)
-        least, most = values.min(), values.max()
-        low = low if math.isfinite(low) else max(least - reach, self._box.low[column])
-        high = high if math.isfinite(high) else min(most + reach, self._box.high[column])
-        if not is_free or high - low < count * reach / 4:
+        values, reaches = np.broadcast_arrays(*self._outline(column))
+        low = low if math.isfinite(low) else max((values - reaches).min(), self._box.low[column])
+        high = high if math.isfinite(high) else min((values + reaches).max(), self._box.high[column])
+        if not is_free or high - low < count * reaches.min() / 4:
             return np.linspace(low, high, count)
-        values = np.sort(np.append(sample_of(values, 1024), [least, most]))
-        starts, ends = np.maximum(values - reach, low), np.minimum(values + reach, high)
-        knots = np.union1d(starts, ends)
-        cover = np.searchsorted(starts, knots[:-1], "right") - np.searchsorted(ends, knots[:-1], "right")
-        shares = np.append(0, np.cumsum(np.diff(knots) * np.sqrt(cover)))
-        return np.interp(np.linspace(0, shares[-1], count), shares, knots)
+        return _graded(values, reaches, low, high, count)
+
+
+def _graded(values: Array, reaches: Array, low: float, high: float, count: int) -> Array:
+    """Points whose spacing is in proportion to the narrowest window nearby, and grows with the distance from it."""
+    nearby = values + reaches * np.array([[-1], [-0.5], [0], [0.5], [1]])
+    knots, firsts = np.unique(np.append(nearby, [low, high]).clip(low, high), return_index=True)
+    sizes = np.append(np.tile(reaches, 5), [np.inf, np.inf])[firsts]
+    rising, falling = (
+        np.minimum.accumulate(sizes - _GRADE * knots),
+        np.minimum.accumulate((sizes + _GRADE * knots)[::-1]),
+    )
+    sizes = np.minimum(rising + _GRADE * knots, falling[::-1] - _GRADE * knots).clip(reaches.min())
+    steps = np.append(0, np.cumsum(np.diff(knots) / np.maximum(np.minimum(sizes[:-1], sizes[1:]), np.diff(knots))))
+    return np.interp(np.linspace(0, steps[-1], count), steps, knots)
 
 
 def _per_axis(points: Any, dimension: int) -> list[int | Array]:

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, clone
 
 from vicinal._runtime.arrays import Array
 from vicinal.classify import inputs
+from vicinal.density.bandwidth import column_widths
 from vicinal.density.base import finite_rows
 from vicinal.density.parzen import KernelDensity
 from vicinal.density.sample import NoSpreadWarning, Sample, listed, warn_of_no_spread
@@ -105,7 +106,7 @@ def _fit_classes(density: Any, classes: list[Any], rows: Array, labels: Array) -
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", NoSpreadWarning)
         densities = [_fitted(density, each, name) for each, name in zip(members, classes, strict=True)]
-    widths = np.where(varies, [_column_widths(each.bandwidth_) for each in densities], np.inf)
+    widths = np.where(varies, [column_widths(each._window) for each in densities], np.inf)
     ranges = Sample(rows, None).ranges
     borrowed = np.where(varies.any(axis=0), widths.min(axis=0), np.where(ranges > 0, ranges / len(classes) / 4, 1.0))
     flat = np.flatnonzero(~varies.all(axis=1))
@@ -123,8 +124,3 @@ def _fitted(density: Any, rows: Array, name: Any) -> Any:
     except ValueError as error:
         raise ValueError(f"The density of class {name!r} cannot be fitted: {error}") from error
     return fitted
-
-
-def _column_widths(bandwidth: float | Array) -> Array:
-    widths = np.atleast_1d(bandwidth)
-    return np.sqrt(widths.diagonal()) if widths.ndim == 2 else widths

@@ -16,6 +16,8 @@ from vicinal.density.sample import Column, Sample
 _MOST_BINS = 10_000_000
 # For any density, the best bin in one dimension is about this many of the best Gaussian window's deviations wide.
 _BIN_PER_DEVIATION = 3.49 / 1.06
+# In long tails, bins are joined until they hold about so many rows.
+_JOINED_ROWS = 16
 
 
 class HistogramDensity(Density):
@@ -32,7 +34,7 @@ class HistogramDensity(Density):
     Attributes
     ----------
     edges_ : list with an ndarray for each column
-        Under "auto", a run of empty bins is one bin.
+        Under "auto", a run of empty bins is one bin, and the sparse bins in a single column's long tails are joined.
     bins_ : ndarray of shape (n_occupied, n_features)
         The occupied bins, each as its place along every column.
     shares_ : ndarray of shape (n_occupied,)
@@ -59,8 +61,8 @@ class HistogramDensity(Density):
         self.edges_ = choose(Sample(rows, weights), self._box)
         self._keys, totals = _totals_by(self._keys_of(rows), weights)
         self.bins_, self.shares_ = self._bins_with(self._keys), totals / totals.sum()
-        log_volumes = sum(np.log(np.diff(edges))[bins] for edges, bins in zip(self.edges_, self.bins_.T, strict=True))
-        self._log_heights = np.log(self.shares_) - log_volumes
+        sides = zip(self.edges_, self.bins_.T, strict=True)
+        self._log_volumes: Any = sum(np.log(np.diff(edges))[bins] for edges, bins in sides)
         return self
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -117,12 +119,13 @@ class HistogramDensity(Density):
         for span in spans(len(queries), 1 + (1 << 20) // queries.shape[1]):
             keys = self._keys_of(queries[span])
             places = np.minimum(np.searchsorted(self._keys, keys), len(self._keys) - 1)
-            found[span] = np.where(self._keys[places] == keys, self._log_heights[places], -np.inf)
+            log_heights = np.log(self.shares_[places]) - self._log_volumes[places]
+            found[span] = np.where(self._keys[places] == keys, log_heights, -np.inf)
         return found
 
-    def _outline(self, column: int) -> tuple[Array, float]:
-        edges, bins = self.edges_[column], self.bins_[:, column]
-        return np.union1d(edges[bins], edges[bins + 1]), float(np.median(np.diff(edges)[bins]))
+    def _outline(self, column: int) -> tuple[Array, Array]:
+        edges, bins = self.edges_[column], np.unique(self.bins_[:, column])
+        return np.append(edges[bins], edges[bins + 1]), np.tile(np.diff(edges)[bins], 2)
 
 
 def _totals_by(keys: Array, weights: Array | None) -> tuple[Array, Array]:
@@ -137,6 +140,7 @@ def _totals_by(keys: Array, weights: Array | None) -> tuple[Array, Array]:
 
 
 def _automatic_edges(sample: Sample, box: Box) -> list[Array]:
+    sample = sample.denoised()
     columns, widths = [sample.column(at) for at in range(sample.dimension)], np.zeros(sample.dimension)
     for at in np.flatnonzero(sample.ranges):
         count, step = columns[at].without_repeats().count, columns[at].step
@@ -144,7 +148,18 @@ def _automatic_edges(sample: Sample, box: Box) -> list[Array]:
         width = _BIN_PER_DEVIATION * deviation * count ** (0.2 - 1 / (sample.dimension + 2))
         # Bins that held now three and now four of the possible values would show teeth that are not there.
         widths[at] = max(math.floor(width / step + 0.3), 1) * step if width < 1e6 * step else width
-    return list(map(_occupied_edges, columns, sample.filled(widths), box.low, box.high))
+    edges = list(map(_occupied_edges, columns, sample.filled(widths), box.low, box.high))
+    return edges if sample.dimension > 1 else [_joined_in_tails(columns[0], edges[0])]
+
+
+def _joined_in_tails(column: Column, edges: Array) -> Array:
+    """The share of rows alone in their bins is the chance that a new row finds its bin empty (Good, 1953)."""
+    places = np.searchsorted(edges, column.values, "right").clip(1, len(edges) - 1) - 1
+    counts = np.bincount(places, column.shares * column.count, len(edges) - 1)
+    if np.count_nonzero((counts > 0) & (counts < 1.5)) < max(_JOINED_ROWS, column.count / 100):
+        return edges
+    is_full, passed = counts >= _JOINED_ROWS, np.diff(np.cumsum(counts) // _JOINED_ROWS, prepend=0) > 0
+    return edges[np.r_[True, passed[:-1] | is_full[1:], True]]
 
 
 def _occupied_edges(column: Column, width: float, low: float, high: float) -> Array:

@@ -14,6 +14,7 @@ from vicinal._runtime.arrays import Array, spans
 from vicinal._runtime.threads import checkpoint, run
 from vicinal.density.box import Box
 from vicinal.density.kernels import GAUSSIAN, Kernel
+from vicinal.density.sums import MOST_WIDTHS
 
 _QUERIES, _ROWS = 16, 4096
 # A condensed line errs by some 1e-16, which is too much for a probability below this.
@@ -57,6 +58,15 @@ class Line:
         return np.append(0.0, np.cumsum(self.shares))
 
     @functools.cached_property
+    def _by_width(self) -> list[tuple[float, "Line"]]:
+        """If there are a few widths, the share and the line of each."""
+        widths, parts = np.unique(self.widths), []
+        for width in widths if 1 < len(widths) <= MOST_WIDTHS else ():
+            centres, own, shares = (each[self.widths == width] for each in (self.centres, self.widths, self.shares))
+            parts.append((shares.sum(), replace(self, centres=centres, widths=own, shares=shares / shares.sum())))
+        return parts
+
+    @functools.cached_property
     def _condensed(self) -> "Line | None":
         """For Gaussians of one width: the rows of each crowded cell, no wider than that, give way to a few nodes.
 
@@ -85,7 +95,12 @@ class Line:
     def cdf(self, values: Array, repeats: int = 1) -> Array:
         """`repeats` is the number of such calls to expect."""
         asked = values.size * repeats
-        if asked < 8 or asked * len(self.centres) < 1 << 15 or self._condensed is None:
+        if asked < 8 or asked * len(self.centres) < 1 << 15:
+            return self._sum(values)
+        if self._by_width:
+            total = sum(share for share, _ in self._by_width)
+            return np.divide(sum(share * line.cdf(values, repeats) for share, line in self._by_width), total)
+        if self._condensed is None:
             return self._sum(values)
         totals = self._condensed._sum(values)
         totals[totals < _TAIL] = self._sum(values[totals < _TAIL])

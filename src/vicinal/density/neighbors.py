@@ -1,12 +1,13 @@
 """The kₙ-nearest-neighbour estimate: p(x) = (k/n) / V, where the window grows until it holds k rows."""
 
+import functools
 import math
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vicinal._data import Rows
+from vicinal._data import rows_of
 from vicinal._data.duplicates import distinct
 from vicinal._runtime.arrays import Array, spans
 from vicinal.classify.inputs import check_neighbor_count
@@ -15,6 +16,7 @@ from vicinal.density.box import Box
 from vicinal.density.far_peaks import crowds_at
 from vicinal.density.far_sample import sample_for
 from vicinal.density.geometry import geometry_of
+from vicinal.density.sample import rounded
 from vicinal.search import Index
 
 # Neighbours listed at a time.
@@ -62,10 +64,15 @@ class KNeighborsDensity(Density):
 
     def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Index a copy of the rows. With weights, the k nearest rows' share of the weight takes the place of k/n."""
+        return self._fit(X, sample_weight, None)
+
+    def _fit(self, X: ArrayLike, sample_weight: ArrayLike | None, quanta: Array | None) -> Self:
         rows, weights = self._training_rows(X, sample_weight)
         k = round(math.sqrt(len(rows))) if self.n_neighbors is None else check_neighbor_count(self.n_neighbors)
         if k > len(rows):
             raise ValueError(f"n_neighbors is {k}, but X has only {len(rows)} samples with weight")
+        self._training = rows, weights  # for model files
+        self._quanta = sample_for(rows, weights).quanta if quanta is None else quanta
         self._geometry = geometry_of(rows, self.metric, self.metric_params, None)
         self._box = Box.of(None, rows.shape[1])
         points: Any = self._points(rows)
@@ -75,7 +82,6 @@ class KNeighborsDensity(Density):
         self._ends = sample.outline()
         self._log_peaks = {} if self._has_far_rows else self._peaks(points, k)
         sample.warn_if_constant("The estimate is that of balls around the rows as they lie.")
-        self._training = rows, weights  # for model files
         self.n_neighbors_ = k
         return self
 
@@ -83,7 +89,8 @@ class KNeighborsDensity(Density):
         return hasattr(self, "n_neighbors_")
 
     def _points(self, rows: Any) -> Any:
-        return rows.map(self._geometry.points) if isinstance(rows, Rows) else self._geometry.points(rows)
+        points = rows_of(rows).map(functools.partial(rounded, self._quanta)).map(self._geometry.points)
+        return points.read() if points.in_memory else points
 
     def _peaks(self, points: Array, k: int) -> dict[int, float]:
         """The log-density at each point that holds k rows or more, by the first of those rows."""

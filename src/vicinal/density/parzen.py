@@ -9,19 +9,21 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from vicinal._data import Rows, rows_of, whole
+from vicinal._data import rows_of, whole
+from vicinal._data.sampling import sample_numbers
 from vicinal._data.validation import refuse_dask
 from vicinal._runtime.arrays import Array, spans
 from vicinal._runtime.threads import check_n_jobs
 from vicinal.density import bandwidth as bandwidths
+from vicinal.density.adaptive import local_factors
 from vicinal.density.base import Density
 from vicinal.density.box import Box
 from vicinal.density.far_sample import sample_for
-from vicinal.density.far_windows import FarWindows
 from vicinal.density.geometry import Sphere, geometry_of
 from vicinal.density.kernels import Random, kernel_named
 from vicinal.density.line import Line
-from vicinal.density.sums import ROUND, WindowSums
+from vicinal.density.mixture import Window, mixture_of
+from vicinal.density.sums import ROUND
 
 _ALGORITHMS = ("auto", "ball_tree", "kd_tree")
 
@@ -44,8 +46,9 @@ class KernelDensity(Density):
         As for `Index`, with the power of "minkowski" as `p`.
     bounds : (low, high), or such a pair for each column, optional
         Known limits, with None for no limit. Mass beyond them is reflected back.
-    adaptive : bool, default=False
-        Whether windows narrow where the rows are dense and widen where they are sparse.
+    adaptive : "auto" or bool, default="auto"
+        True narrows the windows where the rows are dense and widens them where they are sparse. False gives all one
+        width. So does "auto", unless the bandwidth is "auto" too and the data has long tails or much repeated values.
     n_jobs : int, optional
         As for `Index`.
     algorithm, breadth_first, leaf_size
@@ -56,7 +59,7 @@ class KernelDensity(Density):
     bandwidth_ : float or ndarray
         In one of the three numeric forms of `bandwidth`.
     width_factors_ : ndarray or None
-        If `adaptive`, the factor on the bandwidth for each row that has weight. Their geometric mean is 1.
+        The factor on the bandwidth for each row that has weight, or None if all windows have one width.
     n_features_in_, feature_names_in_
 
     Examples
@@ -81,7 +84,7 @@ class KernelDensity(Density):
         leaf_size: int = 40,
         metric_params: dict[str, Any] | None = None,
         bounds: Any = None,
-        adaptive: bool = False,
+        adaptive: bool | str = "auto",
         n_jobs: int | None = None,
     ) -> None:
         self.bandwidth = bandwidth
@@ -99,28 +102,31 @@ class KernelDensity(Density):
 
     def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Keep a copy of the rows, and choose the window. Only the ratios of the weights matter."""
+        return self._fit(X, sample_weight, None, None)
+
+    def _fit(self, X: ArrayLike, sample_weight: ArrayLike | None, window: Array | None, factors: Array | None) -> Self:
+        """A model file gives the window and its factors, so that nothing is chosen again."""
         self._check_parameters()
         kernel = kernel_named(self.kernel)
         rows, weights = self._training_rows(X, sample_weight)
-        if self.adaptive:
-            rows, self._has_far_rows = whole(rows, "adaptive=True"), False
         geometry, box = geometry_of(rows, self.metric, self.metric_params, kernel), Box.of(self.bounds, rows.shape[1])
         if len(box.limited_columns) and (isinstance(geometry, Sphere) or geometry.stretch.ndim == 2):
             raise ValueError(f"bounds cannot be kept under the {self.metric} metric, whose windows do not reflect")
         box.check_holds(rows_of(rows).extremes() if self._has_far_rows else rows)
-        bandwidth = self._bandwidth_for(rows)
-        if isinstance(bandwidth, str) and bandwidth in bandwidths.RULES:
-            window = bandwidths.chosen_window(bandwidth, sample_for(rows, weights), geometry, kernel, box, self.n_jobs)
-        else:
+        bandwidth, sample, rule = self._bandwidth_for(rows), sample_for(rows, weights), None
+        if window is None and isinstance(bandwidth, str) and bandwidth in bandwidths.RULES:
+            window = bandwidths.chosen_window(rule := bandwidth, sample.denoised(), geometry, kernel, box, self.n_jobs)
+        elif window is None:
             window = bandwidths.given_window(bandwidth, rows.shape[1])
         if len(box.limited_columns) and window.ndim == 2:
             raise ValueError("bounds need a bandwidth without correlations, since a tilted window does not reflect")
-        self._rows, self._weights, self._kernel, self._box = rows, weights, kernel, box
+        self._rows, self._weights, self._kernel, self._box, self._window = rows, weights, kernel, box, window
         self._geometry, self._width = geometry.in_units_of(window)
-        self._far_windows = FarWindows(self, rows, weights) if isinstance(rows, Rows) else None
-        self._place_windows(None)
-        if self.adaptive:
-            self._place_windows(self._adapted_factors())
+        if self.adaptive == rule == "auto":
+            factors = local_factors(sample, self._geometry, kernel, self._width, self.n_jobs)
+        elif self.adaptive not in ("auto", False) and factors is None:
+            factors = self._abramson_factors()
+        self._place_windows(factors)
         self.bandwidth_ = bandwidths.as_parameter(window)
         return self
 
@@ -169,64 +175,37 @@ class KernelDensity(Density):
                 raise ValueError(f"{name} must be a number of at least 0, not {value!r}")
         if self.algorithm not in _ALGORITHMS:
             raise ValueError(f"Unknown algorithm {self.algorithm!r}; choose one of {', '.join(_ALGORITHMS)}")
-        if not isinstance(self.adaptive, bool | np.bool_):
-            raise ValueError(f"adaptive must be True or False, not {self.adaptive!r}")
+        if not isinstance(self.adaptive, bool | np.bool_) and self.adaptive != "auto":
+            raise ValueError(f"adaptive must be 'auto', True or False, not {self.adaptive!r}")
 
     def _bandwidth_for(self, X: Array) -> str | ArrayLike:
         return self.bandwidth
 
     def _place_windows(self, factors: Array | None) -> None:
-        """Fold each window's normalising constant into its row's weight, and keep what they have in common."""
-        if self._has_far_rows:  # each shard does this for itself
-            self.width_factors_ = None
-            return
-        geometry, weights = self._geometry, self._weights
-        total = len(self._rows) if weights is None else weights.sum()
-        log_masses = geometry.log_mass(self._kernel, self._width if factors is None else self._width * factors)
-        least = float(log_masses if factors is None else log_masses.min())
-        if factors is not None:
-            weights = np.exp(least - log_masses) * (1.0 if weights is None else weights)
-        self.width_factors_, self._log_scale = factors, -least - math.log(total)
-        self._sums = WindowSums(geometry.points(self._rows), geometry, self._kernel, weights, factors)
-        self._images = 1
-        if len(self._box.limited_columns):
-            reach = self._kernel.extent(1e-10) * self._width * (1.0 if factors is None else factors.max())
-            self._images = self._box.count_images(reach * geometry.column_units())
+        window = Window(self._geometry, self._kernel, self._width, self._box)
+        self.width_factors_, self._mixture = factors, mixture_of(window, self._rows, self._weights, factors)
 
-    def _adapted_factors(self) -> Array:
+    def _abramson_factors(self) -> Array:
         """Abramson's square-root law. Beyond two dimensions, Breiman's: each window holds about as many rows."""
-        pilot = self._evaluate(self._rows, 1e-4, 0.0)
+        self._place_windows(None)
+        pilot = self._mixture.log_density(self._rows, 1e-4, 0.0, self.n_jobs)
         return np.exp((np.average(pilot, weights=self._weights) - pilot) / max(self._rows.shape[1], 2))
 
     def _log_density(self, queries: Array) -> Array:
         self._check_parameters()
-        if self._far_windows is not None:
-            return self._far_windows.log_density(queries, self.rtol, self.atol, self.n_jobs)
-        return self._evaluate(queries, self.rtol, self.atol)
-
-    def _evaluate(self, queries: Array, rtol: float, atol: float) -> Array:
-        def log_sums(rows: Array, log_atol: Array | float) -> Array:
-            points = self._geometry.points(rows)
-            return self._sums.log_sums(points, self._width, rtol=0.99 * rtol, log_atol=log_atol, n_jobs=self.n_jobs)
-
-        log_atol, found = math.log(atol) - self._log_scale if atol else -math.inf, np.empty(len(queries))
-        for span in spans(len(queries), 1 + 3 * ROUND // max(queries.shape[1], 3)):
-            if self._images > 1:
-                found[span] = self._box.sum_over_images(log_sums, queries[span], self._images, log_atol)
-            else:
-                found[span] = log_sums(queries[span], log_atol)
-        found += self._log_scale
-        return found
+        return self._mixture.log_density(queries, self.rtol, self.atol, self.n_jobs)
 
     def _widths(self) -> Array:
         factors = self.width_factors_
         return np.broadcast_to(self._width if factors is None else self._width * factors, len(self._rows))
 
-    def _outline(self, column: int) -> tuple[Array, float]:
-        factor = 1.0 if self.width_factors_ is None else np.quantile(self.width_factors_, 0.99)
-        reach = 1.05 * self._kernel.extent(1e-4) * self._width * factor
-        rows = sample_for(self._rows, None).outline() if self._has_far_rows else self._rows
-        return rows[:, column], reach * self._geometry.column_units()[column]
+    def _outline(self, column: int) -> tuple[Array, Array]:
+        chosen, ends = sample_numbers(len(self._rows), 4096), rows_of(self._rows).extremes()[:, column]
+        values, widths = self._rows.take(chosen, axis=0)[:, column], self._widths()[chosen]
+        widths = np.append(widths, widths[[values.argmin(), values.argmax()]])
+        return np.append(values, ends), widths * 1.05 * self._kernel.extent(1e-4) * self._geometry.column_units()[
+            column
+        ]
 
     def _line(self) -> Line:
         check_is_fitted(self)

@@ -79,7 +79,7 @@ class ParzenClassifier(ClassifierMixin, BaseEstimator):
         rows, kernel = finite_rows(self, X, fitting=True), kernel_named(self.kernel)
         classes, labels = inputs.check_classes(self, y, len(rows))
         weights, ballots = _weights_and_ballots(sample_weight, len(rows))
-        given = None if sample_weight is None else np.array(sample_weight, np.float64)
+        given = None if sample_weight is None else np.full(len(rows), sample_weight, np.float64)
         self._training = rows.copy(), classes[labels], given  # for model files
         if not weights.all():
             rows, labels, ballots, weights = (each[weights > 0] for each in (rows, labels, ballots, weights))

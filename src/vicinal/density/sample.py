@@ -22,6 +22,8 @@ SPIKE = 4
 _HEAPS = (2, 5, 10)
 # A value is wild if it lies beyond the middle nine tenths of its column by this many times their range.
 _FENCE = 3
+# Values that differ by arithmetic's rounding lie in groups of at most so many, this many times closer than all others.
+_NOISE_GROUP, _NOISE_RATIO = 64, 1e3
 
 
 class NoSpreadWarning(UserWarning):
@@ -137,6 +139,29 @@ def _greatest_neighbor(shares: Array, reach: int) -> Array:
     return around
 
 
+def _quantum(values: Array) -> float:
+    """A power of ten that is far above the noise in some sorted values and far below their other gaps, or else 0."""
+    values = values[np.append(True, values[1:] > values[:-1])]
+    gaps = np.diff(values)
+    ranked = np.sort(gaps)
+    for at in np.flatnonzero(ranked[1:] / _NOISE_RATIO > ranked[:-1])[::-1]:
+        noise, sizes = ranked[at], np.diff(np.flatnonzero(np.r_[True, gaps > ranked[at], True]))
+        is_tiny = noise < 1e-11 * np.quantile(np.abs(values), 0.75, method="lower")
+        # One close group beside an outlier is the data itself.
+        if sizes.max() <= _NOISE_GROUP and noise > 1e-290 and (is_tiny or np.count_nonzero(sizes > 1) >= 4):
+            return 10.0 ** round(math.log10(noise) + min(math.log10(ranked[at + 1]) - math.log10(noise), 8) / 2)
+    return 0.0
+
+
+def rounded(quanta: Array, rows: Array) -> Array:
+    """To multiples of each column's quantum, where that is not 0."""
+    if not quanta.any():
+        return rows
+    with np.errstate(all="ignore"):
+        multiples = rows / quanta
+        return np.where(np.abs(multiples) < 2.0**52, np.rint(multiples) * quanta, rows)
+
+
 class Sample:
     """Rows with weights above 0. Weights are importances: scaling them all changes nothing."""
 
@@ -153,6 +178,19 @@ class Sample:
 
     def mapped(self, function: Callable[[Array], Array]) -> "Sample":
         return Sample(function(self.rows), self.weights)
+
+    @functools.cached_property
+    def quanta(self) -> Array:
+        """What to round each column to, so that values such as 0.1 + 0.2 and 0.3 become one. 0 if it has none such."""
+        columns = np.sort(self.thinned(max((1 << 17) // (self.dimension + 15), 64)).rows.T)
+        gaps = np.sort(np.diff(columns))
+        has_break = ((gaps[:, 1:] / _NOISE_RATIO > gaps[:, :-1]) & (gaps[:, :-1] > 0)).any(axis=1)
+        quanta = np.zeros(self.dimension)
+        quanta[has_break] = [_quantum(values) for values in columns[has_break]]
+        return quanta
+
+    def denoised(self) -> "Sample":
+        return self.mapped(functools.partial(rounded, self.quanta)) if self.quanta.any() else self
 
     def outline(self) -> Array:
         """A few of the rows, between their columns' least and greatest values."""

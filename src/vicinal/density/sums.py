@@ -1,5 +1,6 @@
 """Σ wᵢ K(|q - xᵢ| / hλᵢ), as a logarithm and to a guaranteed tolerance."""
 
+import functools
 import math
 from typing import Any
 
@@ -30,6 +31,8 @@ _MANY_ROWS = 1 << 15
 _FEW_ROWS, _FEW_PAIRS = 1 << 11, 1 << 22
 # Laying out a lattice takes as long as summing this many pairs.
 _TOO_FEW_FOR_A_LATTICE = 1 << 17
+# Rows whose windows have at most so many widths are summed a width at a time.
+MOST_WIDTHS = 128
 
 
 class WindowSums:
@@ -51,7 +54,10 @@ class WindowSums:
         self._blocks: Blocks | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_built": None, "_blocks": None}
+        return {key: value for key, value in vars(self).items() if key != "_by_width"} | {
+            "_built": None,
+            "_blocks": None,
+        }
 
     def log_sums(
         self,
@@ -65,6 +71,8 @@ class WindowSums:
     ) -> Array:
         """Each sum is within rtol * sum + atol. With `skip_own`, rows at the query itself are left out."""
         rtol, log_atols = max(rtol, LEAST_RTOL), np.full(len(queries), log_atol)
+        if not skip_own and len(self.points) * len(queries) > _FEW_PAIRS and self._by_width:
+            return self._sum_by_width(queries, bandwidth, rtol, log_atols, n_jobs)
         has_lattice = self._is_plain and self.kernel.shape == windows.GAUSSIAN and queries.shape[1] <= 3
         has_lattice = has_lattice and not skip_own and len(queries) * len(self.points) > _TOO_FEW_FOR_A_LATTICE
         is_large = len(self.points) >= _MANY_ROWS
@@ -89,6 +97,26 @@ class WindowSums:
                 else:
                     source._scan(job, batch, left, log_sums[span], n_jobs)
         return log_sums
+
+    @functools.cached_property
+    def _by_width(self) -> dict[float, "WindowSums"]:
+        """The rows of each width, commonest first, if the widths are so few that a lattice for each pays."""
+        if self.widths is None or self.kernel.shape != windows.GAUSSIAN or self.points.shape[1] > 3:
+            return {}
+        widths, counts = np.unique(self.widths, return_counts=True)
+        commonest = widths[np.argsort(-counts)] if len(widths) <= MOST_WIDTHS else ()
+        return {float(width): self._part(np.flatnonzero(self.widths == width)) for width in commonest}
+
+    def _sum_by_width(
+        self, queries: Array, bandwidth: float, rtol: float, log_atols: Array, n_jobs: int | None
+    ) -> Array:
+        """Half of rtol goes to each part's own sum, and the parts share the other half of it on the sum so far."""
+        totals, share = np.full(len(queries), -np.inf), -math.log(len(self._by_width))
+        for width, part in self._by_width.items():
+            allowed = np.logaddexp(totals + math.log(min(rtol, 0.5) / 4), log_atols) + share
+            found = part.log_sums(queries, bandwidth * width, rtol=rtol / 2, log_atol=allowed, n_jobs=n_jobs)
+            np.logaddexp(totals, found, out=totals)
+        return totals
 
     def _stretches(self) -> Array | None:
         return None if self.widths is None else self.widths ** (-2.0 if self.kernel.shape == windows.GAUSSIAN else -1.0)

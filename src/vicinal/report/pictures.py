@@ -57,7 +57,7 @@ def density_picture(found: TableDensity, file_format: str, points: int | None = 
         raise ValueError(f"A picture shows one or two columns, not {found.rows.width}. Name them with --columns.")
 
     def draw(ax: Axes) -> None:
-        plot.density(found.model, sample_of(found.rows.to_numpy(), _MOST_MARKED), ax=ax, points=points)
-        name_axes(ax, found.rows.columns)
+        plot.density(found.model, sample_of(found.points.to_numpy(), _MOST_MARKED), ax=ax, points=points)
+        name_axes(ax, found.points.columns)
 
     return render(draw, file_format, (7, 4.6))

@@ -104,7 +104,18 @@ def _restore_sparse(kind: Any, state: State) -> Any:
 
 
 def _window_data(model: Any) -> State:
-    return {"X": model._rows, "sample_weight": model._weights}
+    return {"X": model._rows, "sample_weight": model._weights, "window": model._window, "factors": model.width_factors_}
+
+
+def _refit_windows(model: Any, state: State) -> None:
+    model.set_params(bandwidth=state["bandwidth_"])
+    window = np.asarray(state["window"]) if "window" in state else None
+    model._fit(state["X"], state["sample_weight"], window, state.get("factors"))
+
+
+def _refit_balls(model: Any, state: State) -> None:
+    quanta = state.get("quanta", np.zeros(1))
+    model.set_params(n_neighbors=state["n_neighbors_"])._fit(state["X"], state["sample_weight"], quanta)
 
 
 def _classifier_data(model: Any) -> State:
@@ -195,9 +206,11 @@ RECIPES = {
     "KNeighborsTransformer": _estimator("vicinal.classify", "", _neighbors_data, _refit_neighbors),
     "RadiusNeighborsTransformer": _estimator("vicinal.classify", "", _neighbors_data, _refit_neighbors),
     "csr_array": _record("scipy.sparse", "data indices indptr shape")._replace(restore=_restore_sparse),
-    "KernelDensity": _estimator("vicinal.density", "bandwidth_", _window_data, _refit_with("bandwidth")),
-    "neighbors.KernelDensity": _estimator("vicinal.neighbors", "bandwidth_", _window_data, _refit_with("bandwidth")),
-    "KNeighborsDensity": _estimator("vicinal.density", "n_neighbors_", _WEIGHTED, _refit_with("n_neighbors")),
+    "KernelDensity": _estimator("vicinal.density", "bandwidth_", _window_data, _refit_windows),
+    "neighbors.KernelDensity": _estimator("vicinal.neighbors", "bandwidth_", _window_data, _refit_windows),
+    "KNeighborsDensity": _estimator(
+        "vicinal.density", "n_neighbors_", lambda it: _WEIGHTED(it) | {"quanta": it._quanta}, _refit_balls
+    ),
     "HistogramDensity": _estimator("vicinal.density", "edges_ bins_ shares_", rebuild=_refit_histogram),
     "ParzenClassifier": _estimator(
         "vicinal.density", "bandwidth_ bandwidths_ loo_errors_", _LABELLED, _refit_with("bandwidth")

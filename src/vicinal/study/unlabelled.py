@@ -1,5 +1,7 @@
 """Densities and neighbours of a table's rows."""
 
+import itertools
+import math
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -8,6 +10,7 @@ import polars as pl
 
 from vicinal._runtime.arrays import Array, spans
 from vicinal._runtime.text import counted, listed, quoted
+from vicinal.density.box import Box
 from vicinal.search import Index
 from vicinal.tables import Table, TableEncoder, TableError, as_table
 from vicinal.tables.columns import read_measures
@@ -15,28 +18,56 @@ from vicinal.tables.columns import read_measures
 PAIRS_AT_ONCE, _MOST_PAIRS = 2_000_000, 200_000_000
 # A window's shape takes time that grows as the cube of the columns.
 _MOST_DENSITY_COLUMNS = 1_000
+# Each bound doubles the work, and rules out a tilted window.
+_MOST_COLUMNS_TO_BOUND = 3
 
 
 class TableDensity(NamedTuple):
-    """A fitted density, the complete rows to which it was fitted, and their lines."""
+    """A fitted density, the complete rows to which it was fitted, and their lines.
+
+    With `offsets`, the model is that of log10(rows + offsets). Densities are still given in the units of the rows.
+    """
 
     model: Any
     rows: pl.DataFrame
     lines: Array
     remarks: list[str]
+    offsets: Array | None = None
+
+    @property
+    def points(self) -> pl.DataFrame:
+        """The rows as the model sees them."""
+        if self.offsets is None:
+            return self.rows
+        added = [f" + {offset:g}" if offset else "" for offset in self.offsets]
+        names = [f"log10({name}{more})" for name, more in zip(self.rows.columns, added, strict=True)]
+        return pl.DataFrame(np.log10(self.rows.to_numpy() + self.offsets), names, orient="row")
 
     def at_rows(self) -> pl.DataFrame:
-        logs = self.model.score_samples(self.rows)
+        logs = self.model.score_samples(points := self.points) - self._log_slopes(points.to_numpy())
         return _beside(self.rows, line=self.lines, density=np.exp(logs), log_density=logs)
 
     def on_grid(self, points: int) -> pl.DataFrame:
         axes, values = self.model.grid(points)
-        nodes = (each.ravel() for each in np.meshgrid(*axes, indexing="ij"))
-        return _beside(pl.DataFrame(dict(zip(self.rows.columns, nodes, strict=True))), density=values.ravel())
+        nodes = np.column_stack([each.ravel() for each in np.meshgrid(*axes, indexing="ij")])
+        values = values.ravel() / np.exp(self._log_slopes(nodes))
+        if self.offsets is not None:
+            nodes = np.maximum(10**nodes - self.offsets, 0)
+        return _beside(pl.DataFrame(nodes, self.rows.columns, orient="row"), density=values)
+
+    def _log_slopes(self, points: Array) -> Array | float:
+        """The logarithm of the volume of rows that a unit volume of points stands for."""
+        return 0.0 if self.offsets is None else (points * math.log(10) + math.log(math.log(10))).sum(axis=1)
 
 
-def table_density(data: Any, estimator: Any, columns: Collection[str] = ()) -> TableDensity:
-    """Fit a density estimator to the named columns, by default all that hold numbers, in their own units."""
+def table_density(
+    data: Any, estimator: Any, columns: Collection[str] = (), *, bounds: Any = "auto", log: bool = False
+) -> TableDensity:
+    """Fit a density estimator to the named columns, by default all that hold numbers, in their own units.
+
+    `bounds` is as for `KernelDensity`. "auto" keeps those of the estimator; if it has none, up to three columns without
+    negative values are bounded at 0 where mass would cross it. `log` fits the estimator to the columns' logarithms.
+    """
     table = as_table(data)
     encoder = TableEncoder.learn(table, mark_blanks=False, columns=columns)
     measures = {column.name: column for column in encoder.measures}
@@ -54,7 +85,43 @@ def table_density(data: Any, estimator: Any, columns: Collection[str] = ()) -> T
     if is_complete.sum() < 2:
         raise TableError(f"A density needs two rows with values in all of {listed(names)}.")
     rows = pl.DataFrame(values[is_complete], names, orient="row")
-    return TableDensity(estimator.fit(rows), rows, table.lines[is_complete], remarks)
+    values, is_auto = values[is_complete], isinstance(bounds, str) and bounds == "auto"
+    offsets = _log_offsets(values, names) if log else None
+    found = TableDensity(estimator, rows, table.lines[is_complete], remarks, offsets)
+    if is_auto:
+        bounds = getattr(estimator, "bounds", None)
+    box = Box.of(bounds, len(names))
+    box.check_holds(values)
+    if "bounds" not in estimator.get_params():
+        if bounds is not None:
+            raise TableError(f"{type(estimator).__name__} takes no bounds, since it does not integrate to 1.")
+        estimator.fit(found.points)
+        return found
+    ends = np.column_stack([box.low, box.high])
+    if offsets is not None:
+        with np.errstate(divide="ignore"):
+            ends = np.log10(ends.clip(0) + offsets[:, None])
+    estimator.set_params(bounds=ends.tolist() if np.isfinite(ends).any() else None).fit(found.points)
+    if is_auto and bounds is None and not log and len(names) <= _MOST_COLUMNS_TO_BOUND:
+        _bound_at_zero(estimator, rows, remarks)
+    return found
+
+
+def _log_offsets(values: Array, names: list[str]) -> Array:
+    """A column with zeros is raised by its least other value, which for counts is 1."""
+    if len(unfit := np.flatnonzero((values.min(axis=0) < 0) | (values.max(axis=0) == 0))):
+        raise TableError(f"Logarithms need values above 0 and none below, unlike those of {quoted(names[unfit[0]])}.")
+    return np.where(values.min(axis=0) > 0, 0.0, values.min(axis=0, where=values > 0, initial=np.inf))
+
+
+def _bound_at_zero(model: Any, rows: pl.DataFrame, remarks: list[str]) -> None:
+    if getattr(model, "metric", None) in ("haversine", "mahalanobis") or np.ndim(getattr(model, "bandwidth", 0)) == 2:
+        return  # Such windows do not reflect.
+    crosses = [axis[0] < 0 <= least for axis, least in zip(model.grid(2)[0], rows.min().row(0), strict=True)]
+    if any(crosses):
+        model.set_params(bounds=[(0, None) if each else None for each in crosses]).fit(rows)
+        names = listed(list(itertools.compress(rows.columns, crosses)))
+        remarks.append(f"No mass is put below 0 for {names}, since no value is. --bounds none allows it.")
 
 
 class TableNeighbors:
