@@ -12,7 +12,6 @@ import pandas as pd
 import pytest
 import sklearn
 from sklearn import neighbors as peer
-from sklearn.exceptions import NotFittedError
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
 
 import vicinal
@@ -172,12 +171,12 @@ def test_bad_queries_name_their_cause(estimator, ties, k, queries, cause):
         ({}, {"sample_weight": y * np.nan}, "NaN"),
     ],
 )
-def test_a_bad_fit_names_its_cause_and_leaves_no_model(options, arguments, cause):
-    model = KNeighborsClassifier().fit(X, y).set_params(**options)
+def test_a_bad_fit_names_its_cause_and_leaves_the_old_model(options, arguments, cause):
+    model = KNeighborsClassifier().fit(X, y)
+    before, parameters = model.predict(Q), model.get_params()
     with pytest.raises(ValueError, match=cause):
-        model.fit(**{"X": X, "y": y, **arguments})
-    with pytest.raises(NotFittedError):
-        model.predict(Q)
+        model.set_params(**options).fit(**{"X": X, "y": y, **arguments})
+    np.testing.assert_array_equal(model.set_params(**parameters).predict(Q), before)
 
 
 @pytest.mark.parametrize("estimator", PREDICTORS)

@@ -6,7 +6,6 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.exceptions import NotFittedError
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
 
 from vicinal import KNeighborsClassifierCV
@@ -125,9 +124,9 @@ def test_symbols_are_not_scaled():
         ({}, [np.nan] * 120, "NaN"),
     ],
 )
-def test_bad_input_is_named_and_leaves_no_model(options, groups, message):
+def test_bad_input_is_named_and_leaves_the_old_model(options, groups, message):
     model = KNeighborsClassifierCV(**QUICK).fit(X, y)
+    before = model.estimator_
     with pytest.raises(ValueError, match=message):
         model.set_params(**options).fit(X, y, groups)
-    with pytest.raises(NotFittedError):
-        model.predict(X)
+    assert model.estimator_ is before

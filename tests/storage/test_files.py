@@ -1,5 +1,6 @@
 import io
 import json
+import tracemalloc
 import zipfile
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from sklearn.preprocessing import MinMaxScaler, RobustScaler, StandardScaler
 import vicinal as v
 from sample_tables import NAMES, birds
 from vicinal.storage import ModelFileError
-from vicinal.storage.recipes import RECIPES
+from vicinal.storage.types import MODULE_OF
 
 RNG = np.random.default_rng(0)
 X, Q = (
@@ -97,10 +98,10 @@ def test_index_selector_and_table_classifiers(tmp_path):
         assert copy.figures() == model.figures()
 
 
-def test_every_estimator_has_a_recipe():
+def test_every_estimator_has_a_name_in_the_table():
     public = {name: getattr(v, name) for name in v.__all__}
     assert {name for name, it in public.items() if isinstance(it, type) and issubclass(it, BaseEstimator)} <= set(
-        RECIPES
+        MODULE_OF
     )
 
 
@@ -117,17 +118,15 @@ def test_version_1_files_still_open():
         np.testing.assert_allclose(found, answers, rtol=1e-6, atol=1e-9, err_msg=name)
 
 
-@pytest.mark.parametrize("name", ["classifier", "regressor"])
-def test_rows_are_not_weighed_against_weights_of_unknown_scale(name, tmp_path):
-    old = v.load(Path(__file__).with_name("version1.vicinal"))[name]
-    v.save(old, path := tmp_path / "model")
-    y = Y.astype(object) if name == "classifier" else X["a"]
-    for model in (old, v.load(path)):
-        with pytest.raises(ValueError, match="only the ratios"):
-            model.partial_fit(X, y)
-    v.save(old.fit(X[:50], y[:50], 40 * WEIGHTS[:50]), path)
-    resumed = v.load(path).partial_fit(X[50:], y[50:], sample_weight=40 * WEIGHTS[50:])
-    np.testing.assert_array_equal(resumed.predict(X + 1), old.fit(X, y, 40 * WEIGHTS).predict(X + 1))
+def test_the_version_rises_only_where_an_earlier_release_would_misread(tmp_path):
+    def version(model):
+        v.save(model, tmp_path / "model")
+        with zipfile.ZipFile(tmp_path / "model") as archive:
+            return json.loads(archive.read("model.json"))["version"]
+
+    density = v.KernelDensity(bandwidth=1, bounds=[-9, 9], adaptive=False).fit(X)
+    assert version([density, FITS["changed after its fit"](), FITS["classifier"]()]) == 1
+    assert version([density.set_params(kernel="tophat")]) == 2
 
 
 def test_the_bytes_are_repeatable_and_few(tmp_path):
@@ -167,8 +166,8 @@ def test_damage_is_an_error_or_harmless(saved):
 def test_newer_files_ask_for_an_upgrade(saved):
     with pytest.raises(ModelFileError, match=r"os\.system.*Upgrade"):
         v.load(rewritten(saved, lambda manifest, _: manifest["model"].update(type="os.system")))
-    with pytest.raises(ModelFileError, match=r"version 2.*Upgrade"):
-        v.load(rewritten(saved, lambda manifest, _: manifest.update(version=2)))
+    with pytest.raises(ModelFileError, match=r"version 99.*Upgrade"):
+        v.load(rewritten(saved, lambda manifest, _: manifest.update(version=99)))
 
 
 def test_keys_that_a_later_release_adds_are_passed_over(tmp_path):
@@ -179,6 +178,40 @@ def test_keys_that_a_later_release_adds_are_passed_over(tmp_path):
         manifest["model"]["state"]["later"] = manifest["model"]["state"]["encoder_"]["state"]["later"] = 1
 
     np.testing.assert_equal(v.load(rewritten(path, add_keys)).predict_proba(BIRDS), model.predict_proba(BIRDS))
+
+
+def test_an_index_passes_over_a_later_key(tmp_path):
+    v.save(index := v.Index(X), path := tmp_path / "model")
+    rewritten(path, lambda manifest, _: manifest["model"]["state"].update(later=1))
+    np.testing.assert_equal(v.load(path).query(Q, 2), index.query(Q, 2))
+
+
+def name_one_member_often(manifest, members):
+    manifest["model"] = [manifest["model"]] * 40
+
+
+def declare(descr, shape):
+    def change(manifest, members):
+        header = io.BytesIO()
+        np.lib.format.write_array_header_1_0(header, {"descr": descr, "fortran_order": False, "shape": shape})
+        members["0.npy"] = header.getvalue()
+
+    return change
+
+
+@pytest.mark.parametrize(
+    "change", [name_one_member_often, declare("<f8", (2**40, 2)), declare("<f8", (2**27,)), declare("<U0", (2**30,))]
+)
+def test_a_small_file_cannot_ask_for_much_memory(change, tmp_path):
+    v.save(np.zeros(100_000), path := tmp_path / "model")
+    rewritten(path, change)
+    tracemalloc.start()
+    try:
+        with pytest.raises(ModelFileError, match=r"named twice|size that it declares"):
+            v.load(path)
+        assert tracemalloc.get_traced_memory()[1] < 5e6
+    finally:
+        tracemalloc.stop()
 
 
 def test_too_little_memory_is_not_called_damage(saved, monkeypatch):

@@ -11,6 +11,7 @@ from vicinal._runtime.arrays import Array
 from vicinal._runtime.growing import Growing
 from vicinal.classify import inputs, voting
 from vicinal.classify.ballots import codes_among
+from vicinal.classify.estimator import State, atomic
 from vicinal.classify.extending import if_extensible
 from vicinal.classify.neighbors import KNeighborsQueries, NeighborsEstimator, with_unlisted_weights
 from vicinal.classify.records import Labels, Weights
@@ -19,6 +20,9 @@ from vicinal.search.searchable import Searchable
 
 class NeighborsClassifier(MultiOutputMixin, ClassifierMixin, NeighborsEstimator):
     """A vote among the neighbours that `_rule` picks."""
+
+    _saved_attributes = ("classes_",)
+    _fixed_by_fit = ("priors",)
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Index a copy of the training rows.
@@ -52,7 +56,7 @@ class NeighborsClassifier(MultiOutputMixin, ClassifierMixin, NeighborsEstimator)
 
         If X is None, classify each training row by the others.
         """
-        model = self._as_of_now()
+        model = self._snapshot()
         winners = voting.classify(*model._prepare_vote(X))
         if model.outputs_2d_:
             return np.column_stack([classes[codes] for classes, codes in zip(model.classes_, winners, strict=True)])
@@ -64,7 +68,7 @@ class NeighborsClassifier(MultiOutputMixin, ClassifierMixin, NeighborsEstimator)
         The winner of a tied vote is raised by the least possible step, so that argmax agrees with `predict`.
         If X is None, classify each training row by the others.
         """
-        posteriors = voting.estimate_posteriors(*self._as_of_now()._prepare_vote(X))
+        posteriors = voting.estimate_posteriors(*self._snapshot()._prepare_vote(X))
         return posteriors if self.outputs_2d_ else posteriors[0]
 
     def __sklearn_tags__(self) -> Any:
@@ -72,6 +76,7 @@ class NeighborsClassifier(MultiOutputMixin, ClassifierMixin, NeighborsEstimator)
         tags.classifier_tags.multi_label = True
         return tags
 
+    @atomic
     def _fit(self, X: ArrayLike, y: ArrayLike, declared: Any, sample_weight: ArrayLike | None) -> Self:
         rows = self._start_fit(X)
         self._rule()
@@ -98,6 +103,16 @@ class NeighborsClassifier(MultiOutputMixin, ClassifierMixin, NeighborsEstimator)
             labels = labels.with_classes(classes, inputs.check_priors(self.priors, classes))
             codes = [each.searchsorted(column).astype(np.int32) for each, column in zip(classes, columns, strict=True)]
         self._keep(labels.extended(codes, weights))
+
+    def _saved_data(self) -> State:
+        labels = np.column_stack([codes.values for codes in self._labels.codes])
+        return super()._saved_data() | {"labels": labels, "sample_weight": self._labels.weights.values}
+
+    def _restore(self, state: State) -> None:
+        classes = self.classes_ if isinstance(self.classes_, list) else [self.classes_]
+        outputs = [names[labels] for names, labels in zip(classes, state["labels"].T, strict=True)]
+        y = np.column_stack(outputs) if len(outputs) > 1 else outputs[0]
+        self._fit(state["X"], y, self.classes_, state["sample_weight"])
 
     def _keep(self, labels: Labels) -> None:
         self._labels, self.outputs_2d_ = labels, len(labels.classes) > 1

@@ -9,6 +9,7 @@ from sklearn.utils.metaestimators import available_if
 
 from vicinal._runtime.threads import ProcessLock
 from vicinal.classify import inputs
+from vicinal.classify.estimator import Estimator, atomic
 from vicinal.search import Index
 from vicinal.search.pairwise import build_index, definition_of
 
@@ -29,39 +30,28 @@ def _dense(rows: Any) -> Any:
 if_extensible = available_if(_takes_rows)
 
 
-class Extensible:
+class Extensible(Estimator):
     """A fitted estimator changes in one step, so a failure leaves it as it was, and other threads see old or new."""
 
     index_: Any
     algorithm: str
     n_neighbors: Any
     n_jobs: int | None
-    _has_scaled_weights = False  # by an unknown factor, as early model files hold them
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)  # type: ignore[misc]
+        super().__setstate__(state)
         if "index_" in state:
             self.index_.is_lent = True
 
-    def _as_of_now(self) -> Self:
-        """A shallow copy, whose attributes belong together whatever other threads do to the estimator."""
-        model = object.__new__(type(self))
-        model.__dict__ = self.__dict__.copy()
-        return model
-
     def _extend(self, X: ArrayLike, *about_rows: Any) -> Self:
         with getattr(self.index_, "lock", _REBUILDING)():
-            if self._has_scaled_weights:
-                raise ValueError(
-                    "This model is from a file that kept only the ratios of its sample weights, so new rows cannot be "
-                    "weighed against the old ones. Call fit with all the rows."
-                )
-            model = self._as_of_now()
-            rows = inputs.check_rows(model, X, fitting=False, accept_sparse=True)
-            model._learn_more(rows.shape[0], *about_rows)
-            model._finish_fit(model._extended_index(rows))
-            self.__dict__.update(model.__dict__)
-        return self
+            return self._add_rows(X, *about_rows)
+
+    @atomic
+    def _add_rows(self, X: ArrayLike, *about_rows: Any) -> Self:
+        rows = inputs.check_rows(self, X, fitting=False, accept_sparse=True)
+        self._learn_more(rows.shape[0], *about_rows)
+        return self._finish_fit(self._extended_index(rows))
 
     def _learn_more(self, n_rows: int, *about_rows: Any) -> None:
         """Replace, and never change in place, what is kept for each row."""

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from vicinal.classify import inputs
+from vicinal.classify.estimator import atomic
 from vicinal.classify.neighbors import (
     Graph,
     KNeighborsQueries,
@@ -20,6 +21,7 @@ from vicinal.classify.neighbors import (
 class _GraphTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NeighborsEstimator):
     mode: str
 
+    @atomic
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Index a copy of X, of shape (n_samples, n_features). `y` is ignored."""
         rows = self._start_fit(X)

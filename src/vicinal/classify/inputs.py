@@ -155,7 +155,7 @@ def check_unscaled_weights(sample_weight: ArrayLike | None, n_rows: int, *, are_
     """Return a weight for each row. They may all be zero only if other rows came before."""
     if sample_weight is None:
         return None
-    if np.isscalar(sample_weight):
+    if np.ndim(sample_weight) == 0:
         sample_weight = np.full(n_rows, sample_weight)
     return _check_proportions(sample_weight, "sample_weight", n_rows, "row", are_all)
 

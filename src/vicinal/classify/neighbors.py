@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn import get_config
 from sklearn.base import BaseEstimator
-from sklearn.exceptions import NotFittedError
 
 from vicinal._data import whole
 from vicinal._runtime.arrays import Array, split_at
 from vicinal.classify import inputs
+from vicinal.classify.estimator import State, atomic
 from vicinal.classify.extending import Extensible, if_extensible
 from vicinal.search import Index
 from vicinal.search.pairwise import build_index, definition_of, for_sparse_queries
@@ -25,7 +25,7 @@ Graph = sparse.csr_matrix | sparse.csr_array
 Fit = TypeVar("Fit", bound=Callable[..., Any])
 
 
-class NeighborsEstimator(Extensible, BaseEstimator):
+class NeighborsEstimator(Extensible):
     """An estimator that keeps an index of its training rows."""
 
     n_neighbors: Any = None
@@ -40,9 +40,6 @@ class NeighborsEstimator(Extensible, BaseEstimator):
         """Add rows to the training set, with the results of one fit to all of it. `y` is ignored."""
         return self._extend(X) if self.__sklearn_is_fitted__() else self.fit(X)
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "index_")
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse, tags.input_tags.allow_nan = True, self.metric == "nan_euclidean"
@@ -50,12 +47,9 @@ class NeighborsEstimator(Extensible, BaseEstimator):
         return tags
 
     def _start_fit(self, X: ArrayLike) -> Array:
-        """Check the training rows. Until `_finish_fit`, the estimator is unfitted rather than half old and half new."""
         rows = training_rows(X)
-        self.__dict__.pop("index_", None)
-        self.__dict__.pop("_has_scaled_weights", None)
         if self.p is not None and "p" in (self.metric_params or {}):
-            warnings.warn("Parameter p is found in metric_params, so p itself is ignored.", SyntaxWarning, stacklevel=3)
+            warnings.warn("Parameter p is found in metric_params, so p itself is ignored.", SyntaxWarning, stacklevel=4)
         return inputs.check_any_rows(self, rows, fitting=True, accept_sparse=True)
 
     def _build_index(self, rows: Array) -> Any:
@@ -72,9 +66,12 @@ class NeighborsEstimator(Extensible, BaseEstimator):
         self.index_, index.is_lent = index, True
         return self
 
-    def _check_fitted(self) -> None:
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first.")
+    def _saved_data(self) -> State:
+        fitted_with = definition_of(self.index_)
+        return {"X": fitted_with.pop("X"), "fitted_with": fitted_with}
+
+    def _restore(self, state: State) -> None:
+        self.fit(state["X"], *(state[key] for key in ("y", "sample_weight") if key in state))
 
     def _prepare_search(self, X: ArrayLike | None, vote_of: int = 0) -> tuple[Searchable, Array | None]:
         """For a vote of some neighbours, the index is one whose `copies` stay as they are."""
@@ -248,6 +245,7 @@ class NearestNeighbors(KNeighborsQueries, RadiusQueries):
         self.metric_params = metric_params
         self.n_jobs = n_jobs
 
+    @atomic
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Index a copy of X, of shape (n_samples, n_features). `y` is ignored."""
         return self._finish_fit(self._build_index(self._start_fit(X)))

@@ -48,6 +48,9 @@ class RadiusNeighborsClassifier(RadiusQueries, NeighborsClassifier):
     ['a', 'b']
     """
 
+    _saved_attributes = ("classes_", "outlier_label_")
+    _fixed_by_fit = ("priors", "outlier_label")
+
     def __init__(
         self,
         radius: float = 1.0,
@@ -80,7 +83,7 @@ class RadiusNeighborsClassifier(RadiusQueries, NeighborsClassifier):
 
         If X is None, classify each training row by the others.
         """
-        model, answers = self._as_of_now(), []
+        model, answers = self._snapshot(), []
         for output, winners in enumerate(voting.classify(*model._prepare_vote(X))):
             answers.append(model._classes_by_output()[output][winners])
             if len(outliers := np.flatnonzero(winners == NO_WINNER)):
@@ -95,7 +98,7 @@ class RadiusNeighborsClassifier(RadiusQueries, NeighborsClassifier):
         Where there is no vote, `outlier_label` has it all, or no class has any if that label is not one of them.
         If X is None, classify each training row by the others.
         """
-        model = self._as_of_now()
+        model = self._snapshot()
         posteriors = NeighborsClassifier.predict_proba(model, X)
         for output, shares in enumerate(posteriors if self.outputs_2d_ else [posteriors]):
             if len(outliers := np.flatnonzero(~shares.any(axis=1))):

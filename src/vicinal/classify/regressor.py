@@ -9,6 +9,7 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.growing import Growing
 from vicinal.classify import inputs, voting
+from vicinal.classify.estimator import State, atomic
 from vicinal.classify.extending import if_extensible
 from vicinal.classify.neighbors import KNeighborsQueries, NeighborsEstimator, with_unlisted_weights
 from vicinal.classify.records import Responses, Weights
@@ -17,6 +18,7 @@ from vicinal.classify.records import Responses, Weights
 class NeighborsRegressor(MultiOutputMixin, RegressorMixin, NeighborsEstimator):
     """A mean over the neighbours that `_rule` picks."""
 
+    @atomic
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Index a copy of the training rows.
 
@@ -47,10 +49,13 @@ class NeighborsRegressor(MultiOutputMixin, RegressorMixin, NeighborsEstimator):
         If X is None, predict each training row from the others.
         """
         self._check_fitted()
-        model, rule = self._as_of_now(), self._rule()
+        model, rule = self._snapshot(), self._rule()
         index, Q = model._prepare_search(X, rule.least_voters)
         targets, scales = model._responses.targets(index)
         return (voting.regress(index, Q, rule, targets) * scales).reshape(-1, *model._responses.y.values.shape[1:])
+
+    def _saved_data(self) -> State:
+        return super()._saved_data() | {"y": self._responses.y.values, "sample_weight": self._responses.weights.values}
 
     def _learn_more(self, n_rows: int, *about_rows: Any) -> None:
         (y, sample_weight), known = about_rows, self._responses.y.values

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, DensityMixin
+from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
 from vicinal._data import Rows, is_out_of_core, rows_of
 from vicinal._data.validation import as_rows, largest_magnitude
 from vicinal._runtime.arrays import Array
 from vicinal.classify import inputs
+from vicinal.classify.estimator import Estimator
 from vicinal.density.box import Box
 
 _GRID_SIZES = {1: 512, 2: 128, 3: 32}
@@ -25,8 +26,8 @@ GridPoints = int | Sequence[int | ArrayLike] | Array | None
 
 def finite_rows(estimator: Any, X: ArrayLike, *, fitting: bool) -> Any:
     """X as float64, which may be X itself, or far rows if the estimator takes them."""
-    if not (fitting or estimator.__sklearn_is_fitted__()):  # scikit-learn's own check is slow, but words the error
-        check_is_fitted(estimator)
+    if not fitting:
+        estimator._check_fitted()
     if getattr(estimator, "_takes_far_rows", False) and is_out_of_core(X):
         rows = inputs.check_any_rows(estimator, X, fitting=fitting).map(_in_float64)
         peak = np.abs(rows_of(rows).extremes()).max()
@@ -46,7 +47,7 @@ def _score_block(model: "Density", queries: Array, so_far: Array | None, n_jobs:
     return model._log_density(queries)
 
 
-class Density(DensityMixin, BaseEstimator):
+class Density(DensityMixin, Estimator):
     _takes_far_rows = False  # whether a Dask array or a large memory map is left where it is
     _has_far_rows = False
     n_features_in_: int

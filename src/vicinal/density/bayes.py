@@ -6,10 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.base import ClassifierMixin, clone
 
 from vicinal._runtime.arrays import Array
 from vicinal.classify import inputs
+from vicinal.classify.estimator import Estimator, State, atomic
 from vicinal.density.bandwidth import column_widths
 from vicinal.density.base import finite_rows
 from vicinal.density.parzen import KernelDensity
@@ -19,7 +20,7 @@ from vicinal.density.sample import NoSpreadWarning, Sample, listed, warn_of_no_s
 _PLAIN_METRICS = ("euclidean", "manhattan", "chebyshev")
 
 
-class BayesClassifier(ClassifierMixin, BaseEstimator):
+class BayesClassifier(ClassifierMixin, Estimator):
     """P(ωᵢ|x) in proportion to p(x|ωᵢ) P(ωᵢ), and the decision with the least expected loss.
 
     Where every class has density 0, the posteriors are the priors.
@@ -48,11 +49,14 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
     array(['well', 'worn'], dtype='<U4')
     """
 
+    _saved_attributes = ("classes_", "priors_", "densities_")
+
     def __init__(self, density: Any = None, *, priors: inputs.Priors = None, loss: ArrayLike | None = None) -> None:
         self.density = density
         self.priors = priors
         self.loss = loss
 
+    @atomic
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Fit a density to the rows of each class."""
         rows = finite_rows(self, X, fitting=True)
@@ -92,8 +96,11 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         gains = posteriors if self._loss is None else -posteriors @ self._loss
         return self.classes_[gains.argmax(axis=1)]
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "densities_")
+    def _saved_data(self) -> State:
+        return {"loss": self._loss}
+
+    def _restore(self, state: State) -> None:
+        self._loss = state["loss"]
 
 
 def _fit_classes(density: Any, classes: list[Any], rows: Array, labels: Array) -> list[Any]:

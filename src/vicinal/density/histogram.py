@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from vicinal._kernels.density.bins import place_in_bins
 from vicinal._runtime.arrays import Array, frozen, spans
+from vicinal.classify.estimator import State, atomic
 from vicinal.density import plug_in
 from vicinal.density.base import Density
 from vicinal.density.box import Box
@@ -48,10 +49,14 @@ class HistogramDensity(Density):
     array([0.375, 0.125])
     """
 
+    _saved_attributes = ("edges_", "bins_", "shares_")
+    _fixed_by_fit = ("bounds",)
+
     def __init__(self, bins: Any = "auto", *, bounds: Any = None) -> None:
         self.bins = bins
         self.bounds = bounds
 
+    @atomic
     def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Count the rows in each bin. Only the ratios of the weights matter."""
         rows, weights = self._training_rows(X, sample_weight)
@@ -65,8 +70,9 @@ class HistogramDensity(Density):
         self._log_volumes: Any = sum(np.log(np.diff(edges))[bins] for edges, bins in sides)
         return self
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "shares_")
+    def _restore(self, state: State) -> None:
+        corners = np.column_stack([edges[bins] for edges, bins in zip(self.edges_, self.bins_.T, strict=True)])
+        self.set_params(bins=self.edges_).fit(corners, sample_weight=self.shares_)
 
     def _given_edges(self, sample: Sample, box: Box) -> list[Array]:
         bins: Any = [self.bins] * sample.dimension if np.isscalar(self.bins) or self.bins is None else self.bins

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from vicinal._data import rows_of
 from vicinal._data.duplicates import distinct
 from vicinal._runtime.arrays import Array, spans
+from vicinal.classify.estimator import State, atomic
 from vicinal.classify.inputs import check_neighbor_count
 from vicinal.density.base import Density
 from vicinal.density.box import Box
@@ -48,6 +49,8 @@ class KNeighborsDensity(Density):
     """
 
     _takes_far_rows = True
+    _saved_attributes = ("n_neighbors_",)
+    _fixed_by_fit = ("metric", "metric_params")
 
     def __init__(
         self,
@@ -62,6 +65,7 @@ class KNeighborsDensity(Density):
         self.metric_params = metric_params
         self.n_jobs = n_jobs
 
+    @atomic
     def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Index a copy of the rows. With weights, the k nearest rows' share of the weight takes the place of k/n."""
         return self._fit(X, sample_weight, None)
@@ -85,8 +89,17 @@ class KNeighborsDensity(Density):
         self.n_neighbors_ = k
         return self
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "n_neighbors_")
+    def _saved_data(self) -> State:
+        return dict(zip(("X", "sample_weight"), self._training, strict=True)) | {"quanta": self._quanta}
+
+    def _restore(self, state: State) -> None:
+        quanta = state.get("quanta", np.zeros(1))
+        self.set_params(n_neighbors=self.n_neighbors_)._fit(state["X"], state["sample_weight"], quanta)
+
+    @property
+    def _format_version(self) -> int:
+        """A reader of version 1 would not round the rows."""
+        return 2 if np.any(getattr(self, "_quanta", 0)) else super()._format_version
 
     def _points(self, rows: Any) -> Any:
         points = rows_of(rows).map(functools.partial(rounded, self._quanta)).map(self._geometry.points)

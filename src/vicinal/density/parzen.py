@@ -14,6 +14,7 @@ from vicinal._data.sampling import sample_numbers
 from vicinal._data.validation import refuse_dask
 from vicinal._runtime.arrays import Array, spans
 from vicinal._runtime.threads import check_n_jobs
+from vicinal.classify.estimator import State, atomic
 from vicinal.density import bandwidth as bandwidths
 from vicinal.density.adaptive import local_factors
 from vicinal.density.base import Density
@@ -70,6 +71,8 @@ class KernelDensity(Density):
     """
 
     _takes_far_rows = True
+    _saved_attributes = ("bandwidth_",)
+    _fixed_by_fit = ("kernel", "metric", "metric_params", "bounds", "adaptive")
 
     def __init__(
         self,
@@ -100,6 +103,7 @@ class KernelDensity(Density):
         self.adaptive = adaptive
         self.n_jobs = n_jobs
 
+    @atomic
     def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Keep a copy of the rows, and choose the window. Only the ratios of the weights matter."""
         return self._fit(X, sample_weight, None, None)
@@ -165,8 +169,19 @@ class KernelDensity(Density):
         values[~lower] = -line.mirrored().quantile(1 - probabilities[~lower])
         return values[()]
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "bandwidth_")
+    def _saved_data(self) -> State:
+        return {"X": self._rows, "sample_weight": self._weights, "window": self._window, "factors": self.width_factors_}
+
+    def _restore(self, state: State) -> None:
+        window = np.asarray(state["window"]) if "window" in state else None
+        self.set_params(bandwidth=self.bandwidth_)._fit(
+            state["X"], state["sample_weight"], window, state.get("factors")
+        )
+
+    @property
+    def _format_version(self) -> int:
+        """A reader of version 1 knows `adaptive` only as True or False."""
+        return 2 if self.adaptive == "auto" else super()._format_version
 
     def _check_parameters(self) -> None:
         check_n_jobs(self.n_jobs)

@@ -8,12 +8,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import ClassifierMixin
 
 from vicinal._data.sampling import sample_of
 from vicinal._runtime.arrays import Array, spans
 from vicinal._runtime.threads import check_n_jobs
 from vicinal.classify import inputs
+from vicinal.classify.estimator import Estimator, State, atomic
 from vicinal.density.bandwidth import as_parameter, given_window
 from vicinal.density.base import finite_rows
 from vicinal.density.electorate import Electorate
@@ -26,7 +27,7 @@ _EFFORT, _LEAST_PROBES, _MOST_PROBES = 1 << 32, 500, 10_000
 _MOST_VOTES = 1 << 21
 
 
-class ParzenClassifier(ClassifierMixin, BaseEstimator):
+class ParzenClassifier(ClassifierMixin, Estimator):
     """Give each query the class with the most votes in a window around it, each vote weighted by the kernel.
 
     A window that is empty grows until it reaches the nearest row, so those queries follow the nearest-neighbour rule.
@@ -56,6 +57,9 @@ class ParzenClassifier(ClassifierMixin, BaseEstimator):
            [0.  , 1.  ]])
     """
 
+    _saved_attributes = ("bandwidth_", "bandwidths_", "loo_errors_")
+    _fixed_by_fit = ("kernel", "metric", "metric_params", "priors")
+
     def __init__(
         self,
         bandwidth: str | ArrayLike = "auto",
@@ -73,6 +77,7 @@ class ParzenClassifier(ClassifierMixin, BaseEstimator):
         self.priors = priors
         self.n_jobs = n_jobs
 
+    @atomic
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Keep the rows and choose the width. Weights multiply votes; if all are whole numbers, they count copies."""
         check_n_jobs(self.n_jobs)
@@ -119,8 +124,11 @@ class ParzenClassifier(ClassifierMixin, BaseEstimator):
         winners = self.predict_proba(X).argmax(axis=1)
         return self.classes_[winners]
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "classes_")
+    def _saved_data(self) -> State:
+        return dict(zip(("X", "y", "sample_weight"), self._training, strict=True))
+
+    def _restore(self, state: State) -> None:
+        self.set_params(bandwidth=self.bandwidth_).fit(state["X"], state["y"], state["sample_weight"])
 
 
 class LeaveOneOut:

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import ClassifierMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.extmath import randomized_svd
 from sklearn.utils.validation import check_is_fitted
@@ -16,6 +16,7 @@ from vicinal._runtime.arrays import Array, round_up, spans, unit_for
 from vicinal._runtime.blas import single_threaded
 from vicinal._runtime.threads import check_n_jobs
 from vicinal.classify import inputs
+from vicinal.classify.estimator import Estimator, State, atomic
 from vicinal.editing.learning import RIVALS, Plan, Prototypes, learn
 from vicinal.search import Index
 
@@ -24,7 +25,7 @@ _FEWEST_AXES, _MOST_AXES, _VARIANCE = 64, 128, 0.85
 _SAMPLE, _PIECE = 4096, 1 << 22
 
 
-class PrototypeClassifier(ClassifierMixin, BaseEstimator):
+class PrototypeClassifier(ClassifierMixin, Estimator):
     """Learn the positions of a few prototypes, and give each query the class of the nearest.
 
     Parameters
@@ -59,6 +60,8 @@ class PrototypeClassifier(ClassifierMixin, BaseEstimator):
     array(['a', 'b'], dtype='<U1')
     """
 
+    _saved_attributes = ("classes_", "prototypes_", "prototype_labels_", "components_")
+
     def __init__(
         self,
         keep: float = 0.02,
@@ -74,9 +77,9 @@ class PrototypeClassifier(ClassifierMixin, BaseEstimator):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
+    @atomic
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Learn from X, of shape (n_samples, n_features), and its labels y."""
-        self.__dict__.pop("_index", None)
         rows = as_rows(inputs.check_rows(self, X, fitting=True), "X")
         unit = unit_for(largest_magnitude(rows, "X"))
         classes, labels = inputs.check_classes(None, y, len(rows))
@@ -116,8 +119,11 @@ class PrototypeClassifier(ClassifierMixin, BaseEstimator):
         np.maximum.at(shares, (np.arange(len(rivals))[:, None], self._labels[rivals]), chances)
         return shares / shares.sum(axis=1, keepdims=True)
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_index")
+    def _saved_data(self) -> State:
+        return {"centre": self._centre}
+
+    def _restore(self, state: State) -> None:
+        self._place_prototypes(np.searchsorted(self.classes_, self.prototype_labels_), state["centre"])
 
     def _place_prototypes(self, labels: Array, centre: Array) -> None:
         self._labels, self._centre = labels, centre

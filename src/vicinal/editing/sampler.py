@@ -4,14 +4,14 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
 from sklearn.utils import _safe_indexing
 
 from vicinal.classify import inputs
+from vicinal.classify.estimator import Estimator, atomic
 from vicinal.editing.select import select_prototypes
 
 
-class PrototypeSelector(BaseEstimator):
+class PrototypeSelector(Estimator):
     """`select_prototypes` as a sampler, with the same parameters.
 
     Attributes
@@ -28,6 +28,8 @@ class PrototypeSelector(BaseEstimator):
     ([[1], [2]], ['a', 'b'])
     """
 
+    _saved_attributes = ("sample_indices_",)
+
     def __init__(
         self,
         method: str = "fcnn",
@@ -43,6 +45,7 @@ class PrototypeSelector(BaseEstimator):
         self.metric = metric
         self.n_jobs = n_jobs
 
+    @atomic
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Choose the rows, and record them in `sample_indices_`."""
         self.sample_indices_ = select_prototypes(inputs.check_rows(self, X, fitting=True), y, **self.get_params())

@@ -110,6 +110,18 @@ class Index(Changing):
         self.n_columns, self.metric, self.algorithm = X.shape[1], state["metric"], self._plan.algorithm
         self._restore(X, numbers, next_number)
 
+    def _to_state(self) -> dict[str, Any]:
+        """What a model file holds."""
+        return {name: value for name, value in self.__getstate__().items() if name != "n_jobs"}
+
+    @classmethod
+    def _from_state(cls, state: dict[str, Any]) -> "Index":
+        """Keys that a later release added are passed over."""
+        names = ("X", "metric", "algorithm", "p", "metric_params", "expected_k", "row_numbers", "next_number")
+        index = cls.__new__(cls)
+        index.__setstate__({name: state[name] for name in names if name in state} | {"n_jobs": None})
+        return index
+
     @property
     def _shard(self) -> Shard:
         assert isinstance(self._state, Fixed)

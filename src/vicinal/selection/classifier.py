@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from vicinal import scaling as scalings
@@ -14,6 +14,7 @@ from vicinal._data.validation import as_rows, largest_magnitude
 from vicinal._kernels.learning.every_k import N_FOLDS, Sample
 from vicinal._runtime.arrays import Array
 from vicinal.classify import KNeighborsClassifier, inputs
+from vicinal.classify.estimator import Estimator, State, atomic
 from vicinal.scaling import LinearMap
 from vicinal.scaling.learned import learn_metrics
 from vicinal.search import Index
@@ -35,7 +36,7 @@ _WIDEST_FOR_MANHATTAN = 100
 View = tuple[LinearMap, Array]
 
 
-class KNeighborsClassifierCV(ClassifierMixin, BaseEstimator):
+class KNeighborsClassifierCV(ClassifierMixin, Estimator):
     """Choose k, the weighting, the metric and the scaling by leave-one-out error, and classify with the best.
 
     One search for each pair of a scaling and a metric scores every k and weighting.
@@ -83,6 +84,11 @@ class KNeighborsClassifierCV(ClassifierMixin, BaseEstimator):
     (3, 0.9)
     """
 
+    _saved_attributes = (
+        *("n_neighbors_", "weights_", "metric_", "scaling_", "best_params_", "best_score_", "error_", "curve_"),
+        *("classes_", "map_", "estimator_"),
+    )
+
     def __init__(
         self,
         n_neighbors: Iterable[int] | int | None = None,
@@ -104,6 +110,7 @@ class KNeighborsClassifierCV(ClassifierMixin, BaseEstimator):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
+    @atomic
     def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Score every candidate, and fit the best to all rows.
 
@@ -114,7 +121,6 @@ class KNeighborsClassifierCV(ClassifierMixin, BaseEstimator):
         groups : array-like of shape (n_samples,), optional
             Rows with the same value are left out together.
         """
-        self.__dict__.pop("estimator_", None)
         rows = self._finite_rows(X, fitting=True)
         classes, labels = inputs.check_classes(self, y, len(rows))
         labels = labels.astype(np.int64)
@@ -142,8 +148,8 @@ class KNeighborsClassifierCV(ClassifierMixin, BaseEstimator):
         points = self._map_queries(X)
         return self.estimator_.predict_proba(points)
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "estimator_")
+    def _restore(self, state: State) -> None:
+        self.cv_results_ = self.curve_.as_table()
 
     def _finite_rows(self, X: ArrayLike, *, fitting: bool) -> Any:
         rows = inputs.check_any_rows(self, X, fitting=fitting)

@@ -2,7 +2,7 @@
 
 archive   `save` and `load`: the container, its version and its limits
 values    Python values as JSON and arrays
-recipes   what is stored for each estimator, and how it is made again
+types     the table of type names; each estimator says for itself what is stored of it
 """
 
 from vicinal.storage.archive import ModelFileError, load, save

@@ -1,6 +1,7 @@
 """The container: a zip archive of `model.json` and numbered npy files."""
 
 import json
+import math
 import os
 import warnings
 import zipfile
@@ -13,12 +14,13 @@ import vicinal
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.files import FilePath, atomic_write
 from vicinal._runtime.text import shortened
-from vicinal.storage.values import UnknownTypeError, pack, unpack
+from vicinal.storage.values import Packer, UnknownTypeError, unpack
 
-FORMAT, VERSION = "vicinal model", 1
+FORMAT, VERSION = "vicinal model", 2
 MOST_BYTES, MOST_JSON = 16 << 30, 256 << 20
 _MANIFEST = "model.json"
 _SAMPLED = 1024
+_DEFLATES_BEST_RATIO = 1032
 
 
 class ModelFileError(ValueError):
@@ -27,8 +29,9 @@ class ModelFileError(ValueError):
 
 def save(model: Any, path: FilePath) -> None:
     """Write an estimator or an `Index`. If that fails, a file already at `path` stays as it was."""
-    arrays: list[Array] = []
-    content = {"format": FORMAT, "version": VERSION, "written_by": vicinal.__version__, "model": pack(model, arrays)}
+    packer = Packer()
+    packed, arrays = packer.pack(model), packer.arrays
+    content = {"format": FORMAT, "version": packer.version, "written_by": vicinal.__version__, "model": packed}
     manifest = json.dumps(content, allow_nan=False, separators=(",", ":")).encode()
     _check_size(len(manifest), len(manifest) + sum(array.nbytes + 4096 for array in arrays), "The model")
     with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
@@ -44,7 +47,7 @@ def load(path: FilePath) -> Any:
     with open(path, "rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
-                return _read(archive, str(path))
+                return _read(archive, str(path), os.fstat(file.fileno()).st_size)
         except (ModelFileError, MemoryError):
             raise
         except UnknownTypeError as error:
@@ -53,8 +56,12 @@ def load(path: FilePath) -> Any:
             raise ModelFileError(f"{path} is damaged, or is not a model file ({shortened(error, 200)}).") from error
 
 
-def _read(archive: zipfile.ZipFile, name: str) -> Any:
-    _check_size(archive.getinfo(_MANIFEST).file_size, sum(member.file_size for member in archive.infolist()), name)
+def _read(archive: zipfile.ZipFile, name: str, n_bytes: int) -> Any:
+    unread = {member.filename: member for member in archive.infolist()}
+    total = sum(member.file_size for member in unread.values())
+    _check_size(archive.getinfo(_MANIFEST).file_size, total, name)
+    if total > _DEFLATES_BEST_RATIO * n_bytes:
+        raise ValueError("it declares more than it can hold")
     content = json.loads(archive.read(_MANIFEST))
     if content["format"] != FORMAT:
         raise ValueError("it names another format")
@@ -65,18 +72,25 @@ def _read(archive: zipfile.ZipFile, name: str) -> Any:
         )
 
     def read_array(number: int) -> Array:
-        with archive.open(f"{number}.npy") as member:
-            try:
-                array = np.lib.format.read_array(member, allow_pickle=False)
-            except MemoryError:  # A damaged shape also asks for too much, and then the checksum fails.
-                member.seek(0, os.SEEK_END)
-                raise
-            if member.read(1):  # Reaching the end also verifies the checksum.
-                raise ValueError("an array is longer than it says")
-            return array
+        if f"{number}.npy" not in unread:
+            raise ValueError(f"array {number} is missing, or is named twice")
+        return _read_array(archive, unread.pop(f"{number}.npy"))
 
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # The first fit has given them.
         return unpack(content["model"], read_array)
+
+
+def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
+    """The header must account for every byte, before memory is set aside. Reading them all verifies the checksum."""
+    with archive.open(member) as file:
+        is_short = np.lib.format.read_magic(file) == (1, 0)
+        read_header = np.lib.format.read_array_header_1_0 if is_short else np.lib.format.read_array_header_2_0
+        shape, _, dtype = read_header(file)
+        has_its_size = dtype.itemsize and file.tell() + math.prod(shape) * dtype.itemsize == member.file_size
+        if not (has_its_size or dtype.hasobject) or max(shape, default=0) > MOST_BYTES:
+            raise ValueError("an array is not of the size that it declares")
+        file.seek(0)
+        return np.lib.format.read_array(file, allow_pickle=False)
 
 
 def _compression_for(array: Array) -> int:

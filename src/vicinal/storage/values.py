@@ -1,4 +1,4 @@
-"""Python values as JSON and arrays. Every JSON object has a "type", and only the types named here can be made."""
+"""Python values as JSON and arrays. Every JSON object has a "type", and only known types can be made."""
 
 import math
 from collections.abc import Callable, Mapping, Set
@@ -8,37 +8,52 @@ import numpy as np
 
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.text import shortened
-from vicinal.storage.recipes import RECIPES
+from vicinal.storage import types
 
 _NARROW_TYPES = ("u1", "i1", "i2", "i4", "f4")
 
 
 class UnknownTypeError(Exception):
-    """The file names a type that has no recipe."""
+    """The file names a type that is not in the table."""
 
 
-def pack(value: Any, arrays: list[Array]) -> Any:
-    """Return the value as JSON, and append its arrays."""
-    name = "neighbors." * (type(value).__module__ == "vicinal.neighbors") + type(value).__name__
-    if name in RECIPES and RECIPES[name].find(name) is type(value):
-        return {"type": name, "state": {key: pack(each, arrays) for key, each in RECIPES[name].state(value).items()}}
-    if isinstance(value, np.generic):
-        value = value.item()
-    if isinstance(value, float) and not math.isfinite(value):
-        return {"type": "float", "value": str(value)}
-    if value is None or isinstance(value, bool | int | float | str):
-        return value
-    if isinstance(value, list | range):
-        return [pack(each, arrays) for each in value]
-    if isinstance(value, Set):  # Sorted, so that the bytes are repeatable.
-        return pack(sorted(value, key=str), arrays)
-    if isinstance(value, tuple):
-        return {"type": "tuple", "items": pack(list(value), arrays)}
-    if isinstance(value, Mapping):
-        return {"type": "dict", "items": pack([list(pair) for pair in value.items()], arrays)}
-    if hasattr(value, "__array__"):
-        return _pack_array(np.asarray(value), arrays)
-    raise TypeError(f"A model file holds data and no code, so it cannot hold {shortened(repr(value), 100)}.")
+class Packer:
+    """Turns values into JSON, and gathers their arrays and the earliest format version that can hold them."""
+
+    def __init__(self) -> None:
+        self.arrays: list[Array] = []
+        self.version = 1
+
+    def pack(self, value: Any) -> Any:
+        if name := types.name_of(value):
+            state = {key: self.pack(each) for key, each in types.state_of(value, name).items()}
+            self.version = max(self.version, getattr(value, "_format_version", 1))
+            return {"type": name, "state": state}
+        if isinstance(value, np.generic):
+            value = value.item()
+        if isinstance(value, float) and not math.isfinite(value):
+            return {"type": "float", "value": str(value)}
+        if value is None or isinstance(value, bool | int | float | str):
+            return value
+        if isinstance(value, list | range):
+            return list(map(self.pack, value))
+        if isinstance(value, Set):  # Sorted, so that the bytes are repeatable.
+            return self.pack(sorted(value, key=str))
+        if isinstance(value, tuple):
+            return {"type": "tuple", "items": self.pack(list(value))}
+        if isinstance(value, Mapping):
+            return {"type": "dict", "items": self.pack([list(pair) for pair in value.items()])}
+        if hasattr(value, "__array__"):
+            return self._pack_array(np.asarray(value))
+        raise TypeError(f"A model file holds data and no code, so it cannot hold {shortened(repr(value), 100)}.")
+
+    def _pack_array(self, array: Array) -> dict[str, Any]:
+        if array.dtype.hasobject:
+            return {"type": "objects", "shape": list(array.shape), "items": self.pack(array.ravel().tolist())}
+        narrow = _narrowed(array)
+        # A column's values are more alike than a row's, so columns compress better.
+        self.arrays.append(narrow.astype(narrow.dtype.newbyteorder("<"), order="F"))
+        return {"type": "array", "number": len(self.arrays) - 1, "dtype": array.dtype.newbyteorder("<").str}
 
 
 def unpack(node: Any, read_array: Callable[[int], Array]) -> Any:
@@ -60,19 +75,10 @@ def unpack(node: Any, read_array: Callable[[int], Array]) -> Any:
             if dtype.itemsize > 8 * array.dtype.itemsize:
                 raise ValueError("an array has the wrong type")
             return array.astype(dtype, order="C")
-        case name if name in RECIPES:
+        case name if name in types.MODULE_OF:
             state = {key: unpack(each, read_array) for key, each in node["state"].items()}
-            return RECIPES[name].restore(RECIPES[name].find(name), state)
+            return types.restore(name, state)
     raise UnknownTypeError(shortened(node["type"]))
-
-
-def _pack_array(array: Array, arrays: list[Array]) -> dict[str, Any]:
-    if array.dtype.hasobject:
-        return {"type": "objects", "shape": list(array.shape), "items": pack(array.ravel().tolist(), arrays)}
-    narrow = _narrowed(array)
-    # A column's values are more alike than a row's, so columns compress better.
-    arrays.append(narrow.astype(narrow.dtype.newbyteorder("<"), order="F"))
-    return {"type": "array", "number": len(arrays) - 1, "dtype": array.dtype.newbyteorder("<").str}
 
 
 def _narrowed(array: Array) -> Array:

@@ -4,13 +4,13 @@ from collections.abc import Collection
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from vicinal._data.sampling import sample_of
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.text import counted
 from vicinal.classify import KNeighborsClassifier
+from vicinal.classify.estimator import Estimator, State, atomic
 from vicinal.scaling import LinearMap
 from vicinal.search import Index
 from vicinal.selection import KNeighborsClassifierCV, SamworthWeights
@@ -31,7 +31,7 @@ class Training(NamedTuple):
     lines: Array
 
 
-class TableClassifier(BaseEstimator):
+class TableClassifier(Estimator):
     """Classify the rows of a table that has categories, dates, missing values and columns of no use.
 
     Parameters
@@ -67,6 +67,13 @@ class TableClassifier(BaseEstimator):
         The search that made the choice. Only without `keep`, and not in a model file.
     """
 
+    estimator_: Any
+    training_: Training | None
+    _saved_attributes = (
+        *("target_", "classes_", "choice_", "error_", "baseline_error_", "n_rows_", "reach_", "remarks_"),
+        *("encoder_", "map_"),
+    )
+
     def __init__(
         self,
         n_neighbors: int | None = None,
@@ -90,10 +97,10 @@ class TableClassifier(BaseEstimator):
         self.categorical = categorical
         self.n_jobs = n_jobs
 
+    @atomic
     def fit(self, data: Any, target: str | int) -> Self:
         """Learn from a `Table`, a Polars or pandas frame or a dict of columns. `target` names the column of classes."""
-        for stale in ("reach_", "selection_"):
-            self.__dict__.pop(stale, None)
+        self.__dict__.pop("selection_", None)
         table = as_table(data)
         self.target_ = table.column(target)
         labels = read_labels(table, self.target_, is_nominal=self.target_ in table.columns(self.categorical))
@@ -165,8 +172,16 @@ class TableClassifier(BaseEstimator):
     def n_stored_(self) -> int:
         return len(self.training_.labels if self.training_ else self.estimator_.prototypes_)
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "reach_")
+    def _saved_data(self) -> State:
+        return {"prototypes": self.estimator_} if self.training_ is None else self.training_._asdict()
+
+    def _restore(self, state: State) -> None:
+        if "prototypes" in state:
+            self.training_, self.estimator_ = None, state["prototypes"]
+        else:
+            self.training_ = training = Training(state["points"], state["labels"], state["lines"])
+            images = self.map_.apply(training.points)
+            self.estimator_ = self.make_rule(self.choice_["n_neighbors"], images.shape[1]).fit(images, training.labels)
 
     def _choose_rule(self, training: Training, scalings: list[str] | None) -> None:
         given: dict[str, Any] = {"n_neighbors": self.n_neighbors, "weights": self.weights, "metric": self.metric}
@@ -174,8 +189,8 @@ class TableClassifier(BaseEstimator):
             training.points, training.labels
         )
         self.selection_, self.choice_, self.error_ = search, dict(search.best_params_), search.error_
-        self.estimator_: Any = search.estimator_
-        self.training_: Training | None = training
+        self.estimator_ = search.estimator_
+        self.training_ = training
         self.map_: LinearMap = search.map_
 
     def _learn_prototypes(self, training: Training, keep: float) -> None:

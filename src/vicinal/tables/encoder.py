@@ -119,6 +119,11 @@ class TableEncoder:
         return replace(self, centres=centres, units=units)
 
     @property
+    def _format_version(self) -> int:
+        """Of the model files that can hold it. A reader of version 1 would leave out these coordinates."""
+        return 2 if self.blank_marks or self.rare_codes else 1
+
+    @property
     def measures(self) -> list[Column]:
         """The columns of numbers and dates, which are the first coordinates."""
         return _measures(self.columns)
