@@ -12,9 +12,9 @@ class MissingDataError(Exception):
     """A real data set is not on this machine."""
 
 
-def path_of(name: str) -> Path:
+def path_of(name: str, suffix: str = ".npz") -> Path:
     folder = Path(os.environ.get("VICINAL_DATA") or Path(__file__).resolve().parents[2] / "shared" / "data")
-    path = folder / f"{name}.npz"
+    path = folder / f"{name}{suffix}"
     if not path.exists():
         raise MissingDataError(f"{path.name} not found; set VICINAL_DATA to its folder")
     return path

@@ -20,6 +20,14 @@ def table_file():
 
 
 @pytest.fixture(scope="session")
+def real_table():
+    """A real problem's table as a Polars frame, by name."""
+    import polars as pl
+
+    return lambda name: pl.read_csv(_real_file(f"tables/{name}.csv"), infer_schema_length=None)
+
+
+@pytest.fixture(scope="session")
 def dataset():
     """Load a real data set by name, as a dict of arrays. Most state no licence, so they live outside the checkout."""
 

@@ -65,8 +65,8 @@ def test_repeats_are_judged_as_in_memory(far, rng, n_values):
 
     X = rng.integers(0, n_values, (3000, 9)).astype(float)
     X[-5:] = X[:5]
-    numbers = number_records(rows_of(far(X), "X"), "auto")
-    assert_array_equal(numbers, number_records(X, "auto"))
+    numbers = number_records(rows_of(far(X), "X"), "auto", np.zeros(len(X), int))
+    assert_array_equal(numbers, number_records(X, "auto", np.zeros(len(X), int)))
     assert numbers.max() + 1 == (3000 if n_values == 2 else 2995)
 
 

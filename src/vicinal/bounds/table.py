@@ -42,7 +42,7 @@ class DistinctRows(NamedTuple):
 
 
 def distinct_rows(
-    X: ArrayLike, y: ArrayLike, groups: ArrayLike | None, repeats: str, n_jobs: int | None
+    X: ArrayLike, y: ArrayLike, groups: ArrayLike | None, repeats: str | Array, n_jobs: int | None
 ) -> DistinctRows:
     check_n_jobs(n_jobs)
     rows = as_rows(X, "X")
@@ -50,7 +50,7 @@ def distinct_rows(
     classes, labels = inputs.check_classes(None, y, len(rows))
     if len(classes) > MOST_CLASSES:
         raise ValueError(f"y has {len(classes):,} classes, and the limit is {MOST_CLASSES:,}. Is it an identifier?")
-    records = number_records(rows, repeats)
+    records = number_records(rows, repeats, labels, n_jobs)
     joined, keys = join_groups(records, groups), records * len(classes) + labels
     if groups is not None and not joined.any():
         raise ValueError("groups, with the copies that link them, put all rows in one group, so none can be held out.")

@@ -51,6 +51,7 @@ def report(
     as_json: AsJson = False,
     *,
     rule: Group,
+    splitting: Group,
     picking: Group,
     reading: Group,
 ) -> None:
@@ -61,7 +62,7 @@ def report(
 
         table = vicinal.read_table(data, **reading)
         table.column(target)  # A slip in the name is told before the slow imports.
-        study = vicinal.study_table(table, target, on_step=show, **rule, **picking)
+        study = vicinal.study_table(table, target, on_step=show, **rule, **splitting, **picking)
         show("drawing")
         vicinal.write_report(study, output)
     remark(study.model.remarks_)
@@ -81,6 +82,7 @@ def fit(
     as_json: AsJson = False,
     *,
     rule: Group,
+    splitting: Group,
     picking: Group,
     reading: Group,
 ) -> None:
@@ -93,7 +95,7 @@ def fit(
         table.column(target)
         show("choosing k, metric and scaling" if keep is None else "learning prototypes")
         amount = int(keep) if keep is not None and keep > 1 and keep.is_integer() else keep
-        model = vicinal.TableClassifier(keep=amount, **rule, **picking).fit(table, target)
+        model = vicinal.TableClassifier(keep=amount, **rule, **splitting, **picking).fit(table, target)
         show("saving")
         vicinal.save(model, output)
     remark(model.remarks_)

@@ -60,7 +60,22 @@ def rule(
     return {"n_neighbors": k, "weights": weights, "metric": metric, "scaling": scaling}
 
 
-_GROUPS = {group.__name__: group for group in (rule, picking, reading)}
+def splitting(
+    group: Annotated[
+        str | None,
+        Option(metavar="COL", help='Hold out rows with the same value together. Looked for unless this is "none".'),
+    ] = None,
+    time: Annotated[
+        str | None, Option(metavar="COL", help="Measure the error of predicting later rows from earlier ones.")
+    ] = None,
+    repeats: Annotated[
+        Literal["auto", "copies", "independent"], Option(help="Whether identical rows are copies of one record.")
+    ] = "auto",
+) -> dict[str, Any]:
+    return {"group": group, "time": time, "repeats": repeats}
+
+
+_GROUPS = {group.__name__: group for group in (rule, splitting, picking, reading)}
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from vicinal._runtime.text import counted, listed, percent
+from vicinal._runtime.text import counted, listed, percent, quoted
 
 if TYPE_CHECKING:
     from vicinal.study import Study, TableClassifier
@@ -40,9 +40,29 @@ def best_classifier(model: TableClassifier) -> Answer:
     return Answer(
         "How well can new rows be classified?",
         f"{percent(model.error_)} error",
-        f"Always answering the commonest class gives {percent(model.baseline_error_)}.{verdict} {rule} "
-        "The error is measured on held-out rows.",
+        f"{_how_measured(model)} Always answering the commonest class gives {percent(model.baseline_error_)}.{verdict} "
+        f"{rule}",
     )
+
+
+def _how_measured(model: TableClassifier) -> str:
+    """What was held out, and the errors that other uses of the model would meet."""
+    later, hopeful = model.later_error_, model.hopeful_error_
+    words = ["It is measured on held-out rows."]
+    if model.time is not None and later is not None:
+        words = [f"It is measured on the last third of the rows by {quoted(model.time_)}, predicted from those before."]
+    if model.group_ is not None:
+        words.append(f"Rows with the same {quoted(model.group_)} were held out together, as for a new one.")
+    if model.n_copies_ and hopeful is not None:
+        words.append(f"Copies and near-copies ({counted(model.n_copies_, 'row')}) were held out with their originals.")
+    if hopeful is not None:
+        words.append(f"Leaving out one row at a time gives a hopeful {percent(hopeful)}.")
+    if model.time is None and later is not None:
+        if model.time_ is not None:
+            words.append(f"Predicting later rows by {quoted(model.time_)} from earlier ones gives {percent(later)}.")
+        elif later - model.error_ > max(0.01, 3 * (3 * later * (1 - later) / model.n_rows_) ** 0.5):
+            words.append(f"If the rows are in order of time, predicting later from earlier gives {percent(later)}.")
+    return " ".join(words)
 
 
 def _floor(study: Study) -> Answer:

@@ -5,6 +5,7 @@ curve        the scores of all candidates, and an error that the choice has not 
 held_out     one search, and the mistakes of every k and weighting
 weightings   uniform, distance and Samworth's weights
 sample       which rows are left out together
+near_copies  rows that are almost the same
 progress     reports during long runs
 """
 

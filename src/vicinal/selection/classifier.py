@@ -124,7 +124,7 @@ class KNeighborsClassifierCV(ClassifierMixin, Estimator):
         rows = self._finite_rows(X, fitting=True)
         classes, labels = inputs.check_classes(self, y, len(rows))
         labels = labels.astype(np.int64)
-        sample = deal_folds(labels, join_groups(number_records(rows, self.repeats), groups))
+        sample = deal_folds(labels, join_groups(number_records(rows, self.repeats, labels, self.n_jobs), groups))
         maps = self._score_candidates(rows, sample)
 
         self.best_params_ = best = self.curve_.candidate(self.curve_.best)

@@ -1,6 +1,8 @@
 """From a table to answers. The commands are these steps and little else.
 
 labels       the target column as classes
+groups       the column that marks groups of rows, such as one patient's visits
+split        which rows are held out together, and which come later
 classifier   `TableClassifier`: the reading of columns and the classifier, as one model
 predictions  a model's answers for a table, and what deserves a remark
 unlabelled   densities and neighbours of a table's rows

@@ -1,26 +1,33 @@
 """A classifier of tables: the reading of the columns and the nearest-neighbour rule, as one model."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
+from vicinal._data.duplicates import distinct
 from vicinal._data.sampling import sample_of
 from vicinal._runtime.arrays import Array
-from vicinal._runtime.text import counted
+from vicinal._runtime.text import counted, quoted
 from vicinal.classify import KNeighborsClassifier
 from vicinal.classify.estimator import Estimator, State, atomic
 from vicinal.scaling import LinearMap
+from vicinal.scaling.learned import learn_metrics
 from vicinal.search import Index
 from vicinal.selection import KNeighborsClassifierCV, SamworthWeights
-from vicinal.selection.sample import deal_folds, number_records
+from vicinal.selection.sample import deal_folds, join_groups, number_records
+from vicinal.study.groups import find_group_column, number_groups
 from vicinal.study.labels import read_labels
-from vicinal.tables import TableEncoder, TableError, as_table
+from vicinal.study.split import Split, find_times, make_split, read_times
+from vicinal.tables import Table, TableEncoder, TableError, as_table
 
 FEWEST_ROWS = 4
 # A query is far if its nearest row is this many times as distant as all but the loneliest training rows' are.
 _FAR_FACTOR, _FAR_QUANTILE, _ROWS_FOR_REACH = 2.0, 0.995, 5_000
+_MOST_SCORED = 20_000
 
 
 class Training(NamedTuple):
@@ -42,6 +49,13 @@ class TableClassifier(Estimator):
         Keep only this share or number of learnt prototypes, as `PrototypeClassifier` does.
     columns, ignore, categorical : collection of str
         As for `TableEncoder.learn`.
+    group : str, optional
+        The column whose rows are held out together. By default one is looked for, and so are near-copies; "none"
+        looks for neither.
+    time : str, optional
+        The column that orders the rows. `error_` is then that of predicting the last third from the rows before.
+    repeats : {"auto", "copies", "independent"}, default="auto"
+        As for `KNeighborsClassifierCV`.
     n_jobs : int, optional
 
     Attributes
@@ -52,6 +66,14 @@ class TableClassifier(Estimator):
         The `n_neighbors`, `weights`, `metric` and `scaling` in use.
     error_, baseline_error_ : float
         The error to expect on new rows, and that of always answering the commonest class.
+    hopeful_error_ : float or None
+        The error of rows that are left out one at a time, if `error_` holds out more than that.
+    later_error_ : float or None
+        The error of predicting the last third of the rows from those before, by `time_` or else in the table's order.
+    group_, time_ : str or None
+        The columns that were given or found.
+    n_copies_ : int
+        The rows that are copies or near-copies of an earlier one.
     n_rows_, n_stored_ : int
         The training rows, and the rows or prototypes that the model holds.
     reach_ : float
@@ -71,8 +93,14 @@ class TableClassifier(Estimator):
     training_: Training | None
     _saved_attributes = (
         *("target_", "classes_", "choice_", "error_", "baseline_error_", "n_rows_", "reach_", "remarks_"),
-        *("encoder_", "map_"),
+        *("encoder_", "map_", "group_", "time_", "hopeful_error_", "later_error_", "n_copies_"),
     )
+    # Model files of version 1 lack these.
+    group_: str | None = None
+    time_: str | None = None
+    hopeful_error_: float | None = None
+    later_error_: float | None = None
+    n_copies_ = 0
 
     def __init__(
         self,
@@ -85,6 +113,9 @@ class TableClassifier(Estimator):
         columns: Collection[str] = (),
         ignore: Collection[str] = (),
         categorical: Collection[str] = (),
+        group: str | int | None = None,
+        time: str | int | None = None,
+        repeats: str = "auto",
         n_jobs: int | None = None,
     ) -> None:
         self.n_neighbors = n_neighbors
@@ -95,6 +126,9 @@ class TableClassifier(Estimator):
         self.columns = columns
         self.ignore = ignore
         self.categorical = categorical
+        self.group = group
+        self.time = time
+        self.repeats = repeats
         self.n_jobs = n_jobs
 
     @atomic
@@ -109,8 +143,8 @@ class TableClassifier(Estimator):
             raise TableError(
                 f"{table.name} has {counted(len(table), 'labelled row')}; at least {FEWEST_ROWS} are needed."
             )
-        choices = {"columns": self.columns, "ignore": self.ignore, "categorical": self.categorical}
-        encoder = TableEncoder.learn(table, target=self.target_, mark_blanks=self.metric != "haversine", **choices)
+        codes = labels.codes[labels.codes >= 0]
+        encoder = self._learn_encoder(table, codes)
         self.classes_, self.remarks_ = np.array(labels.classes), [*table.remarks, *labels.remarks, *encoder.remarks()]
 
         # Scaling a category's coordinates would make the rare ones the most distant, so only measures are scaled.
@@ -119,7 +153,8 @@ class TableClassifier(Estimator):
             scaling = "standard" if self.scaling in (None, "learned") else self.scaling
             candidates = {None: ["none", "learned"], "learned": ["learned"]}.get(self.scaling, ["none"])
         self.encoder_ = encoder.scaled(table, scaling)
-        training = Training(self.encoder_.transform(table), labels.codes[labels.codes >= 0], table.lines)
+        training = Training(self.encoder_.transform(table), codes, table.lines)
+        self.split_ = self._make_split(table, training)
         if self.keep is None:
             self._choose_rule(training, candidates)
         else:
@@ -127,7 +162,8 @@ class TableClassifier(Estimator):
         if self.choice_["scaling"] == "none":
             self.choice_["scaling"] = scaling
         self.n_rows_, self.baseline_error_ = len(table), 1 - float(np.bincount(training.labels).max()) / len(table)
-        self.reach_ = self._measure_reach(training.points)
+        self._measure_later_error(training)
+        self.reach_ = self._measure_reach(training)
         return self
 
     def predict(self, data: Any) -> Array:
@@ -155,6 +191,12 @@ class TableClassifier(Estimator):
         weights = SamworthWeights(n_coordinates) if name == "samworth" else name
         return KNeighborsClassifier(n_neighbors, weights=weights, metric=self.choice_["metric"], n_jobs=self.n_jobs)
 
+    def maps_from(self, subsets: list[Array]) -> list[LinearMap]:
+        """`map_` for each subset of the training rows, learned again if it has seen labels."""
+        if self.training_ is None or self.choice_["scaling"] != "learned":
+            return [self.map_] * len(subsets)
+        return learn_metrics(self.training_.points, self.training_.labels, self.split_.groups, subsets, self.n_jobs)
+
     def figures(self) -> dict[str, Any]:
         """The choice and its error, as plain values."""
         return {
@@ -165,12 +207,21 @@ class TableClassifier(Estimator):
             "columns": {column.name: column.kind for column in self.encoder_.columns},
             **self.choice_,
             "error": self.error_,
+            "hopeful_error": self.hopeful_error_,
+            "later_error": self.later_error_,
             "baseline_error": self.baseline_error_,
+            "group": self.group_,
+            "time": self.time_,
+            "copies": self.n_copies_,
         }
 
     @property
     def n_stored_(self) -> int:
         return len(self.training_.labels if self.training_ else self.estimator_.prototypes_)
+
+    @property
+    def _format_version(self) -> int:
+        return 2
 
     def _saved_data(self) -> State:
         return {"prototypes": self.estimator_} if self.training_ is None else self.training_._asdict()
@@ -183,15 +234,60 @@ class TableClassifier(Estimator):
             images = self.map_.apply(training.points)
             self.estimator_ = self.make_rule(self.choice_["n_neighbors"], images.shape[1]).fit(images, training.labels)
 
+    def _learn_encoder(self, table: Table, labels: Array) -> TableEncoder:
+        """Set `group_` and `time_` as given, or find `group_`. They are no coordinates, unless `columns` has them."""
+        self.group_ = None if self.group in (None, "none") else table.column(str(self.group))
+        self.time_ = None if self.time is None else table.column(self.time)
+        roles = {name: role for name, role in ((self.group_, "group"), (self.time_, "time")) if name is not None}
+        if self.target_ in roles:
+            raise TableError(f"{quoted(self.target_)} is the target, so it cannot be the {roles[self.target_]} too.")
+
+        def learn() -> TableEncoder:
+            aside = roles.keys() - table.columns(self.columns)
+            choices: dict[str, Any] = {"columns": self.columns, "categorical": self.categorical}
+            choices |= {"ignore": [*table.columns(self.ignore), *aside], "mark_blanks": self.metric != "haversine"}
+            found = TableEncoder.learn(table, target=self.target_, **choices)
+            columns = [replace(each, kind=roles[each.name]) if each.name in aside else each for each in found.columns]
+            return replace(found, columns=columns)
+
+        encoder = learn()
+        if self.group is None and (column := find_group_column(table, encoder, encoder.transform(table), labels)):
+            self.group_ = column.name
+            if column.is_code and sum(each.is_used for each in encoder.columns if each.name != column.name):
+                roles[column.name] = "group"
+                return learn()
+        return encoder
+
+    def _make_split(self, table: Table, training: Training) -> Split:
+        points, labels, _ = training
+        records = number_records(points, self.repeats, labels, self.n_jobs, near=self.group != "none")
+        groups, self.n_copies_ = None, len(records) - int(records.max()) - 1
+        if self.group_ is not None:
+            if not (groups := number_groups(table, self.group_)).any():
+                raise TableError(f"{quoted(self.group_)} has a single value, so no group can be held out.")
+            advice = "" if self.group else " They were found to be alike; --group none turns that off."
+            count = counted(groups.max() + 1, "group")
+            self.remarks_.append(f"Rows with the same {quoted(self.group_)} are held out together: {count}.{advice}")
+        if self.n_copies_:
+            self.remarks_.append(f"Held out with the rows that they copy, or nearly: {counted(self.n_copies_, 'row')}.")
+        if self.time_ is None:
+            self.time_, times = find_times(table, self.encoder_, labels)
+        else:
+            times = read_times(table, self.time_)
+        return make_split(records, groups, times, by_periods=self.time is not None)
+
     def _choose_rule(self, training: Training, scalings: list[str] | None) -> None:
-        given: dict[str, Any] = {"n_neighbors": self.n_neighbors, "weights": self.weights, "metric": self.metric}
-        search = KNeighborsClassifierCV(**given, scaling=scalings, n_jobs=self.n_jobs).fit(
-            training.points, training.labels
-        )
+        points, labels, _ = training
+        search = KNeighborsClassifierCV(self.n_neighbors, self.weights, self.metric, scalings, repeats="independent")
+        search.set_params(n_jobs=self.n_jobs).fit(points, labels, self.split_.groups)
         self.selection_, self.choice_, self.error_ = search, dict(search.best_params_), search.error_
         self.estimator_ = search.estimator_
         self.training_ = training
         self.map_: LinearMap = search.map_
+        self.hopeful_error_ = None
+        if self.split_.groups.max() < 0.99 * len(labels) - 1:
+            alone = clone(search).set_params(metric=search.metric_, scaling="none")
+            self.hopeful_error_ = alone.fit(self.map_.apply(points, self.n_jobs), labels).error_
 
     def _learn_prototypes(self, training: Training, keep: float) -> None:
         from vicinal.editing import PrototypeClassifier
@@ -199,34 +295,59 @@ class TableClassifier(Estimator):
         if (self.n_neighbors, self.weights, self.metric) != (None, None, None) or self.scaling == "learned":
             raise ValueError("--keep learns its own metric, so it takes no k, weights, metric or learned scaling.")
         points, labels, _ = training
-        search = choose_plain_scaling(points, labels, "none" if self.encoder_.nominals else self.scaling, self.n_jobs)
-        images, is_test = search.map_.apply(points, self.n_jobs), hold_out(points, labels)
-        trial = PrototypeClassifier(keep, n_jobs=self.n_jobs).fit(images[~is_test], labels[~is_test])
-        self.error_ = 1 - float(trial.score(images[is_test], labels[is_test]))
+        given = "none" if self.encoder_.nominals else self.scaling
+        search = choose_plain_scaling(points, labels, self.split_.groups, given, self.n_jobs)
         self.choice_ = {"n_neighbors": 1, "weights": "uniform", "metric": "learned", "scaling": search.scaling_}
-        self.estimator_, self.training_, self.map_ = trial.fit(images, labels), None, search.map_
+        self.training_, self.map_, self.hopeful_error_ = None, search.map_, None
+        self.estimator_ = PrototypeClassifier(keep, n_jobs=self.n_jobs).fit(
+            self.map_.apply(points, self.n_jobs), labels
+        )
+        is_test = self.split_.held_out(labels)
+        self.error_ = self._error_of(training, [(np.flatnonzero(~is_test), np.flatnonzero(is_test))])
+        if self.split_.groups.max() < 0.99 * len(labels) - 1:
+            is_test = self.split_._replace(groups=np.arange(len(labels))).held_out(labels)
+            self.hopeful_error_ = self._error_of(training, [(np.flatnonzero(~is_test), np.flatnonzero(is_test))])
 
-    def _measure_reach(self, points: Array) -> float:
+    def _measure_later_error(self, training: Training) -> None:
+        forecasts = self.split_.forecasts()
+        self.later_error_ = self._error_of(training, forecasts) if forecasts else None
+        if self.time is not None and self.later_error_ is not None:
+            self.error_ = self.later_error_
+
+    def _error_of(self, training: Training, pairs: list[tuple[Array, Array]]) -> float:
+        """The error of the chosen rule on the second rows of each pair, when it learns all from the first."""
+        points, labels, _ = training
+        maps, mistakes = self.maps_from([known for known, _ in pairs]), []
+        for (known, queries), linear_map in zip(pairs, maps, strict=True):
+            images, queries = linear_map.apply(points, self.n_jobs), sample_of(queries, _MOST_SCORED)
+            if self.training_ is None:
+                rule = clone(self.estimator_)
+            else:
+                rule = self.make_rule(min(self.choice_["n_neighbors"], len(known)), images.shape[1])
+            mistakes.append(rule.fit(images[known], labels[known]).predict(images[queries]) != labels[queries])
+        return float(np.concatenate(mistakes).mean())
+
+    def _measure_reach(self, training: Training) -> float:
+        points, labels, _ = training
         if self.training_ is None:
             distances = self.nearest(sample_of(points, _ROWS_FOR_REACH), 1)[0]
         else:
-            # Copies of a row would make every row seem to have close company.
-            records = np.unique(number_records(points, "copies"), return_index=True)[1]
-            index: Index = self.estimator_.index_
-            if len(records) < 0.95 * len(points):
-                index = Index(self.map_.apply(points[records]), index.metric, n_jobs=self.n_jobs, expected_k=2)
-            queries = self.map_.apply(points[sample_of(records, _ROWS_FOR_REACH)])
-            distances = index.query(queries, min(2, index.n_rows))[0][:, -1]
+            # Its own copies or group would make every row seem to have close company.
+            families = join_groups(distinct(points)[1].astype(np.int64), self.split_.families)
+            is_query, index = deal_folds(labels, families).folds == 0, self.estimator_.index_
+            if families.max() < 0.95 * len(points) and not is_query.all():
+                index = Index(self.map_.apply(points[~is_query]), index.metric, n_jobs=self.n_jobs, expected_k=1)
+                distances = index.query(self.map_.apply(sample_of(points[is_query], _ROWS_FOR_REACH)))[0]
+            else:
+                distances = index.query(self.map_.apply(sample_of(points, _ROWS_FOR_REACH)), 2)[0][:, 1]
         return _FAR_FACTOR * float(np.quantile(distances, _FAR_QUANTILE))
 
 
-def choose_plain_scaling(points: Array, labels: Array, given: str | None, n_jobs: int | None) -> KNeighborsClassifierCV:
+def choose_plain_scaling(
+    points: Array, labels: Array, groups: Array, given: str | None, n_jobs: int | None
+) -> KNeighborsClassifierCV:
     """Choose the scaling that prototypes start from."""
-    search = KNeighborsClassifierCV(None, ["uniform"], ["euclidean"], [given] if given else ["standard", "none"])
-    ks = [k for k in (1, 5) if 10 * k < len(points)] or [1]
-    return search.set_params(n_neighbors=ks, n_jobs=n_jobs).fit(points, labels)
-
-
-def hold_out(points: Array, labels: Array) -> Array:
-    """Mark a quarter of the rows, with all their copies."""
-    return deal_folds(labels, number_records(points, "auto")).folds == 0
+    room = len(groups) - np.bincount(groups).max()
+    ks, scalings = [k for k in (1, 5) if 10 * k <= room] or [1], [given] if given else ["standard", "none"]
+    search = KNeighborsClassifierCV(ks, "uniform", "euclidean", scalings, repeats="independent", n_jobs=n_jobs)
+    return search.fit(points, labels, groups)

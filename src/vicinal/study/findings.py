@@ -14,7 +14,8 @@ from vicinal.bounds.table import distinct_rows
 from vicinal.editing import Tradeoff, compare_editing
 from vicinal.editing.tradeoff import LEARNT
 from vicinal.selection.progress import Progress
-from vicinal.study.classifier import TableClassifier, Training, choose_plain_scaling, hold_out
+from vicinal.selection.sample import deal_folds
+from vicinal.study.classifier import TableClassifier, Training, choose_plain_scaling
 from vicinal.study.held_out import HeldOut, cross_validate
 from vicinal.study.views import View, find_view
 from vicinal.tables import as_table
@@ -116,7 +117,8 @@ def study_table(data: Any, target: str | int, *, on_step: Callable[[str], object
     model = TableClassifier(**parameters, keep=None).fit(table, target)
     assert model.training_ is not None
     points, labels, _ = model.training_
-    rows, quiet = distinct_rows(points, labels, None, "auto", model.n_jobs), Progress("study_table", False)
+    rows = distinct_rows(points, labels, model.split_.groups, model.split_.records, model.n_jobs)
+    quiet = Progress("study_table", False)
     has_enough = rows.n_records >= FEWEST_ROWS
     next(steps)
     held_out = cross_validate(model)
@@ -136,10 +138,11 @@ def _compare_sizes(model: TableClassifier, training: Training) -> list[Tradeoff]
     """Edit three quarters of the rows, scaled as `keep` would scale them, and test on the rest."""
     chosen = np.sort(np.random.default_rng(0).permutation(len(training.labels))[:_ROWS_FOR_EDITING])
     points, labels = training.points[chosen], training.labels[chosen]
+    groups = np.unique(model.split_.groups[chosen], return_inverse=True)[1]
     if not model.encoder_.nominals:
         given = None if model.scaling == "learned" else model.scaling
-        points = choose_plain_scaling(points, labels, given, model.n_jobs).map_.apply(points)
-    is_test = hold_out(points, labels)
+        points = choose_plain_scaling(points, labels, groups, given, model.n_jobs).map_.apply(points)
+    is_test = deal_folds(labels, groups).folds == 0
     # Every class gets a prototype, so shares below that would all give the same model.
     keep = [share for share in _KEEP if share * (~is_test).sum() >= len(model.classes_)] or [_KEEP[-1]]
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # Editing may drop a rare class whole.

@@ -6,8 +6,7 @@ import numpy as np
 
 from vicinal._runtime.arrays import Array
 from vicinal.classify import KNeighborsClassifier
-from vicinal.scaling.learned import learn_metrics
-from vicinal.selection.sample import deal_folds, number_records, training_rows
+from vicinal.selection.sample import deal_folds, training_rows
 from vicinal.study.classifier import TableClassifier
 
 _SHARES = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)
@@ -40,14 +39,12 @@ class HeldOut(NamedTuple):
 
 
 def cross_validate(model: TableClassifier) -> HeldOut:
-    """Copies of a row share a fold, and a learned metric is learned again without the fold that it is to classify."""
+    """A group lies in one fold, and a learned metric is learned again without the fold that it is to classify."""
     assert model.training_ is not None
     points, labels, _ = model.training_
-    sample, rng = deal_folds(labels, number_records(points, "auto")), np.random.default_rng(0)
+    sample, rng = deal_folds(labels, model.split_.groups), np.random.default_rng(0)
     subsets = [rng.permutation(known) for known in training_rows(sample) if len(known)]
-    maps = [model.map_] * len(subsets)
-    if model.choice_["scaling"] == "learned":
-        maps = learn_metrics(points, labels, sample.groups, subsets, model.n_jobs)
+    maps = model.maps_from(subsets)
     shares = [share for share in _SHARES if share == 1 or share * min(map(len, subsets)) >= _FEWEST_TO_LEARN]
     answers = np.full((2, len(shares), len(labels)), -1, np.int32)
     for known, linear_map in zip(subsets, maps, strict=True):
