@@ -45,7 +45,7 @@ def run(only: str) -> None:
         except MissingDataError as error:
             table.remarks.append(f"Skipped {name}: {error}.")
             continue
-        for split, is_new, units, options in _splits(name, frame):
+        for split, is_new, units, options in _splits(name, frame, target):
             model = vicinal.TableClassifier(**options).fit(frame.filter(~is_new), target)
             is_scored = is_new & frame[target].is_not_null().to_numpy()
             new = frame.filter(is_scored)
@@ -62,11 +62,14 @@ def run(only: str) -> None:
     table.close()
 
 
-def _splits(name: str, frame: pl.DataFrame) -> Iterator[tuple[str, np.ndarray, np.ndarray, dict[str, str]]]:
+def _splits(
+    name: str, frame: pl.DataFrame, target: str
+) -> Iterator[tuple[str, np.ndarray, np.ndarray, dict[str, str]]]:
     """Each split's name, its new rows, the units that vary independently, and what the user would say of it."""
     rng, rows = np.random.default_rng(0), np.arange(len(frame))
+    by_class = np.lexsort([rng.random(len(frame)), frame[target].rank("dense").fill_null(0).to_numpy()])
     # Split at random, new rows belong to known families, which only the user can know.
-    yield "at random", rng.permutation(rows) % 3 == 0, rows, {"group": "none"} if name in FAMILIES else {}
+    yield "at random", by_class.argsort() % 3 == 0, rows, {"group": "none"} if name in FAMILIES else {}
     if name in FAMILIES:
         families = frame[FAMILIES[name]].rank("dense").to_numpy() - 1
         yield "by family", rng.permutation(families.max() + 1)[families] % 3 == 0, families, {}
