@@ -115,3 +115,9 @@ def test_one_weight_for_all_rows_is_saved(tmp_path):
     X = np.random.default_rng(0).normal(size=(50, 2))
     model = ParzenClassifier().fit(X, X[:, 0] > 0, sample_weight=2.0)
     assert_array_equal(reloaded(model, tmp_path).predict_proba(X), model.predict_proba(X))
+
+
+@pytest.mark.filterwarnings("ignore::vicinal.NoSpreadWarning")
+def test_a_constant_column_does_not_keep_the_tails_narrow():
+    X, new = (np.c_[counts(seed), np.ones(5000)] for seed in (0, 1))
+    assert KernelDensity().fit(X).score(new) / len(new) > -25

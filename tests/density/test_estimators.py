@@ -176,3 +176,12 @@ def test_bayes_gives_the_priors_where_no_class_has_density(two_classes):
 def test_near_the_bayes_error_of_ripley_s_data(dataset, model):
     data = dataset("ripley_synth")
     assert model.fit(data["X_train"], data["y_train"]).score(data["X_test"], data["y_test"]) > 0.89
+
+
+def test_no_queries_get_no_answers():
+    X, none = np.random.default_rng(0).normal(size=(40, 2)), np.empty((0, 2))
+    for kind in (KernelDensity, HistogramDensity, KNeighborsDensity):
+        assert kind().fit(X).score_samples(none).shape == (0,)
+    for kind in (ParzenClassifier, BayesClassifier):
+        model = kind().fit(X, X[:, 0] > 0)
+        assert model.predict(none).shape == (0,) and model.predict_proba(none).shape == (0, 2)

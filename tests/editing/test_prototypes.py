@@ -78,3 +78,14 @@ def test_a_fiftieth_is_as_accurate_as_all_rows(dataset, name):
     training, test = (data["X_train"], data["y_train"]), (data["X_test"], data["y_test"])
     full = KNeighborsClassifier(1).fit(*training).score(*test)
     assert PrototypeClassifier().fit(*training).score(*test) > full - 0.005
+
+
+def test_columns_in_unlike_units_need_no_scaling():
+    X = np.random.default_rng(0).normal(size=(2000, 4))
+    y, X = X[:, 0] * X[:, 1] > 0, X * [1e-3, 1, 1e3, 1e5]
+    assert PrototypeClassifier(keep=20).fit(X[:1000], y[:1000]).score(X[1000:], y[1000:]) > 0.9
+
+
+def test_no_queries_get_no_answers():
+    model = PrototypeClassifier(keep=2).fit([[0], [1], [8], [9]], list("aabb"))
+    assert model.predict(np.empty((0, 1))).shape == (0,) and model.predict_proba(np.empty((0, 1))).shape == (0, 2)

@@ -37,7 +37,14 @@ def check_rows(estimator: Any, X: Any, *, fitting: bool, accept_sparse: bool = F
     refuse_dask(X, "X")
     if isinstance(X, np.ma.MaskedArray):  # scikit-learn would drop the mask.
         X = as_rows(X, "X")
-    return validate_data(estimator, X, reset=fitting, accept_sparse=accept_sparse, ensure_all_finite=False)
+    return validate_data(
+        estimator,
+        X,
+        reset=fitting,
+        accept_sparse=accept_sparse,
+        ensure_all_finite=False,
+        ensure_min_samples=int(fitting),
+    )
 
 
 def check_any_rows(estimator: Any, X: Any, *, fitting: bool, accept_sparse: bool = False) -> Any:

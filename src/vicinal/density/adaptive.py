@@ -30,7 +30,7 @@ _LEAST_GAIN = 0.01
 def local_factors(sample: Sample, geometry: Geometry, kernel: Kernel, width: float, n_jobs: int | None) -> Array | None:
     """Powers of √2, so that few widths occur. None if one width predicts about as well."""
     reference, deviation = sample.thinned(_MOST_REFERENCE_ROWS), width * geometry.deviation(kernel)
-    if len(reference.rows) <= _MODE or not sample.ranges.all():
+    if len(reference.rows) <= _MODE or not reference.denoised().ranges.any():
         return None
     k = min(max(math.isqrt(len(reference.rows)), _MODE), _MOST_NEIGHBORS)
     points = geometry.points(reference.rows)

@@ -32,8 +32,8 @@ def finite_rows(estimator: Any, X: ArrayLike, *, fitting: bool) -> Any:
         rows = inputs.check_any_rows(estimator, X, fitting=fitting).map(_in_float64)
         peak = np.abs(rows_of(rows).extremes()).max()
     else:
-        rows = _in_float64(as_rows(inputs.check_rows(estimator, X, fitting=fitting), "X"))
-        peak = largest_magnitude(rows, "X")
+        rows = _in_float64(as_rows(inputs.check_rows(estimator, X, fitting=fitting), "X", may_be_empty=not fitting))
+        peak = largest_magnitude(rows, "X") if len(rows) else 0.0
     if fitting and peak > 1e300:
         raise ValueError(f"X has a value of magnitude {peak:g}; above 1e300 its spread could overflow")
     return rows
@@ -58,7 +58,7 @@ class Density(DensityMixin, Estimator):
         queries = finite_rows(self, X, fitting=False)
         if isinstance(queries, Rows) and not self._has_far_rows:
             return np.concatenate([logs for _, logs in queries.broadcast(self, 1, lambda _: _score_block, None)])
-        return self._log_density(queries)
+        return self._log_density(queries) if len(queries) else np.empty(0)
 
     def score(self, X: ArrayLike, y: None = None) -> float:
         """Return the total log-likelihood of the rows of X."""

@@ -75,7 +75,8 @@ class BayesClassifier(ClassifierMixin, Estimator):
 
     def predict_log_proba(self, X: ArrayLike) -> Array:
         """Return the logarithms of the posteriors, with shape (n_queries, n_classes)."""
-        rows = finite_rows(self, X, fitting=False)
+        if not len(rows := finite_rows(self, X, fitting=False)):
+            return np.empty((0, len(self.classes_)))
         joint = np.array([density.score_samples(rows) for density in self.densities_], np.float64)
         if not (joint < np.inf).all():
             raise ValueError("The density's score_samples returned NaN or +infinity")

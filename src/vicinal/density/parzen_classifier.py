@@ -111,7 +111,8 @@ class ParzenClassifier(ClassifierMixin, Estimator):
 
     def predict_proba(self, X: ArrayLike) -> Array:
         """Return each class's share of the vote, with shape (n_queries, n_classes)."""
-        rows = finite_rows(self, X, fitting=False)
+        if not len(rows := finite_rows(self, X, fitting=False)):
+            return np.empty((0, len(self.classes_)))
         points = self._electorate.geometry.points(rows)
         votes = np.ascontiguousarray(self._electorate.votes(points, [self._width])[0][0].T)
         if (is_empty := ~votes.any(axis=1)).any():

@@ -81,10 +81,13 @@ class PrototypeClassifier(ClassifierMixin, Estimator):
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Learn from X, of shape (n_samples, n_features), and its labels y."""
         rows = as_rows(inputs.check_rows(self, X, fitting=True), "X")
-        unit = unit_for(largest_magnitude(rows, "X"))
+        unit: Any = unit_for(largest_magnitude(rows, "X"))
         classes, labels = inputs.check_classes(None, y, len(rows))
         plan = self._plan(len(rows), len(classes))
-        sample = rows[plan.rng.permutation(len(rows))[:_SAMPLE]] * np.float64(unit)
+        chosen = plan.rng.permutation(len(rows))[:_SAMPLE]
+        if self.learn_metric:
+            unit = unit * _better_scales(rows[chosen] * np.float64(unit), labels[chosen], self.n_jobs)
+        sample = rows[chosen] * np.float64(unit)
         centre = np.median(sample, axis=0)
 
         with single_threaded():
@@ -144,13 +147,32 @@ class PrototypeClassifier(ClassifierMixin, Estimator):
 
     def _search(self, X: ArrayLike, k: int) -> tuple[Array, Array]:
         check_is_fitted(self)
-        rows = as_rows(inputs.check_rows(self, X, fitting=False), "X")
+        rows = as_rows(inputs.check_rows(self, X, fitting=False), "X", may_be_empty=True)
+        if not len(rows):
+            return np.empty((0, 1)), np.empty((0, 1), np.intp)
         largest_magnitude(rows, "X")
         self._index.n_jobs = self.n_jobs
         return self._index.query(_project(rows, self._centre, self.components_), min(k, self._index.n_rows))
 
 
-def _leading_axes(rows: Array, labels: Array, sample: Array, unit: float, rng: np.random.Generator) -> Array:
+def _better_scales(rows: Array, labels: Array, n_jobs: int | None) -> Array:
+    """Factors that standardise the columns if 1-NN is then clearly more accurate, and else ones.
+
+    Descent cannot make up for a column whose unit is a thousand times too small.
+    """
+    deviations = np.where(np.ptp(rows, axis=0) > 0, rows.std(axis=0), 0.0)
+    ones = np.ones(rows.shape[1])
+    if len(rows) < 2 or not deviations.any():
+        return ones
+    factors = deviations.max() / np.where(deviations > 1e-100 * deviations.max(), deviations, deviations.max())
+    as_given, scaled = (
+        labels[Index(rows * each, n_jobs=n_jobs).query(None)[1][:, 0]] == labels for each in (1, factors)
+    )
+    is_better = scaled.sum() - as_given.sum() > 2 * np.sqrt(np.count_nonzero(scaled != as_given))  # McNemar's test
+    return factors if is_better else ones
+
+
+def _leading_axes(rows: Array, labels: Array, sample: Array, unit: Any, rng: np.random.Generator) -> Array:
     """Orthonormal rows, then rows of zeros up to a multiple of LANES."""
     width = rows.shape[1]
     if width <= _FEWEST_AXES:
