@@ -10,7 +10,7 @@ from scipy.stats import binom, multivariate_normal, norm
 from vicinal import bayes_error, theory
 from vicinal.bounds.local import local_posteriors
 from vicinal.bounds.mixtures import parametric_posteriors
-from vicinal.selection.sample import deal_folds
+from vicinal.selection.folds import deal_folds
 
 
 def two_normals(n_rows, width=2):

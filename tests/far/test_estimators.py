@@ -61,12 +61,12 @@ def test_choice_of_k(far, tied, repeats):
 @pytest.mark.parametrize("n_values", [2, 1000])
 def test_repeats_are_judged_as_in_memory(far, rng, n_values):
     from vicinal._data import rows_of
-    from vicinal.selection.sample import number_records
+    from vicinal.selection.copies import copy_ids
 
     X = rng.integers(0, n_values, (3000, 9)).astype(float)
     X[-5:] = X[:5]
-    numbers = number_records(rows_of(far(X), "X"), "auto", np.zeros(len(X), int))
-    assert_array_equal(numbers, number_records(X, "auto", np.zeros(len(X), int)))
+    numbers = copy_ids(rows_of(far(X), "X"), "auto", np.zeros(len(X), int))
+    assert_array_equal(numbers, copy_ids(X, "auto", np.zeros(len(X), int)))
     assert numbers.max() + 1 == (3000 if n_values == 2 else 2995)
 
 

@@ -10,7 +10,7 @@ from sklearn.utils.estimator_checks import check_dataframe_column_names_consiste
 
 from vicinal import KNeighborsClassifierCV
 from vicinal.selection import classifier, weightings
-from vicinal.selection.sample import number_records
+from vicinal.selection.copies import copy_ids
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(120, 3))
@@ -94,7 +94,7 @@ def test_copies_are_no_evidence():
 )
 def test_copies_are_told_from_repeats_by_chance(rows, by_chance):
     expected = len(rows) if by_chance else len(np.unique(rows, axis=0))
-    assert len(set(number_records(rows.astype(float), "auto", np.zeros(len(rows), int)))) == expected
+    assert len(set(copy_ids(rows.astype(float), "auto", np.zeros(len(rows), int)))) == expected
 
 
 @pytest.mark.parametrize(("labels", "error"), [([0, 1], 1), ([7] * 6, 0), ([0] * 9 + [1], 0.1)])

@@ -8,8 +8,8 @@ from vicinal import KNeighborsClassifier, KNeighborsClassifierCV
 from vicinal._kernels.learning.every_k import MISSED, N_FOLDS, WITHOUT_FOLD
 from vicinal.scaling import standard
 from vicinal.selection import SamworthWeights
+from vicinal.selection.folds import deal_folds
 from vicinal.selection.held_out import count_mistakes
-from vicinal.selection.sample import deal_folds
 from vicinal.selection.weightings import WEIGHTINGS, make_rules
 
 KS = [1, 2, 3, 4, 7, 12]
@@ -63,10 +63,10 @@ def test_groups_of_every_size_equal_refitting(values):
 
 def test_copies_are_left_out_together_and_join_their_groups():
     X, y = grid(30, 1000, 2)
-    X, y, records = np.tile(X, (3, 1)), np.tile(y, 3), np.tile(np.arange(30), 3)
-    np.testing.assert_array_equal(curve(X, y), (refit_predictions(X, y, records) != y).mean(axis=2))
+    X, y, copies = np.tile(X, (3, 1)), np.tile(y, 3), np.tile(np.arange(30), 3)
+    np.testing.assert_array_equal(curve(X, y), (refit_predictions(X, y, copies) != y).mean(axis=2))
     groups = np.append(np.arange(30) // 3, 100 + np.arange(60))
-    np.testing.assert_array_equal(curve(X, y, groups), (refit_predictions(X, y, records // 3) != y).mean(axis=2))
+    np.testing.assert_array_equal(curve(X, y, groups), (refit_predictions(X, y, copies // 3) != y).mean(axis=2))
 
 
 @pytest.mark.parametrize("scoring", ["balanced_accuracy", "f1_macro"])

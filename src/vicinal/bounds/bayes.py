@@ -121,12 +121,12 @@ def estimate_bayes_error(
     table: DistinctRows, base: OutOfFold | None, confidence: float, n_jobs: int | None, report: Progress
 ) -> BayesError:
     """`base` holds the out-of-fold probabilities of all of the table's rows, if the caller has them."""
-    labels, n_classes, half = table.labels, len(table.classes), table.n_records // 2
+    labels, n_classes, half = table.labels, len(table.classes), table.n_distinct // 2
     if n_classes < 2:
         raise ValueError(f"y has the single class {table.classes[0]}, and an error needs at least two.")
-    if table.n_records < FEWEST_ROWS:
-        raise ValueError(f"X has {table.n_records} distinct rows, and a Bayes error needs at least {FEWEST_ROWS}.")
-    n_scored = min(table.n_records, _MOST_SCORED, _MOST_CELLS // n_classes)
+    if table.n_distinct < FEWEST_ROWS:
+        raise ValueError(f"X has {table.n_distinct} distinct rows, and a Bayes error needs at least {FEWEST_ROWS}.")
+    n_scored = min(table.n_distinct, _MOST_SCORED, _MOST_CELLS // n_classes)
     errors, posteriors = _stack((base or table.out_of_fold(n_scored, n_jobs, report)).first(n_scored), n_jobs)
     report("again with half the rows, to see whether the error is still falling")
     halved = table._replace(rows=table.rows[:half], labels=labels[:half], groups=table.groups[:half])
@@ -139,7 +139,7 @@ def estimate_bayes_error(
     # What the posteriors expect of themselves is steadier than the count of their mistakes, but a little hopeful.
     reached = (1 - float(posteriors.max(axis=1).mean()) + errors[_STACK]) / 2
     estimate = max(lower, min(reached - _GAIN_EXPECTED * gain, *errors.values(), upper))
-    sizes = len(table.stand_ins), table.n_records, n_scored
+    sizes = len(table.stand_ins), table.n_distinct, n_scored
     return BayesError(lower, estimate, upper, confidence, errors, inversions, gain, *sizes)
 
 

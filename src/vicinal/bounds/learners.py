@@ -15,7 +15,6 @@ from scipy.special import ndtri
 from scipy.stats import rankdata
 from sklearn.exceptions import ConvergenceWarning
 
-from vicinal._kernels.learning.every_k import Sample
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.blas import single_threaded, without_openmp
 from vicinal._runtime.threads import run
@@ -24,8 +23,8 @@ from vicinal.bounds.local import KS, WIDTHS, local_posteriors
 from vicinal.bounds.mixtures import parametric_posteriors
 from vicinal.scaling import LinearMap, standard
 from vicinal.scaling.learned import MOST_DIMENSIONS, learn_metrics, principal_axes
+from vicinal.selection.folds import Partition, deal_folds
 from vicinal.selection.progress import Progress
-from vicinal.selection.sample import deal_folds
 
 _ROWS_FOR_FITS, _ROWS_FOR_AXES = 15_000, 5_000
 _PRINCIPAL_AXES = 40
@@ -50,8 +49,8 @@ class CrossFitting:
 
     def __init__(self, rows: Array, labels: Array, groups: Array, n_classes: int, n_scored: int, n_jobs: int | None):
         self.rows, self.n_classes, self.n_scored, self.n_jobs = rows, n_classes, n_scored, n_jobs
-        self.sample: Sample = deal_folds(labels, np.unique(groups, return_inverse=True)[1])
-        folds = self.sample.folds
+        self.partition: Partition = deal_folds(labels, np.unique(groups, return_inverse=True)[1])
+        folds = self.partition.folds
         self.training = [np.flatnonzero(folds != fold) for fold in np.unique(folds[:n_scored])]
         self.scored = [np.flatnonzero(folds[:n_scored] == fold) for fold in np.unique(folds[:n_scored])]
         self._points: dict[Space, list[Array]] = {}
@@ -70,7 +69,7 @@ class CrossFitting:
     def metrics(self) -> tuple[Array, list[LinearMap]]:
         """Points, and for each fold the metric that was learned for them."""
         source = self.rows if self.is_wide else self.points(SCORES)[0]
-        self._maps = self._maps or learn_metrics(source, *self.sample[:2], self.training, self.n_jobs)
+        self._maps = self._maps or learn_metrics(source, *self.partition[:2], self.training, self.n_jobs)
         return source, self._maps
 
 
@@ -92,8 +91,8 @@ def out_of_fold(task: CrossFitting, learners: Sequence[Learner], report: Progres
             if (name := f"{variant} in {space.name}") not in found:
                 found[name] = np.empty((task.n_scored, task.n_classes), np.float32)
             found[name][rows] = probabilities
-    frequencies = np.bincount(task.sample.labels, minlength=task.n_classes) / len(task.rows)
-    return OutOfFold(found, *task.sample, frequencies).first(task.n_scored)
+    frequencies = np.bincount(task.partition.labels, minlength=task.n_classes) / len(task.rows)
+    return OutOfFold(found, *task.partition, frequencies).first(task.n_scored)
 
 
 def base_learners(task: CrossFitting, cheap: bool = False) -> list[Learner]:
@@ -114,7 +113,7 @@ def _local(ks: Sequence[int], widths: dict[str, float]) -> Rule:
     def rule(task: CrossFitting, points: list[Array]) -> Iterator[tuple[str, Array, Array]]:
         scored = task.scored if len(points) > 1 else [np.arange(task.n_scored)]
         for each, queries in zip(points, scored, strict=True):
-            for name, found in local_posteriors(each, task.sample, queries, task.n_classes, task.n_jobs, ks, widths):
+            for name, found in local_posteriors(each, task.partition, queries, task.n_classes, task.n_jobs, ks, widths):
                 yield name, queries, found
 
     return rule
@@ -127,7 +126,8 @@ def _fitted(fit: Callable[[Fold], Iterable[tuple[str, Array]]]) -> Rule:
         answers: dict[int, list[tuple[str, Array]]] = {}
 
         def fit_fold(at: int) -> None:
-            known, own, (labels, groups, _) = task.training[at][:_ROWS_FOR_FITS], points[at % len(points)], task.sample
+            known, own = task.training[at][:_ROWS_FOR_FITS], points[at % len(points)]
+            labels, groups, _ = task.partition
             with without_openmp():
                 answers[at] = list(fit(Fold(own[known], labels[known], groups[known], own[task.scored[at]], n_classes)))
 

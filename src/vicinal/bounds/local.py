@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from vicinal._kernels.learning.every_k import Sample
 from vicinal._runtime.arrays import Array
 from vicinal.search import Index
+from vicinal.selection.folds import Partition
 
 KS = (1, 4, 16, 64)
 # A Parzen window's width, as a part of the typical distance to the fifth neighbour.
@@ -15,9 +15,11 @@ WIDTHS = {"narrow": 0.15, "medium": 0.3, "wide": 0.6}
 _LARGEST_SKIPPED = 64
 
 
-def neighbor_table(points: Array, sample: Sample, queries: Array, k: int, n_jobs: int | None) -> tuple[Array, Array]:
+def neighbor_table(
+    points: Array, partition: Partition, queries: Array, k: int, n_jobs: int | None
+) -> tuple[Array, Array]:
     """The distances and numbers of up to k rows nearest to each of the rows numbered `queries`, outside its group."""
-    _, groups, folds = sample
+    _, groups, folds = partition
     sizes = np.bincount(groups)[groups[queries]]
     is_large = sizes > _LARGEST_SKIPPED
     k = int(min(k, len(points) - np.where(is_large, np.bincount(folds)[folds[queries]], sizes).max()))
@@ -37,7 +39,7 @@ def neighbor_table(points: Array, sample: Sample, queries: Array, k: int, n_jobs
 
 def local_posteriors(
     points: Array,
-    sample: Sample,
+    partition: Partition,
     queries: Array,
     n_classes: int,
     n_jobs: int | None,
@@ -45,8 +47,8 @@ def local_posteriors(
     widths: dict[str, float] = WIDTHS,
 ) -> Iterator[tuple[str, Array]]:
     """Yield the name of each rule, and its posteriors at the rows numbered `queries`."""
-    distances, rows = neighbor_table(points, sample, queries, max(ks), n_jobs)
-    cells = np.arange(len(rows))[:, None] * n_classes + sample.labels[rows]
+    distances, rows = neighbor_table(points, partition, queries, max(ks), n_jobs)
+    cells = np.arange(len(rows))[:, None] * n_classes + partition.labels[rows]
 
     def shares(weights: Array) -> Array:
         weights = weights / weights.sum(axis=1, keepdims=True)

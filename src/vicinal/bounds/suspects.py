@@ -12,8 +12,8 @@ from vicinal.bounds.local import neighbor_table
 from vicinal.bounds.table import DistinctRows, distinct_rows
 from vicinal.classify.inputs import check_neighbor_count
 from vicinal.scaling import learn_metric
+from vicinal.selection.folds import deal_folds
 from vicinal.selection.progress import Progress
-from vicinal.selection.sample import deal_folds
 
 # A smaller class cannot vouch for its own rows.
 _FEWEST_TO_JUDGE = 4

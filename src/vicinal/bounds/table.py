@@ -10,8 +10,9 @@ from vicinal._runtime.arrays import Array
 from vicinal._runtime.threads import check_n_jobs
 from vicinal.bounds.learners import CrossFitting, OutOfFold, base_learners, out_of_fold
 from vicinal.classify import inputs
+from vicinal.selection.copies import copy_ids
+from vicinal.selection.folds import join_groups
 from vicinal.selection.progress import Progress
-from vicinal.selection.sample import join_groups, number_records
 
 # Each class has densities of its own.
 MOST_CLASSES = 2_000
@@ -20,7 +21,7 @@ MOST_CLASSES = 2_000
 class DistinctRows(NamedTuple):
     """One row for each record and label.
 
-    The first `n_records` are one copy of each record, drawn at random and in a repeatable random order. The rest are
+    The first `n_distinct` are one copy of each record, drawn at random and in a repeatable random order. The rest are
     the copies that carry other labels.
     """
 
@@ -28,7 +29,7 @@ class DistinctRows(NamedTuple):
     labels: Array
     groups: Array  # Rows with the same number are held out together.
     classes: Array
-    n_records: int
+    n_distinct: int
     kept: Array  # Each row's number in X.
     stand_ins: Array  # For each row of X, the position of the row that stands for it.
 
@@ -50,13 +51,13 @@ def distinct_rows(
     classes, labels = inputs.check_classes(None, y, len(rows))
     if len(classes) > MOST_CLASSES:
         raise ValueError(f"y has {len(classes):,} classes, and the limit is {MOST_CLASSES:,}. Is it an identifier?")
-    records = number_records(rows, repeats, labels, n_jobs)
-    joined, keys = join_groups(records, groups), records * len(classes) + labels
+    copies = copy_ids(rows, repeats, labels, n_jobs)
+    joined, keys = join_groups(copies, groups), copies * len(classes) + labels
     if groups is not None and not joined.any():
         raise ValueError("groups, with the copies that link them, put all rows in one group, so none can be held out.")
     # A copy drawn at random, since in a table sorted by class the first would favour one label.
     shuffled = np.random.default_rng(1).permutation(len(rows))
-    drawn, labelled = (shuffled[np.unique(each[shuffled], return_index=True)[1]] for each in (records, keys))
+    drawn, labelled = (shuffled[np.unique(each[shuffled], return_index=True)[1]] for each in (copies, keys))
     kept = np.append(np.random.default_rng(0).permutation(drawn), np.setdiff1d(labelled, drawn))
     stand_ins = np.argsort(keys[kept])[np.searchsorted(keys[labelled], keys)]
     return DistinctRows(rows[kept], labels[kept].astype(np.int64), joined[kept], classes, len(drawn), kept, stand_ins)

@@ -4,7 +4,8 @@ classifier   the estimator
 curve        the scores of all candidates, and an error that the choice has not flattered
 held_out     one search, and the mistakes of every k and weighting
 weightings   uniform, distance and Samworth's weights
-sample       which rows are left out together
+folds        which rows are left out together, and the folds
+copies       which identical rows are copies
 near_copies  rows that are almost the same
 progress     reports during long runs
 """

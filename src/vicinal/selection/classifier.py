@@ -11,23 +11,24 @@ from sklearn.utils.validation import check_is_fitted
 from vicinal import scaling as scalings
 from vicinal._data import Rows, rows_of, whole
 from vicinal._data.validation import as_rows, largest_magnitude
-from vicinal._kernels.learning.every_k import N_FOLDS, Sample
 from vicinal._runtime.arrays import Array
 from vicinal.classify import KNeighborsClassifier, inputs
 from vicinal.classify.estimator import Estimator, State, atomic
+from vicinal.metrics.registry import traits_of
 from vicinal.scaling import LinearMap
 from vicinal.scaling.learned import learn_metrics
 from vicinal.search import Index
+from vicinal.selection.copies import copy_ids
 from vicinal.selection.curve import LOSSES, ErrorCurve, score
+from vicinal.selection.folds import N_FOLDS, Partition, deal_folds, join_groups, training_rows
 from vicinal.selection.held_out import count_mistakes
 from vicinal.selection.progress import Progress
-from vicinal.selection.sample import deal_folds, join_groups, number_records, training_rows
 from vicinal.selection.weightings import WEIGHTINGS, SamworthWeights, make_rules
 
 _COLUMN_SCALINGS = {"standard": scalings.standard, "none": scalings.unscaled, "robust": scalings.robust}
 _SCALINGS = (*_COLUMN_SCALINGS, "learned")
 # These need no more than sums over the rows.
-_FAR_SCALINGS = ("standard", "none")
+_OUT_OF_CORE_SCALINGS = ("standard", "none")
 _DEFAULT_KS = (*range(1, 16), 17, 19, 21, 25, 29, 35, 41, 49, 59, 71, 85, 101)
 # On wider rows a Manhattan search takes several times as long as a Euclidean one.
 _WIDEST_FOR_MANHATTAN = 100
@@ -124,8 +125,8 @@ class KNeighborsClassifierCV(ClassifierMixin, Estimator):
         rows = self._finite_rows(X, fitting=True)
         classes, labels = inputs.check_classes(self, y, len(rows))
         labels = labels.astype(np.int64)
-        sample = deal_folds(labels, join_groups(number_records(rows, self.repeats, labels, self.n_jobs), groups))
-        maps = self._score_candidates(rows, sample)
+        partition = deal_folds(labels, join_groups(copy_ids(rows, self.repeats, labels, self.n_jobs), groups))
+        maps = self._score_candidates(rows, partition)
 
         self.best_params_ = best = self.curve_.candidate(self.curve_.best)
         self.n_neighbors_, self.weights_ = best["n_neighbors"], best["weights"]
@@ -163,40 +164,40 @@ class KNeighborsClassifierCV(ClassifierMixin, Estimator):
         self.estimator_.n_jobs = self.n_jobs
         return self.map_.apply(rows, self.n_jobs)
 
-    def _score_candidates(self, rows: Array, sample: Sample) -> dict[str, LinearMap]:
+    def _score_candidates(self, rows: Array, partition: Partition) -> dict[str, LinearMap]:
         """Set `curve_` and `error_`, and return each scaling as fitted to all rows."""
         _check_names([self.scoring], "scoring", LOSSES)
-        ks, spaces = self._list_ks(sample), self._list_spaces(rows)
-        for name in spaces.keys() - _FAR_SCALINGS:
+        ks, spaces = self._list_ks(partition), self._list_spaces(rows)
+        for name in spaces.keys() - _OUT_OF_CORE_SCALINGS:
             rows = whole(rows, f"scaling={name!r}")
         weightings = _check_names(_listed(self.weights, "weights", WEIGHTINGS), "weights", WEIGHTINGS)
         report, maps, mistakes = Progress("KNeighborsClassifierCV", self.verbose), {}, dict[tuple[str, str], Array]()
         for number, (scaling, metrics) in enumerate(spaces.items(), 1):
             report(f"scaling {number} of {len(spaces)}: {scaling}")
-            maps[scaling], views = self._fit_scaling(scaling, rows, sample)
+            maps[scaling], views = self._fit_scaling(scaling, rows, partition)
             for view, queries in views:
                 points = view.apply(rows, self.n_jobs)
                 rules = make_rules(ks, weightings, points.shape[1])
                 for metric in metrics:
                     report(f"  {metric} neighbours of {len(queries):,} rows")
-                    counts = count_mistakes(points, sample, queries, rules, metric, self.n_jobs)
+                    counts = count_mistakes(points, partition, queries, rules, metric, self.n_jobs)
                     mistakes[scaling, metric] = mistakes.get((scaling, metric), 0) + counts
-        errors, self.error_ = score(list(mistakes.values()), sample, self.scoring)
+        errors, self.error_ = score(list(mistakes.values()), partition, self.scoring)
         self.curve_ = ErrorCurve(list(mistakes), weightings, ks, errors, self.scoring)
         return maps
 
-    def _fit_scaling(self, name: str, rows: Array, sample: Sample) -> tuple[LinearMap, list[View]]:
+    def _fit_scaling(self, name: str, rows: Array, partition: Partition) -> tuple[LinearMap, list[View]]:
         everything = np.arange(len(rows))
         if name != "learned":
             fitted = _COLUMN_SCALINGS[name](rows)
             return fitted, [(fitted, everything)]
-        subsets = [*training_rows(sample), everything]
-        maps = learn_metrics(rows, sample.labels, sample.groups, subsets, self.n_jobs)
+        subsets = [*training_rows(partition), everything]
+        maps = learn_metrics(rows, partition.labels, partition.groups, subsets, self.n_jobs)
         folds = [fold for fold in range(N_FOLDS) if len(subsets[fold]) < len(rows)]
-        return maps[-1], [(maps[fold], everything[sample.folds == fold]) for fold in folds]
+        return maps[-1], [(maps[fold], everything[partition.folds == fold]) for fold in folds]
 
-    def _list_ks(self, sample: Sample) -> Array:
-        n_rows, largest_group = len(sample.groups), int(np.bincount(sample.groups).max())
+    def _list_ks(self, partition: Partition) -> Array:
+        n_rows, largest_group = len(partition.groups), int(np.bincount(partition.groups).max())
         if (room := n_rows - largest_group) == 0:
             raise ValueError(
                 f"Nothing is left to classify by: X has {n_rows} sample(s), all in one group or copies of one row. "
@@ -215,11 +216,11 @@ class KNeighborsClassifierCV(ClassifierMixin, Estimator):
         default = ["euclidean", "manhattan"] if rows.shape[1] <= _WIDEST_FOR_MANHATTAN else ["euclidean"]
         metrics = _listed(self.metric, "metric", default)
         for metric in metrics:
-            if metric != "mahalanobis":
+            if not traits_of(metric).depends_on_rows:
                 Index(np.ones((1, 2)), metric)  # Refuses an unknown name before the long work.
         # Angles on a globe, and symbols, lose their meaning when they are scaled.
-        possible = _FAR_SCALINGS if isinstance(rows, Rows) else _SCALINGS
-        default_scalings = ["none"] if {"haversine", "hamming"} & set(metrics) else possible
+        possible = _OUT_OF_CORE_SCALINGS if isinstance(rows, Rows) else _SCALINGS
+        default_scalings = possible if all(traits_of(metric).survives_scaling for metric in metrics) else ["none"]
         names = _check_names(_listed(self.scaling, "scaling", default_scalings), "scaling", _SCALINGS)
         return {name: metrics[:1] if name == "learned" and self.metric is None else metrics for name in names}
 

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from vicinal._kernels.learning.every_k import CLAIMED, MISSED, N_FOLDS, WITHIN_FOLD, WITHOUT_FOLD, Sample
+from vicinal._kernels.learning.every_k import CLAIMED, MISSED, N_FOLDS, WITHIN_FOLD, WITHOUT_FOLD
 from vicinal._runtime.arrays import Array
+from vicinal.selection.folds import Partition
 
 # Each takes, with classes on the last axis: the rows of a class, those missed, and other rows given that class.
 Loss = Callable[[Array, Array, Array], Array]
@@ -70,20 +71,20 @@ class ErrorCurve:
         }
 
 
-def score(mistakes: Sequence[Array], sample: Sample, scoring: str) -> tuple[Array, float]:
+def score(mistakes: Sequence[Array], partition: Partition, scoring: str) -> tuple[Array, float]:
     """From each space's counts, return every candidate's error, and the error of choosing the best.
 
     For the second, each fold is classified by the candidate that does best when that fold is taken out of the data.
     """
     counts = np.moveaxis(np.stack(mistakes, axis=4), 3, -1)  # (side, fold, kind, space, weighting, k, class)
-    sizes = np.bincount(sample.labels)
+    sizes = np.bincount(partition.labels)
 
     def loss(sizes: Array, counts: Array) -> Array:
         return LOSSES[scoring](sizes, counts[MISSED], counts[CLAIMED])
 
     fair = np.zeros((2, len(sizes)), np.int64)
     for fold in range(N_FOLDS):
-        others = np.bincount(sample.labels[sample.folds != fold], minlength=len(sizes))
+        others = np.bincount(partition.labels[partition.folds != fold], minlength=len(sizes))
         choice = loss(others, counts[WITHOUT_FOLD, fold]).argmin()
         fair += counts[WITHIN_FOLD, fold].reshape(2, -1, len(sizes))[:, choice]
     return loss(sizes, counts[WITHIN_FOLD].sum(axis=0)), float(loss(sizes, fair))

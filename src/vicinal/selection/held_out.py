@@ -11,15 +11,17 @@ from vicinal._kernels.learning.votes import VOTE
 from vicinal._runtime.arrays import Array
 from vicinal.classify.ballots import encode
 from vicinal.search import Index, Neighborhoods
+from vicinal.selection.folds import Partition
 
 
 def count_mistakes(
-    points: Array, sample: Sample, queries: Array, rules: Rules, metric: str, n_jobs: int | None
+    points: Array, partition: Partition, queries: Array, rules: Rules, metric: str, n_jobs: int | None
 ) -> Array:
     """Classify the rows numbered `queries`, each by the rows outside its group.
 
     Returns counts indexed by (WITHIN_FOLD or WITHOUT_FOLD, fold, MISSED or CLAIMED, class, weighting, k).
     """
+    sample = Sample(*partition)
     k, counter = int(rules.ks[-1]), _Counter(points, sample, rules)
 
     def enrol(voters: Array | slice) -> tuple[Index, Electorate]:

@@ -31,7 +31,7 @@ _NEIGHBORS, _PROBES, _FEWEST_ROWS, _TIMES_CHANCE = 64, 400, 40, 3
 _QUERIES_AT_ONCE = 50_000
 
 
-def number_near_copies(rows: AnyRows, labels: Array, n_jobs: int | None = None) -> Array:
+def near_copy_ids(rows: AnyRows, labels: Array, n_jobs: int | None = None) -> Array:
     """Number distinct rows from 0, with one number for rows that are near-copies of each other."""
     if len(rows) >= _FEWEST_ROWS:
         sample = rows.take(sample_numbers(len(rows), 2_000), axis=0)

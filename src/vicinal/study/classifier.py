@@ -18,7 +18,8 @@ from vicinal.scaling import LinearMap
 from vicinal.scaling.learned import learn_metrics
 from vicinal.search import Index
 from vicinal.selection import KNeighborsClassifierCV, SamworthWeights
-from vicinal.selection.sample import deal_folds, join_groups, number_records
+from vicinal.selection.copies import copy_ids
+from vicinal.selection.folds import deal_folds, join_groups
 from vicinal.study.groups import find_group_column, number_groups
 from vicinal.study.labels import read_labels
 from vicinal.study.split import Split, find_times, make_split, read_times
@@ -260,8 +261,8 @@ class TableClassifier(Estimator):
 
     def _make_split(self, table: Table, training: Training) -> Split:
         points, labels, _ = training
-        records = number_records(points, self.repeats, labels, self.n_jobs, near=self.group != "none")
-        groups, self.n_copies_ = None, len(records) - int(records.max()) - 1
+        copies = copy_ids(points, self.repeats, labels, self.n_jobs, near=self.group != "none")
+        groups, self.n_copies_ = None, len(copies) - int(copies.max()) - 1
         if self.group_ is not None:
             if not (groups := number_groups(table, self.group_)).any():
                 raise TableError(f"{quoted(self.group_)} has a single value, so no group can be held out.")
@@ -274,7 +275,7 @@ class TableClassifier(Estimator):
             self.time_, times = find_times(table, self.encoder_, labels)
         else:
             times = read_times(table, self.time_)
-        return make_split(records, groups, times, by_periods=self.time is not None)
+        return make_split(copies, groups, times, by_periods=self.time is not None)
 
     def _choose_rule(self, training: Training, scalings: list[str] | None) -> None:
         points, labels, _ = training

@@ -13,8 +13,8 @@ from vicinal.bounds.suspects import MOST_CELLS, find_suspects
 from vicinal.bounds.table import distinct_rows
 from vicinal.editing import Tradeoff, compare_editing
 from vicinal.editing.tradeoff import LEARNT
+from vicinal.selection.folds import deal_folds
 from vicinal.selection.progress import Progress
-from vicinal.selection.sample import deal_folds
 from vicinal.study.classifier import TableClassifier, Training, choose_plain_scaling
 from vicinal.study.held_out import HeldOut, cross_validate
 from vicinal.study.views import View, find_view
@@ -117,9 +117,9 @@ def study_table(data: Any, target: str | int, *, on_step: Callable[[str], object
     model = TableClassifier(**parameters, keep=None).fit(table, target)
     assert model.training_ is not None
     points, labels, _ = model.training_
-    rows = distinct_rows(points, labels, model.split_.groups, model.split_.records, model.n_jobs)
+    rows = distinct_rows(points, labels, model.split_.groups, model.split_.copies, model.n_jobs)
     quiet = Progress("study_table", False)
-    has_enough = rows.n_records >= FEWEST_ROWS
+    has_enough = rows.n_distinct >= FEWEST_ROWS
     next(steps)
     held_out = cross_validate(model)
     next(steps)

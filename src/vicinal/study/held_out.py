@@ -6,7 +6,7 @@ import numpy as np
 
 from vicinal._runtime.arrays import Array
 from vicinal.classify import KNeighborsClassifier
-from vicinal.selection.sample import deal_folds, training_rows
+from vicinal.selection.folds import deal_folds, training_rows
 from vicinal.study.classifier import TableClassifier
 
 _SHARES = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)

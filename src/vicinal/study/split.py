@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vicinal._kernels.learning.every_k import N_FOLDS
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.text import quoted
-from vicinal.selection.sample import deal_folds, join_groups
+from vicinal.selection.folds import N_FOLDS, deal_folds, join_groups
 from vicinal.tables import Table, TableEncoder, TableError
 from vicinal.tables.columns import DATE, NUMBER, category_cells, infer_column, read_measures
 
@@ -19,7 +18,7 @@ class Split(NamedTuple):
 
     Attributes
     ----------
-    records : ndarray
+    copies : ndarray
         The same for copies and near-copies.
     families : ndarray
         The same for those, and for the rows of one group.
@@ -29,7 +28,7 @@ class Split(NamedTuple):
         None if the rows have no order that could be one of time.
     """
 
-    records: Array
+    copies: Array
     families: Array
     groups: Array
     times: Array | None
@@ -52,14 +51,14 @@ class Split(NamedTuple):
         return [(np.flatnonzero(known), np.flatnonzero(part)) for known, part in pairs if known.any() and part.any()]
 
 
-def make_split(records: Array, groups: Array | None, times: Array | None, *, by_periods: bool) -> Split:
-    families = join_groups(records, groups)
+def make_split(copies: Array, groups: Array | None, times: Array | None, *, by_periods: bool) -> Split:
+    families = join_groups(copies, groups)
     if times is None or not by_periods:
-        return Split(records, families, families, times)
+        return Split(copies, families, families, times)
     middles = (np.bincount(families, times - times.min()) / np.bincount(families))[families]
     periods = np.unique(np.sort(middles).searchsorted(middles) * _PERIODS // len(times), return_inverse=True)[1]
     # Families that each span the whole time have one middle.
-    return Split(records, families, periods if periods.any() else families, times)
+    return Split(copies, families, periods if periods.any() else families, times)
 
 
 def read_times(table: Table, name: str) -> Array:
