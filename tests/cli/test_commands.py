@@ -93,7 +93,7 @@ def test_marks_for_missing_values_hold_at_prediction(run):
 
 
 def test_a_bad_row_late_in_a_stream_leaves_the_old_output(run, model, monkeypatch):
-    monkeypatch.setattr("vicinal.tables.layout.BATCH_CELLS", 200)
+    monkeypatch.setattr("vicinal.tables.reading._CHUNK", 1_000)
     output, good = write(Path("out.csv"), "precious"), "bill,mass\n" + "38.5,3700\n" * 450
     result = run("predict", model, write(Path("q.csv"), good + "38.5,heavy\n"), "-o", output)
     assert result.status == 1 and "line 452" in result.err and output.read_text() == "precious"

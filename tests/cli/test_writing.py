@@ -68,6 +68,32 @@ def test_a_descriptors_file_is_added_to(run):
     assert Path("log").read_text().startswith("precious\nline,rank")
 
 
+@pytest.mark.parametrize("name", ["missing/../{}", "./{}", "soft", "hard", "missing/../soft"])
+@pytest.mark.parametrize(
+    ("command", "source"),
+    [
+        ("report birds.csv -t species", "birds.csv"),
+        ("fit birds.csv -t species", "birds.csv"),
+        ("density birds.csv", "birds.csv"),
+        ("neighbors birds.csv other", "other"),
+        ("predict other birds.csv", "other"),
+    ],
+)
+def test_an_output_may_not_be_an_input_by_any_name(command, source, name, run):
+    write(Path("other"), "precious")
+    before = Path(source).read_bytes()
+    os.symlink(source, "soft")
+    os.link(source, "hard")
+    status, _, err = run(*command.split(), "-o", name.format(source))
+    assert status == 1 and "is an input" in err and Path(source).read_bytes() == before
+
+
+def test_a_tsv_file_has_tabs(run):
+    assert run("neighbors", "birds.csv", "-o", "out.tsv").status == 0
+    header, row, *_ = Path("out.tsv").read_text().splitlines()
+    assert header == "line\trank\tneighbor_line\tdistance" and row.count("\t") == 3
+
+
 def test_standard_output_may_not_be_an_input(table):
     before = table.read_bytes()
     with open(table, "a") as file:

@@ -117,7 +117,7 @@ def test_an_error_names_the_cause(name, content, message, tmp_path):
 @pytest.mark.parametrize(
     ("text", "options", "remark"),
     [
-        ("colour,n\n#f00,1\n#0f0,2\n#00f\n#f00,4\n", {}, "1 comment among the rows, from line 4"),
+        ("colour,n\n#f00,1\n#0f0,2\n#00f\n#f00,4\n", {}, "1 comment, from line 4"),
         ('a,b\n1,x\n2,"y\n3,"z"\n4,w\n', {}, "join lines 3 to 4"),
         ("a,b\n1,x\n2,y\n4,x\n", {"skip": [3]}, "line 3 of t.csv"),
         ("a,b\n24/01/05,1\n24/02/17,2\n", {}, 'the day first in "a"'),
@@ -130,7 +130,7 @@ def test_a_guess_or_a_lost_line_gets_a_remark(text, options, remark, tmp_path):
 
 @pytest.mark.parametrize("start", ["a", "ab", "é"])
 def test_utf_8_beyond_the_bytes_that_show_the_encoding(start, tmp_path, monkeypatch):
-    monkeypatch.setattr("vicinal.tables.delimited._BYTES_FOR_ENCODING", 300)
+    monkeypatch.setattr("vicinal.tables.reading._CHUNK", 300)
     for body in ("x\n" * 200, "种\n" * 200):
         table = read_table(write(tmp_path / "t.csv", f"{start}\n{body}类\n"))
         assert table.frame[-1, 0] == "类" and not table.remarks
@@ -149,11 +149,12 @@ def test_too_many_cells_are_refused_before_most_are_read(suffix, tmp_path, monke
     text = frame.write_csv().encode()
     contents = {"csv": text, "csv.gz": gzip.compress(text), "parquet": saved_by(frame.write_parquet)}
     path = write(tmp_path / f"t.{suffix}", contents.get(suffix) or saved_by(lambda file: np.save(file, frame)))
-    for name in ("layout", "formats"):
-        monkeypatch.setattr(f"vicinal.tables.{name}.BATCH_CELLS", 20)
+    monkeypatch.setattr("vicinal.tables.formats.BATCH_CELLS", 20)
+    monkeypatch.setattr("vicinal.tables.reading._CHUNK", 2_000)
     batches = []
     monkeypatch.setattr("vicinal.tables.reading.find_decimal_mark", batches.append)
     monkeypatch.setattr("vicinal.tables.table.MOST_CELLS", 9_999)
+    monkeypatch.setattr("vicinal.tables.reading.MOST_CELLS", 9_999)
     with pytest.raises(TableError, match="9,999 cells"):
         read_table(path)
     assert len(batches) <= 2
@@ -161,12 +162,9 @@ def test_too_many_cells_are_refused_before_most_are_read(suffix, tmp_path, monke
     assert len(read_table(path)) == 5_000
 
 
-@pytest.mark.parametrize(("suffix", "gigabytes"), [("arff", 1), ("svm", 1), ("csv", 4)])
-def test_too_many_bytes_are_refused_unread(suffix, gigabytes, tmp_path, monkeypatch):
-    monkeypatch.setattr("vicinal.tables.delimited._BYTES_FOR_ENCODING", 100)
-    path = write(tmp_path / f"t.{suffix}", FORMATS[suffix][0] * 30)
-    os.truncate(path, (gigabytes << 30) + 1)
-    with pytest.raises(TableError, match=f"over {gigabytes} GB"):
+def test_too_many_bytes_are_refused_unread(tmp_path):
+    os.truncate(path := write(tmp_path / "t.csv", CLEAN), (4 << 30) + 1)
+    with pytest.raises(TableError, match="over 4 GB"):
         read_table(path)
 
 

@@ -1,7 +1,10 @@
 """A file as people save it gives the clean file's points, or an error that names the cause and the option."""
 
+import bz2
 import csv
 import gzip
+import io
+import lzma
 import zipfile
 from datetime import date
 
@@ -69,6 +72,9 @@ SAVED_AS = {
     "blank rows": CLEAN.replace("\nGentoo", "\n\n,,,,\n  \nGentoo") + ",,,,\n,,,,\n",
     "units row": as_csv([NAMES, ["", "-", "mm", "g", "day"], *ROWS]),
     "total": CLEAN + "Total,,4000,390000,\n",
+    "notes in two columns": "Source,the island\nYear,2024\nSeen by,Ann,and,Bo\n" + CLEAN,
+    "single quotes": as_csv([NAMES, *ROWS], quoting=csv.QUOTE_ALL, quotechar="'"),
+    "quotes after spaces": as_csv([NAMES, *ROWS], quoting=csv.QUOTE_ALL).replace(",", ", "),
     "no header": as_csv(ROWS),
     "padded cells": CLEAN.replace(",", " ,  "),
     "trailing separators": CLEAN.replace("\n", ",\n"),
@@ -81,8 +87,18 @@ def test_gives_the_clean_files_points(form, tmp_path, expected):
     np.testing.assert_array_equal(points(write(tmp_path / "saved.csv", SAVED_AS[form])), expected)
 
 
-def test_gzip(tmp_path, expected):
-    np.testing.assert_array_equal(points(write(tmp_path / "t.csv.gz", gzip.compress(CLEAN.encode()))), expected)
+@pytest.mark.parametrize(("suffix", "library"), [("gz", gzip), ("bz2", bz2), ("xz", lzma)])
+def test_compressed(suffix, library, tmp_path, expected):
+    path = write(tmp_path / f"t.csv.{suffix}", library.compress(CLEAN.encode()))
+    np.testing.assert_array_equal(points(path), expected)
+
+
+def test_zip(tmp_path, expected):
+    with zipfile.ZipFile(path := tmp_path / "t.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("birds/t.csv", CLEAN)
+        archive.writestr("__MACOSX/birds/._t.csv", "x" * 9_000)
+    np.testing.assert_array_equal(points(path), expected)
+    assert not read_table(path).remarks
 
 
 @pytest.mark.parametrize(
@@ -100,7 +116,7 @@ def test_encodings(name, island, encoding, tmp_path):
     text = CLEAN.replace("species", name).replace("Dream", island)
     table = read_table(write(tmp_path / "t.csv", text.encode(encoding)))
     assert table.frame.columns[0] == name and island in table.frame["island"]
-    assert encoding.startswith("utf") or "--encoding" in table.remarks[0]
+    assert encoding.startswith("utf") or f'"{name}" looks wrong, give --encoding' in table.remarks[0]
 
 
 def test_lines_count_titles_blanks_and_breaks_inside_cells(tmp_path):
@@ -196,7 +212,7 @@ def test_an_error_names_the_option_that_settles_it(text, message, options, first
         ("t.parquet", b"a,b\n", "damaged"),
         ("t.npy", b"a,b\n", "damaged"),
         ("t.arff", b"@relation r\n@attribute a real\n@data\nx,y\n", "not valid ARFF"),
-        ("t.xls", b"", "Save it as CSV or xlsx"),
+        ("t.json", b"{}", "Save it as CSV or xlsx"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -216,10 +232,25 @@ def test_compressed_files_are_refused_before_they_fill_memory(tmp_path):
         read_table(tmp_path / "t.xlsx")
 
 
-def test_batches_add_up_to_the_table(tmp_path, monkeypatch):
-    path = write(tmp_path / "t.csv", [NAMES, *birds(450)])
-    whole = read_table(path)
-    monkeypatch.setattr("vicinal.tables.layout.BATCH_CELLS", 500)
-    batches = list(scan_table(path))
-    assert [len(batch) for batch in batches] == [100, 100, 100, 100, 50]
-    assert pl.concat(batch.frame for batch in batches).equals(whole.frame)
+@pytest.mark.parametrize("seed", range(25))
+def test_batches_hold_the_rows_and_lines_that_pythons_reader_finds(seed, tmp_path, monkeypatch):
+    rng = np.random.default_rng(seed)
+    odd = ["", " pad ", '"a,b"', '""', '"say ""hi"""', '5" nail', ' "c,d"', '"two\nlines"', "é", '"e" ']
+    cells = rng.choice(["x", *odd], (150, 2), p=[0.95, *[0.005] * 10])
+    end = ["\n", "\r\n", "\r"][seed % 3]
+    text = f"n,a,b{end}" + "".join(f"{n},{a},{b}" + end * (1 + (n % 70 == 9)) for n, (a, b) in enumerate(cells))
+    reader, expected = csv.reader(io.StringIO(text, newline=""), skipinitialspace=True), []
+    for row in reader:
+        if row:
+            expected.append((reader.line_num - "".join(row).count("\n"), *(cell.strip() or None for cell in row)))
+    monkeypatch.setattr("vicinal.tables.reading._CHUNK", int(rng.integers(60, 200)))
+    batches = list(scan_table(write(tmp_path / "t.csv", text), encoding="utf-8"))
+    found = [(line, *row) for batch in batches for line, row in zip(batch.lines, batch.frame.rows(), strict=True)]
+    assert len(batches) > 3 and found == expected[1:]
+
+
+@pytest.mark.parametrize("rows", ["1,2\n", "1,2,3,4\n", "1,2\n1,2,3,4\n", "1,2\n1,2,3,\n", '1,"2,3"\n'])
+def test_a_row_of_the_wrong_length_far_down_is_named(rows, tmp_path):
+    good = "1,2,3\n" * 500
+    with pytest.raises(TableError, match="line 502 has"):
+        read_table(write(tmp_path / "t.csv", "a,b,c\n" + good + rows + good))

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 
 Data = Annotated[
-    Path, Argument(metavar="DATA", help="A table: CSV or its kin, xlsx, Parquet, npy, npz, ARFF or LIBSVM.")
+    Path, Argument(metavar="DATA", help="A table: CSV or its kin, a workbook, Parquet, npy, npz, ARFF or LIBSVM.")
 ]
 Target = Annotated[
     str,
@@ -32,11 +32,15 @@ def reading(
     missing: Annotated[
         list[str] | None, Option(metavar="MARK", help="Another mark for a missing value. May be repeated.")
     ] = None,
-    sheet: Annotated[str | None, Option(help="The sheet of a workbook, or the part of an npz file.")] = None,
+    not_missing: Annotated[
+        list[str] | None, Option(metavar="MARK", help="A usual mark, such as NA, that is a value. May be repeated.")
+    ] = None,
+    sheet: Annotated[str | None, Option(help="The sheet of a workbook, or the part of a zip or npz file.")] = None,
 ) -> dict[str, Any]:
     delimiter = {"tab": "\t", "\\t": "\t", "space": " "}.get(delimiter or "", delimiter)
     dialect = {"encoding": encoding, "delimiter": delimiter, "decimal": decimal, "dates": dates}
-    return {**dialect, "header": header, "skip": skip or (), "missing": missing or (), "sheet": sheet}
+    marks = {"missing": missing or (), "not_missing": not_missing or ()}
+    return {**dialect, **marks, "header": header, "skip": skip or (), "sheet": sheet}
 
 
 def picking(

@@ -14,12 +14,14 @@ from vicinal._runtime.text import printable
 from vicinal.cli.terminal import progress
 
 PICTURES = (".png", ".svg", ".pdf")
+_PACKED = (".gz", ".bz2", ".xz", ".zip")
+_OTHER = (".xlsx", ".xls", ".ods", ".parquet", ".npy", ".npz", ".arff", ".json", ".jpg", ".jpeg", ".docx")
 _SUFFIXES = {
     "CSV": (".csv", ".tsv"),
     "HTML": (".html", ".htm"),
     "a model": (".vicinal",),
     "a picture": PICTURES,
-    "something else": (".xlsx", ".xls", ".parquet", ".npy", ".npz", ".arff", ".json", ".gz", ".jpg", ".jpeg", ".docx"),
+    "something else": _PACKED + _OTHER,
 }
 
 
@@ -32,7 +34,8 @@ def check_output(output: Path | None, kinds: list[str], *inputs: Path | None) ->
     if output is None:
         return
     check_writable(output)
-    if output.exists() and any(map(output.samefile, sources)):
+    # A name such as missing/../data.csv leads to no file until it is resolved, as it is for writing.
+    if (target := output.resolve()).exists() and any(map(target.samefile, sources)):
         raise ValueError(f"{output} is an input, and would be lost. Give -o another name.")
     if any(output.suffix.lower() in suffixes for kind, suffixes in _SUFFIXES.items() if kind not in kinds):
         raise ValueError(
@@ -53,7 +56,9 @@ def write_frames(frames: Iterable[Any], output: Path | None) -> None:
 
     if output is not None:
         with progress("working") as show, atomic_write(output) as file:
-            write_csv(counting(show), file, for_spreadsheet=True)
+            write_csv(
+                counting(show), file, for_spreadsheet=True, delimiter="\t" if output.suffix.lower() == ".tsv" else ","
+            )
     elif sys.stdout.isatty():  # The rows would run into a bar, so it ends with the first of them.
         with progress("working"):
             batches = iter(frames)

@@ -89,7 +89,7 @@ class Predictor:
         winners = shares.argmax(axis=1)
         self.n_rows, self.n_unsupported = self.n_rows + len(table), self.n_unsupported + int(np.count_nonzero(marks))
         if model.target_ in table.frame.columns:
-            unseen |= self._score(category_cells(table, model.target_), winners)
+            unseen |= self._score(category_cells(table, model.target_, classes), winners)
         for name, values in unseen.items():
             self.unseen[name] = list(dict.fromkeys(self.unseen.get(name, []) + values))[:_MOST_REMEMBERED]
         return pl.DataFrame(

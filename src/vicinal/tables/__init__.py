@@ -1,10 +1,11 @@
 """Tables as people have them, and their rows as points.
 
 table      a table, the options for reading one, and the limits
-reading    `read_table` and `scan_table`: from a file of any format
-delimited  CSV and its kin: decoding and dialect
-layout     titles, headers, blank rows and totals, in text and in spreadsheets
-formats    xlsx, Parquet, NumPy, ARFF and LIBSVM
+reading    `read_table` and `scan_table`: unpacking, decoding, and the choice of a reader
+delimited  CSV and its kin
+workbooks  spreadsheets
+layout     notes, headers, blank rows and totals, in both of those
+formats    Parquet, NumPy, ARFF and LIBSVM
 values     numbers, dates and categories from the text of cells
 columns    what kind each column is, and which are set aside
 encoder    `TableEncoder`: from columns to coordinates

@@ -1,7 +1,7 @@
 """What kind of values each column holds, and which columns say nothing about a row's neighbours."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,9 +16,11 @@ NUMBER, DATE, CATEGORY = "number", "date", "category"
 # With this share of its cells readable, a column holds numbers or dates, and the other cells are mistakes.
 _MOSTLY = 0.8
 _CELLS_FOR_KIND = 2_000
-_ID_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|uuid|key|index|idx|no|nr|row|unnamed: 0)\.?$|^id[\W_])|[a-z]I[dD]$|[编序学工]号"
-)
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|key|index|idx|no|nr|row)\.?$|^id[\W_])|[a-z]I[dD]$|[编序学工]号")
+# What pandas and R call a saved index when they have read it back.
+_INDEX_NAME = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__|level_0|rownames|\.\.\.1")
+# NA is Namibia among ZA and BW, and Na is sodium among Mg and Fe.
+_CODES = {"NA": "^([A-Z]{2}|EMEA|APAC|APJ|LATAM)$", "Na": "^[A-Z][a-z]$", "na": "^[a-z]{2}$"}
 
 
 @dataclass(frozen=True)
@@ -27,13 +29,12 @@ class Column:
 
     Attributes
     ----------
-    name : str
+    name, unit : str
     kind : str
         "number", "date" or "category"; or, for a column that is set aside, "empty", "constant", "row number",
-        "identifier", "free text" or "not chosen".
+        "identifier", "free text", "metadata" or "not chosen".
     style : str or None
-        A number's decimal mark, or a date's order, if the file showed it.
-    unit : str
+        A number's decimal mark, or a date's order or pattern, if the file showed it.
     categories : tuple of str
         The commonest first.
     n_missing : int
@@ -53,23 +54,34 @@ class Column:
 
 def infer_column(table: Table, name: str, *, is_nominal: bool = False, is_chosen: bool = False) -> Column:
     """A column that the user has chosen is never set aside, unless it is empty."""
-    column = None if is_nominal or name in table.nominal else _as_measure(table, name)
-    if column is not None:
-        numbers = read_measures(table, column)
+    declared = CATEGORY if is_nominal else table.declared.get(name, "row number" if _INDEX_NAME.fullmatch(name) else "")
+    if declared == "metadata" and not is_chosen:
+        return Column(name, declared)
+    if declared != CATEGORY and (column := _as_measure(table, name)):
+        numbers, style = _read(table, column)
         present = numbers[~np.isnan(numbers)]
-        reason = None if is_chosen and len(present) else _reason_against_numbers(column, present)
-        return replace(column, kind=reason or column.kind, n_missing=len(numbers) - len(present))
+        # Integers that floats would merge are codes.
+        if not (abs(present) >= 2**53).any() or 2 * len(set(present)) > table.cells(name).drop_nulls().n_unique():
+            reason = None if is_chosen and len(present) else _reason_against_numbers(column, present, declared)
+            return replace(column, kind=reason or column.kind, style=style, n_missing=len(numbers) - len(present))
     cells = category_cells(table, name)
-    if not cells.count():
-        return Column(name, "empty", n_missing=len(table))
     counts = cells.drop_nulls().rename("text").value_counts().sort("count", "text", descending=[True, False])
-    if not (is_chosen or is_nominal) and (reason := _reason_against_text(name, counts["text"], cells.count())):
-        return Column(name, reason, n_missing=cells.null_count())
-    return Column(name, CATEGORY, categories=tuple(counts["text"]), n_missing=cells.null_count())
+    reason = None if (is_chosen or is_nominal) and len(counts) else _reason_against_text(name, counts["text"], cells)
+    return Column(name, reason or CATEGORY, None, "", () if reason else tuple(counts["text"]), cells.null_count())
 
 
-def category_cells(table: Table, name: str) -> pl.Series:
-    return values.read_categories(values.without_marks(table.cells(name), values.MISSING, table.options.missing))
+def category_cells(table: Table, name: str, known: Collection[str] | None = None) -> pl.Series:
+    """A column as categories. A usual mark for a missing value is a value if it is `known` as one from training."""
+    distinct = (cells := table.cells(name)).unique()
+    texts = values.read_categories(values.without_marks(distinct, [""], table.options.missing))
+    is_mark = texts.str.to_lowercase().is_in(list(values.MISSING))
+    marks, others = set(texts.filter(is_mark)), texts.filter(~is_mark)
+    if known is None and table.declared.get(name) == CATEGORY:
+        known = marks - {"?"}
+    elif known is None:
+        known = [mark for mark in marks & {*_CODES} if 2 * others.str.contains(_CODES[mark]).sum() > len(others)]
+    texts = texts.replace(list(marks - {*known, *table.options.not_missing}), None)
+    return cells.replace_strict(distinct, texts, return_dtype=pl.String)
 
 
 def category_codes(cells: pl.Series, categories: Sequence[str]) -> Array:
@@ -79,125 +91,102 @@ def category_codes(cells: pl.Series, categories: Sequence[str]) -> Array:
 
 def read_measures(table: Table, column: Column) -> Array:
     """A column's numbers or dates, with NaN where they are missing. Any other cell is an error."""
-    if column.kind == NUMBER and (numbers := _plain_numbers(table, column)) is not None:
-        return numbers
-    cells = values.without_marks(table.cells(column.name), values.MISSING_NUMBERS, table.options.missing)
-    found = _read_dates(table, column, cells)[0] if column.kind == DATE else _read_numbers(table, column, cells)[0]
-    if (is_bad := cells.is_not_null() & ~found.is_finite().fill_null(False)).any():
-        at = is_bad.arg_true()[0]
+    return _read(table, column)[0]
+
+
+def _as_measure(table: Table, name: str) -> Column | None:
+    if (cells := table.cells(name)).dtype.is_temporal() or "%" in table.declared.get(name, ""):
+        return Column(name, DATE)
+    if cells.dtype != pl.String or not cells.cast(pl.Float64, strict=False).has_nulls():
+        return Column(name, NUMBER)
+    present = _measure_cells(table, name).drop_nulls()
+    sample = present.gather_every(len(present) // _CELLS_FOR_KIND + 1)
+    unit = "" if (is_plain := values.are_numbers(sample)).all() else values.find_unit(sample)
+    is_number = values.are_numbers(sample, unit) if unit else is_plain
+    numbers, words = sample.filter(is_number), sample.filter(~(is_plain if unit == values.BOUND else is_number))
+    if not len(sample) or (sample.n_unique() <= 10 and len(words) >= 3 and len(numbers)):
+        return None  # A few values, some of them words, are levels such as 0, 1, 2 and "3+".
+    # Many different numbers are measures, however often a word or two stands in for one.
+    is_varied = numbers.n_unique() > min(max(len(numbers) / 2, 7), 30) and words.n_unique() <= 3
+    if is_varied or len(numbers) >= _MOSTLY * len(sample):
+        return Column(name, NUMBER, unit=unit)
+    is_date = any(values.read_dates(sample, order).count() >= _MOSTLY * len(sample) for order in ("dmy", "mdy"))
+    return Column(name, DATE) if is_date else None
+
+
+def _measure_cells(table: Table, name: str) -> pl.Series:
+    cells, marks = table.cells(name), values.MISSING_NUMBERS - {*map(str.lower, table.options.not_missing)}
+    return values.without_marks(cells, marks, table.options.missing)
+
+
+def _read(table: Table, column: Column) -> tuple[Array, str | None]:
+    """The reading that explains most cells, and its style if the file or the column shows it."""
+    cells, is_date = table.cells(column.name), column.kind == DATE
+    if is_date or table.options.missing or cells.cast(pl.Float64, strict=False).count() < cells.count():
+        cells = _measure_cells(table, column.name)
+    style, styles = _date_styles(table, column, cells) if is_date else _decimal_marks(table, column, cells)
+    readings = (values.read_dates(cells, s) if is_date else values.read_numbers(cells, s, column.unit) for s in styles)
+    found = next(readings)
+    if (not style or found.count() < cells.count()) and (other := next(readings, None)) is not None:
+        if other.count() != found.count():
+            style, found = (styles[1], other) if other.count() > found.count() else (styles[0], found)
+        elif not style and (differs := found.ne_missing(other)).any():
+            advice = " or ".join(f"--{'dates' if is_date else 'decimal'} {quoted(each)}" for each in styles)
+            raise TableError(f"{_place(table, column, differs.arg_true()[0])} can be read in two ways. Give {advice}.")
+    numbers = found.to_numpy()
+    if found.count() < cells.count() or np.isinf(numbers).any():
+        at = (cells.is_not_null() & (found.is_null() | found.is_infinite())).arg_true()[0]
         raise TableError(
             f"{_place(table, column, at)} is not a {column.kind}, unlike the rest of its column. Mend it, or give "
             f"--missing {quoted(cells[at])} or --skip {table.lines[at]}; in training, --categorical or --ignore "
             "also takes the column's name."
         )
-    return found.to_numpy()
+    return numbers, style
 
 
-def _plain_numbers(table: Table, column: Column) -> Array | None:
-    """The short way, for the usual column: numbers that need no interpreting, and perhaps marks for missing ones."""
-    cells = table.cells(column.name)
-    if table.options.missing:
-        cells = values.without_marks(cells, (), table.options.missing)
-    floats = cells.cast(pl.Float64, strict=False)
-    if floats.null_count() > cells.null_count():
-        others = cells.filter(floats.is_null()).drop_nulls().unique()
-        if len(others) > len(values.MISSING_NUMBERS) or not set(map(str.lower, others)) <= values.MISSING_NUMBERS:
-            return None
-    mark = table.options.decimal or column.style or (None if table.options.delimiter == ";" else ".")
-    if mark != "." and _has_points(cells):
-        return None
-    return None if np.isinf(numbers := floats.to_numpy()).any() else numbers
+def _decimal_marks(table: Table, column: Column, cells: pl.Series) -> tuple[str | None, Sequence[str]]:
+    """The file's own mark or else, unless its delimiter speaks against it, that of training; and the marks to try."""
+    delimiter, mark = table.options.delimiter, table.options.decimal or column.style
+    if not table.options.decimal and cells.dtype == pl.String and cells.str.contains(",", literal=True).any():
+        mark = None if delimiter == ";" and mark == "." else mark
+    elif not table.options.decimal:
+        if cells.dtype != pl.String or not cells.str.contains(".", literal=True).any():
+            return None, "."
+        if delimiter == "," or not (delimiter == ";" or mark):  # Without semicolons, 1.000 is not a thousand.
+            mark = "."
+    return mark, ",." if mark == "," else ".,"
 
 
-def _has_points(cells: pl.Series) -> bool:
-    return cells.dtype == pl.String and bool(cells.str.contains(".", literal=True).any())
-
-
-def _as_measure(table: Table, name: str) -> Column | None:
-    cells, column = table.cells(name), Column(name, NUMBER)
-    if cells.dtype != pl.String:
-        return column
-    if (numbers := _plain_numbers(table, column)) is not None and not np.isnan(numbers).all():
-        return replace(column, style=table.options.decimal or ("." if _has_points(cells) else None))
-    cells = values.without_marks(cells, values.MISSING_NUMBERS, table.options.missing)
-    present = cells.drop_nulls()
-    if not len(present):
-        return None
-    sample = present.gather_every(len(present) // _CELLS_FOR_KIND + 1)
-    enough, distinct = _MOSTLY * len(sample), sample.unique()
-    for unit in ("", values.find_unit(sample)):
-        with_points, with_commas = (values.read_numbers(sample, mark, unit).is_not_null() for mark in ".,")
-        if (with_points | with_commas).sum() >= enough:
-            # A few values, some of them words, are levels such as 0, 1, 2 and "3+".
-            odd = sample.filter(values.read_numbers(sample, table.options.decimal or ".", unit).is_null())
-            if len(distinct) <= 10 and len(odd) >= 3 and not odd.str.contains(r"^[-\d.,]+$").any():
-                return None
-            column = Column(name, NUMBER, unit=unit)
-            return replace(column, style=_read_numbers(table, column, cells)[1])
-    counts = {order: values.read_dates(sample, order).count() for order in ("dmy", "mdy")}
-    if max(counts.values()) >= enough:
-        shown = None if counts["dmy"] == counts["mdy"] else max(counts, key=counts.__getitem__)
-        return Column(name, DATE, _read_dates(table, Column(name, DATE, shown), cells)[1])
-    return None
-
-
-def _read_numbers(table: Table, column: Column, cells: pl.Series) -> tuple[pl.Series, str | None]:
-    known = table.options.decimal or column.style
-    if known and (found := values.read_numbers(cells, known, column.unit)).count() == cells.count():
-        return found, known
-    readings = {mark: values.read_numbers(cells, mark, column.unit) for mark in ".,"}
-    # Where commas are not set free by semicolons, nobody writes a thousand as 1.000.
-    if not known and table.options.delimiter != ";" and not cells.cast(pl.String).str.contains(",").any():
-        known = "." if not readings["."].equals(readings[","]) else None
-    return _only_reading(table, column, readings, known, 'Give --decimal "." or --decimal ",".')
-
-
-def _read_dates(table: Table, column: Column, cells: pl.Series) -> tuple[pl.Series, str | None]:
-    if known := table.options.dates or column.style:
-        return values.read_dates(cells, known), known
-    readings = {"dmy": values.read_dates(cells, "dmy")}
-    if cells.dtype == pl.String and cells.str.contains(r"^\d{4}").all():  # The year is first.
-        return readings["dmy"], None
-    readings["mdy"] = values.read_dates(cells, "mdy")
-    return _only_reading(table, column, readings, None, "Give --dates dmy if the day is first, or else --dates mdy.")
-
-
-def _only_reading(
-    table: Table, column: Column, readings: dict[str, pl.Series], known: str | None, advice: str
-) -> tuple[pl.Series, str | None]:
-    """Of two readings, the one that explains more cells, and its style unless they agree."""
-    (style, best), (_, other) = sorted(readings.items(), key=lambda pair: (pair[1].null_count(), pair[0] != known))
-    if known or best.null_count() < other.null_count():
-        return best, style
-    if (differs := best.ne_missing(other)).any():
-        raise TableError(f"{_place(table, column, differs.arg_true()[0])} can be read in two ways. {advice}")
-    return best, None
+def _date_styles(table: Table, column: Column, cells: pl.Series) -> tuple[str | None, Sequence[str]]:
+    """As `_decimal_marks`. Dates that are stored as such, or have the year first, need no order."""
+    pattern = declared if "%" in (declared := table.declared.get(column.name, "")) else None
+    known = table.options.dates or (column.style if column.style in ("dmy", "mdy") else pattern or column.style)
+    is_plain = cells.dtype != pl.String or cells.str.contains(r"^\d{4}").all()
+    return known, [known] if known else ["dmy"] if is_plain else ["dmy", "mdy"]
 
 
 def _place(table: Table, column: Column, at: int) -> str:
     return f"{table.name}, line {table.lines[at]}, column {quoted(column.name)}: {quoted(table.cells(column.name)[at])}"
 
 
-def _reason_against_numbers(column: Column, numbers: Array) -> str | None:
-    if not len(numbers):
-        return "empty"
-    if numbers.min() == numbers.max():
+def _reason_against_numbers(column: Column, numbers: Array, declared: str) -> str | None:
+    if not len(numbers) or numbers.min() == numbers.max():
         return "constant" if len(numbers) > 1 else "empty"
-    if column.kind == DATE or (numbers % 1).any():
+    if column.kind == DATE or column.unit or (numbers % 1).any():
         return None
-    if len(numbers) >= 20 and (np.diff(numbers) == 1).mean() >= 0.9 and len(np.unique(numbers)) > len(numbers) / 5:
+    count, n_distinct = len(numbers), len(np.unique(numbers))
+    if declared == "row number" or (count >= 20 and (np.diff(numbers) == 1).mean() >= 0.9 and n_distinct > count / 5):
         return "row number"
-    if len(np.unique(numbers)) > len(numbers) / 2 and _ID_NAME.search(column.name):
+    if n_distinct > count / 2 and _ID_NAME.search(column.name):
         return "identifier"
     # A shuffled table keeps its row numbers: each comes once, and they leave few gaps.
-    is_dense = len(numbers) >= 50 and np.ptp(numbers) < 1.5 * len(numbers)
-    return "row number" if is_dense and len(np.unique(numbers)) == len(numbers) else None
+    return "row number" if count == n_distinct >= 50 and np.ptp(numbers) < 1.5 * count else None
 
 
-def _reason_against_text(name: str, distinct: pl.Series, n_present: int) -> str | None:
-    if len(distinct) == 1:
-        return "constant"
-    variety = len(distinct) / n_present
+def _reason_against_text(name: str, distinct: pl.Series, cells: pl.Series) -> str | None:
+    if len(distinct) < 2:
+        return "constant" if len(distinct) else "empty"
+    variety = len(distinct) / cells.count()
     # Chinese sets no spaces between its words, which have about two characters.
     words = (distinct.str.count_matches(r"\S+") + distinct.str.count_matches(r"\p{Han}") / 2).to_numpy().mean()
     if words >= 4 and variety > 0.1 and len(distinct) >= 5:

@@ -1,139 +1,122 @@
-"""Files of text: their encoding, and the dialect of CSV."""
+"""CSV and its kin. Polars parses each block of lines that is regular, and Python's lenient reader the others."""
 
 import csv
-import gzip
-import io
 import re
+from bisect import bisect
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import chain, islice
-from pathlib import Path
+from itertools import accumulate, chain, islice, takewhile
+from statistics import mode
 from typing import Any
 
-import chardet
-from clevercsv import Detector
+import numpy as np
+import polars as pl
 
-from vicinal._runtime.text import quoted
-from vicinal.tables import formats
-from vicinal.tables.layout import Row, tabulate
-from vicinal.tables.table import ReadOptions, Table, TableError, check_bytes, check_expansion, check_size
+from vicinal.tables.layout import ROWS_FOR_HEADER, Row, read_header, tabulate, without_ending
+from vicinal.tables.table import Table, TableError
 
-# A table has too few words to tell more encodings apart.
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "gb18030", "cp1252")
-_BYTES_FOR_ENCODING = 8 << 20
-_LINES_FOR_DIALECT, _TEXT_FOR_DIALECT = 60, 20_000
-_LONGEST_LINE = 8 << 20
-_DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces", "，": "full-width commas"}
-_LIBSVM_LINE = re.compile(r"[-+]?[.\d]+([eE][-+]?\d+)?\s+(qid:\d+\s+)?\d+:[-+.\deE]+(\s+\d+:\S+)*\s*(#.*)?")
+# Of two that fit equally well, the earlier is less likely to be part of a cell.
+_DELIMITERS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", "，": "full-width commas", " ": "spaces"}
+_WHOLE_CELL = re.compile(r"(?!\d+ +-?\d+$)[^\t;|,，\"]*|[-+$]?[\d.]+(,[\d.]+)+")
+_TEXT_FOR_HEADER, _FEWEST_LINES = 30_000, 10
 
 
-class _Bytes(io.RawIOBase):
-    """A file's bytes, unpacked if it is gzipped, and refused as soon as they pass a limit."""
-
-    def __init__(self, path: Path) -> None:
-        self._name, self._file = path.name, path.open("rb")
-        self._stream = gzip.GzipFile(fileobj=self._file) if path.suffix.lower() == ".gz" else self._file
-        self._total = self._unbroken = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._stream.read(len(buffer))
-        buffer[: len(data)] = data
-        self._total += len(data)
-        self._unbroken = 0 if b"\n" in data or b"\r" in data else self._unbroken + len(data)
-        if self._unbroken > _LONGEST_LINE:
-            raise TableError(f"{self._name} has a line of over {_LONGEST_LINE >> 20} MB, which is the limit.")
-        if self._stream is not self._file:
-            check_expansion(self._name, self._file.tell(), self._total)
-        return len(data)
-
-    def close(self) -> None:
-        self._file.close()
-        super().close()
+def lines_of(block: str) -> Iterator[str]:
+    return (line[0] for line in re.finditer(r"[^\r\n]*+(?:\r\n?|\n)", block))
 
 
-def read_text(path: Path, options: ReadOptions) -> Iterator[Table]:
-    """Read ARFF, LIBSVM or delimited text, whichever the first lines show it to be."""
-    with io.BufferedReader(_Bytes(path), _BYTES_FOR_ENCODING) as stream:
-        encoding = options.encoding or _detect_encoding(stream.peek())
-        if encoding is None:
-            raise TableError(f"{path.name} does not look like text. Give it the suffix of its format, or --encoding.")
-        try:
-            text = io.TextIOWrapper(stream, encoding, newline="")
-        except LookupError:
-            raise TableError(f"--encoding {quoted(encoding)} is unknown. Try utf-8, gbk or cp1252.") from None
-        is_usual = options.encoding or encoding.lower().startswith("utf")
-        remarks = [] if is_usual else [f"Read as {encoding} text. If names look wrong, give --encoding gbk or cp1252."]
-        try:
-            yield from _read_lines(text, path, replace(options, encoding=encoding), remarks)
-        except UnicodeError as error:
-            raise TableError(
-                f"{path.name} is damaged, or is not text in the encoding that was "
-                f"{'given' if options.encoding else 'inferred'} ({error}). Name the right one with --encoding."
-            ) from error
+def read_delimited(blocks: Iterator[str], source: Table) -> Iterator[Table]:
+    block, top = next(blocks), max((source.options.header or 0) - 1, 0)
+    head = list(islice(lines_of(block), top, top + ROWS_FOR_HEADER))
+    head = head[: max(bisect(list(accumulate(map(len, head))), _TEXT_FOR_HEADER), _FEWEST_LINES)]
+    quote = max("\"'", key=lambda mark: len(re.findall(rf"{mark}(?<![^\s,;|].).*?{mark}[\s,;|]", "".join(head))))
+    delimiter = source.options.delimiter or _find_delimiter(head, quote, source.name)
+    if delimiter != "," and not source.options.delimiter:
+        source.remarks.append(f"Columns are separated by {_DELIMITERS[delimiter]}.")
+    source = replace(source, options=replace(source.options, delimiter=delimiter))
+    layout, line = read_header(_split(head, top + 1, quote, replace(source, remarks=[]))[0], source)
+    body = block[sum(map(len, islice(lines_of(block), line - 1))) :]
+    return without_ending(_read_blocks(chain([body], blocks), line, quote, layout))
 
 
-def _detect_encoding(head: bytes) -> str | None:
-    found = chardet.detect(head, max_bytes=_BYTES_FOR_ENCODING, include_encodings=_ENCODINGS)["encoding"]
-    return "utf-8" if found == "ascii" else found  # The rest of a long file need not be ASCII.
+def _find_delimiter(lines: list[str], quote: str, name: str) -> str:
+    """The one under which most rows are equally long, and fewest cells look like several."""
+    lines, scores = [line for line in lines if line.strip() and line[0] != "#"][-60:], {}
+    for delimiter in filter("".join(lines).__contains__, _DELIMITERS):
+        widths = [len(cells) for cells in _reader(lines, delimiter, quote)]
+        if (width := max(mode(widths), mode(widths[len(widths) // 2 :]))) > 1:
+            cells = [cell for row in _reader(lines[-10:], delimiter, quote) for cell in row[:10]]
+            whole = sum(_WHOLE_CELL.fullmatch(cell) is not None for cell in cells) / len(cells)
+            scores[delimiter] = widths.count(width) * (0.2 + whole)
+    best = max(scores, key=scores.__getitem__, default=",")
+    return "," if best == " " and ".csv" in name.lower() and " " not in lines[0] else best  # One column of phrases.
 
 
-def check_length(path: Path, width: int) -> None:
-    """Refuse a text that is too long to hold. Counting its lines takes seconds, where reading it would take minutes."""
-    n_lines = n_bytes = 0
-    with _Bytes(path) as stream:
-        while data := stream.read(1 << 20):
-            check_size(path.name, (n_lines := n_lines + data.count(b"\n")) - 1, width)
-            check_bytes(path.name, n_bytes := n_bytes + len(data))
+def _read_blocks(blocks: Iterable[str], line: int, quote: str, layout: Table) -> Iterator[Table]:
+    rest: list[str] = []
+    for block in blocks:
+        if not rest and (frame := _parse_regular(filled := block.rstrip("\r\n"), quote, layout)) is not None:
+            yield replace(layout, frame=frame, lines=np.arange(line, line + len(frame)))
+            line += len(frame) + len(block[len(filled) :].splitlines()) - 1
+        else:
+            rows, rest = _split(lines := [*rest, *lines_of(block)], line, quote, layout)
+            yield tabulate(rows, layout)
+            line += len(lines) - len(rest)
+    if rest:
+        raise TableError(f"{layout.name}, line {line}: a cell lacks its closing quote.")
 
 
-def _read_lines(text: Iterator[str], path: Path, options: ReadOptions, remarks: list[str]) -> Iterator[Table]:
-    head, name = list(islice(text, _LINES_FOR_DIALECT)), path.name
-    head[:1] = [line.removeprefix("\ufeff") for line in head[:1]]
-    filled = [line.strip() for line in head if line.strip() and not line.startswith(("#", "%"))]
-    if ".arff" in name.lower() or (filled and filled[0].lower().startswith("@relation")):
-        yield formats.read_arff(chain(head, text), path, options, remarks)
-    elif not options.delimiter and 2 * sum(_LIBSVM_LINE.fullmatch(line) is not None for line in filled) > len(filled):
-        yield formats.read_libsvm(chain(head, text), path, options, remarks)
-    else:
-        delimiter, quote = _find_dialect(head, options)
-        if delimiter == " " and not options.delimiter and ".csv" in name.lower() and filled and " " not in filled[0]:
-            delimiter = ","  # One column, whose cells have spaces in them.
-        if delimiter != "," and not options.delimiter:
-            remarks.append(f"Columns are separated by {_DELIMITERS[delimiter]}.")
-        rows = _split(chain(head, text), delimiter, quote, name, remarks)
-        yield from tabulate(rows, name, replace(options, delimiter=delimiter), remarks)
+def _parse_regular(block: str, quote: str, layout: Table) -> pl.DataFrame | None:
+    """The cells, if every line is a row of one length and every quotation mark is at the edge of a cell."""
+    delimiter, width = str(layout.options.delimiter), layout.frame.width
+    if delimiter == " " and quote not in block:
+        block = pl.Series([block]).str.replace_all(r"[ \t]+", " ").str.replace_all(r"(?mR)^ | $", "")[0]
+    if not delimiter.isascii() or ("\r" in block and block.count("\r") != block.count("\r\n")):
+        return None
+    codes = np.frombuffer(data := f"\n{block}\n".encode(), np.uint8)
+    is_delimiter, is_break, is_quote = (codes == ord(mark) for mark in (delimiter, "\n", quote))
+    is_edge = is_delimiter | is_break | is_quote | (codes == ord("\r"))
+    if quote in block:
+        quotes = np.flatnonzero(is_quote)
+        if len(quotes) % 2 or not (is_edge[quotes[::2] - 1].all() and is_edge[quotes[1::2] + 1].all()):
+            return None
+        is_delimiter &= ~np.logical_xor.accumulate(is_quote)
+    # Polars refuses a long row but pads a short one, which only the count of delimiters can show.
+    n_rows = int(np.count_nonzero(is_break)) - 1
+    n_delimiters, surplus = divmod(int(np.count_nonzero(is_delimiter)), n_rows)
+    if surplus or n_delimiters < width - 1:
+        return None
+    schema = dict.fromkeys(map(str, range(n_delimiters + 1)), pl.String)
+    try:
+        frame = pl.read_csv(data, has_header=False, separator=delimiter, quote_char=quote, skip_lines=1, schema=schema)
+    except pl.exceptions.PolarsError:
+        return None
+    is_space = (codes <= ord(" ")) & ~is_edge
+    if (is_space[1:] & is_edge[:-1]).any() or (is_space[:-1] & is_edge[1:]).any() or 2 * quote in block:
+        frame = frame.select(pl.all().str.strip_chars().replace("", None))
+    columns = frame.get_columns()
+    if len(frame) != n_rows or any(each.count() for each in columns[width:]) or (width == 1 and columns[0].has_nulls()):
+        return None
+    return pl.DataFrame(dict(zip(layout.frame.columns, columns, strict=False)))
 
 
-def _find_dialect(head: list[str], options: ReadOptions) -> tuple[str, str]:
-    """The delimiter and the quotation mark."""
-    lines = [line.strip("\r\n ") for line in head[max((options.header or 0) - 1, 0) :] if not line.startswith("#")]
-    lines = [re.sub(" +", " ", line[: _TEXT_FOR_DIALECT // 4]) for line in lines if line]
-    sample = "\n".join(lines[: max(4, _TEXT_FOR_DIALECT // max(map(len, lines), default=1))])
-    dialect = Detector().detect(sample, delimiters=[options.delimiter] if options.delimiter else list(_DELIMITERS))
-    delimiter = options.delimiter or (dialect and dialect.delimiter in _DELIMITERS and dialect.delimiter) or ","
-    return delimiter, "'" if dialect and dialect.quotechar == "'" else '"'
-
-
-def _split(lines: Iterable[str], delimiter: str, quote: str, name: str, remarks: list[str]) -> Iterator[Row]:
-    """Each record's cells, with the line on which it starts."""
+def _reader(lines: Iterable[str], delimiter: str, quote: str) -> Any:
     if delimiter == " ":
         lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
-    reader, done = csv.reader(lines, delimiter=delimiter, quotechar=quote, skipinitialspace=True), 0
-    has_joined = False
+    return csv.reader(lines, delimiter=delimiter, quotechar=quote, skipinitialspace=True)
+
+
+def _split(lines: list[str], first: int, quote: str, source: Table) -> tuple[list[Row], list[str]]:
+    """The rows, and the lines of one that ends inside a quotation."""
+    reader, rows, done = _reader([*lines, "\n"], str(source.options.delimiter), quote), [], 0
     try:
-        for cells in reader:
-            if reader.line_num > done + 1:
-                if cells[-1].count("\n") > reader.line_num - done - 1:
-                    raise csv.Error("the file ends inside it")
-                if not has_joined:  # A stray quotation mark looks the same, and swallows rows.
-                    remarks.append(f"Quotation marks join lines {done + 1} to {reader.line_num} into one row.")
-                has_joined = True
-            yield done + 1, cells
+        for cells in takewhile(lambda _: reader.line_num <= len(lines), reader):
+            # A stray quotation mark looks like a cell of several lines, and swallows rows.
+            if reader.line_num > done + 1 and not any(remark.startswith("Quotation") for remark in source.remarks):
+                last = first + reader.line_num - 1
+                source.remarks.append(f"Quotation marks join lines {first + done} to {last} into one row.")
+            rows.append((first + done, cells))
             done = reader.line_num
     except csv.Error as error:
-        raise TableError(
-            f"{name}, line {done + 1}: a cell is too long or lacks its closing quote ({error})."
-        ) from error
+        raise TableError(f"{source.name}, line {first + done}: a cell is too long, or its quote is open.") from error
+    return rows, lines[done:]

@@ -10,15 +10,9 @@ import polars as pl
 
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.text import counted, listed, quoted
-from vicinal.tables.columns import (
-    CATEGORY,
-    Column,
-    category_cells,
-    category_codes,
-    infer_column,
-    read_measures,
-)
+from vicinal.tables.columns import CATEGORY, Column, category_cells, category_codes, infer_column, read_measures
 from vicinal.tables.table import Table, TableError, as_table, check_size
+from vicinal.tables.values import BOUND, MISSING
 
 SCALINGS = ("standard", "robust", "none")
 # A column of categories gets as many coordinates as fit in these cells, within these bounds.
@@ -165,7 +159,8 @@ class TableEncoder:
         if missing := [name for name in used if name not in sources]:
             raise TableError(f"{table.name} lacks {listed(missing)}. {table.describe_columns()}")
         frame = pl.DataFrame({name: table.cells(source) for name, source in sources.items()})
-        return replace(table, frame=frame, has_names=self.has_names)
+        declared = {name: table.declared.get(source, "") for name, source in sources.items()}
+        return replace(table, frame=frame, has_names=self.has_names, declared=declared)
 
     def encode(self, table: Table) -> Encoded:
         """Encode a table that is aligned."""
@@ -182,7 +177,7 @@ class TableEncoder:
                 points[:, at] = (np.where(is_missing, self.medians[at], numbers) - self.centres[at]) / self.units[at]
         start = len(measures)
         for column in nominals:
-            cells, count = category_cells(table, column.name), self._count_coordinates(column)
+            cells, count = category_cells(table, column.name, column.categories), self._count_coordinates(column)
             codes = category_codes(cells, column.categories)
             unknown += codes < 0
             if new := cells.filter(codes < 0).drop_nulls().unique(maintain_order=True).to_list():
@@ -207,7 +202,7 @@ class TableEncoder:
         if CATEGORY in by_kind:
             used.append(f"{counted(len(self.nominals), 'column')} of categories ({listed(by_kind[CATEGORY])})")
         remarks = [f"Using {', '.join(used)}."]
-        for kind in ("row number", "identifier", "free text", "constant", "empty"):
+        for kind in ("row number", "identifier", "free text", "metadata", "constant", "empty"):
             if kind in by_kind:
                 remarks.append(f"Set aside as {kind}: {listed(by_kind[kind])}.")
         if gaps := {column.name: column.n_missing for column in self.columns if column.is_used and column.n_missing}:
@@ -215,6 +210,8 @@ class TableEncoder:
         for order, first in (("dmy", "day"), ("mdy", "month")):
             if names := [column.name for column in self.measures if column.style == order]:
                 remarks.append(f"Dates have the {first} first in {listed(names)}.")
+        if names := [column.name for column in self.measures if column.unit == BOUND]:
+            remarks.append(f"A bound such as <0.5 counts as its number in {listed(names)}.")
         for column in self.nominals:
             remarks += remark_on_spellings(column.name, column.categories)
         return remarks
@@ -229,14 +226,14 @@ class TableEncoder:
 
 
 def remark_on_spellings(name: str, categories: Sequence[str]) -> list[str]:
-    """Point out the first two categories that differ only in case, in width or by a full stop."""
-    seen: dict[str, str] = {}
+    """Point out a category such as NA, and the first two that differ only in case, in width or by a full stop."""
+    marks, seen = [each for each in categories if each.lower() in MISSING], dict[str, str]()
+    remarks = [f"In {quoted(name)}, {quoted(mark)} counts as a value, unless --missing names it." for mark in marks]
     for category in categories:
-        if (
-            first := seen.setdefault(unicodedata.normalize("NFKC", category).casefold().rstrip("."), category)
-        ) != category:
-            return [f"In {quoted(name)}, {quoted(first)} and {quoted(category)} count as different values."]
-    return []
+        first = seen.setdefault(unicodedata.normalize("NFKC", category).casefold().rstrip("."), category)
+        if first != category:
+            return [*remarks, f"In {quoted(name)}, {quoted(first)} and {quoted(category)} count as different values."]
+    return remarks
 
 
 def _measures(columns: list[Column]) -> list[Column]:
@@ -246,4 +243,4 @@ def _measures(columns: list[Column]) -> list[Column]:
 def _draw_codes(column: Column, n_rows: int) -> Array:
     width, count = min(max(_CELLS_FOR_CATEGORIES // n_rows, _NARROWEST), _WIDEST), len(column.categories)
     shape = (count - width // 2, width // 2) if count > width else (0, 0)
-    return np.random.default_rng(0).choice(np.int8([-1, 1]), shape)
+    return np.random.default_rng(0).choice(np.array([-1, 1], np.int8), shape)

@@ -1,106 +1,62 @@
-"""Formats other than delimited text, each through its library's reader."""
+"""Formats that state their columns' types: Parquet, NumPy, ARFF and LIBSVM."""
 
-import io
+import json
 import re
-import warnings
 import zipfile
+from array import array as packed
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing
+from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from vicinal._runtime.text import listed, quoted
-from vicinal.tables.layout import Row, tabulate
-from vicinal.tables.table import (
-    BATCH_CELLS,
-    ReadOptions,
-    Table,
-    TableError,
-    as_table,
-    check_bytes,
-    check_expansion,
-    check_size,
-    plain_columns,
-)
+from vicinal._runtime.arrays import spans
+from vicinal._runtime.text import counted, listed, quoted
+from vicinal.tables.table import BATCH_CELLS, Table, TableError, as_table, check_expansion, check_size
 
-# ARFF and LIBSVM are parsed whole.
-_MOST_TEXT = 1 << 30
-_ROWS_FOR_SHEET = 1_000
-_ATTRIBUTE = re.compile(r"""^(@attribute\s+(?:'[^']*'|"[^"]*"|\S+)\s+)(date|integer)\b.*""", re.IGNORECASE)
-# The library knows no dates, which are found in text anyway; and it cuts the fractions that "integer" allows.
-_ARFF_KINDS = {"date": "string", "integer": "numeric"}
+# As in Weka, commas and spaces alike part the words.
+_ARFF_WORD = re.compile(r"""[^\s,{}%'"][^\s,{}]*|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|%.*|[^\s,]|(?<=,)(?=,)""")
+_JAVA_DATES = {"yy": "%y", "MMMM": "%B", "MMM": "%b", "y": "%Y", "M": "%m", "d": "%d", "H": "%H", "h": "%I", "m": "%M"}
+_JAVA_DATES |= {"s": "%S", "S": "%3f", "a": "%p", "Z": "%#z", "X": "%#z", "E": "%a"}
+# A word before times of day is a row of a table.
+_LIBSVM_LABEL = r"[-+]?\d*\.?\d+([eE][-+]?\d+)?|\d+(,\d+)+|[^\W\d][\w-]*(?!(\s+\d\d?:[0-5]\d\S*)+\s*$)"
+_LIBSVM_LINE = re.compile(rf"\s*({_LIBSVM_LABEL})\s+(qid:\d+\s+)?\d+:[-+.\deE]+(\s+\d+:\S+)*\s*(#.*\s*)?")
 
 
-def read_workbook(path: Path, options: ReadOptions) -> Iterator[Table]:
-    import openpyxl
-
-    _check_archive(path)
-    with zipfile.ZipFile(path) as archive:
-        if member := archive.testzip():  # Without its styles, say, a workbook would open with numbers for dates.
-            raise ValueError(f"{member} fails its checksum")
-    remarks: list[str] = []
-    with warnings.catch_warnings(action="ignore"):  # They are about styles.
-        book = openpyxl.load_workbook(path, read_only=True, data_only=True)
-    with closing(book):
-        sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible" or sheet.title == options.sheet]
-        for sheet in sheets:
-            sheet.reset_dimensions()  # Some programs record them wrongly.
-        sizes = {
-            sheet.title: sum(len(cells) for _, cells in islice(_sheet_rows(sheet), _ROWS_FOR_SHEET)) for sheet in sheets
-        }
-        sheet = book[_choose_part(sizes, options.sheet, path.name, remarks)]
-        yield from tabulate(_sheet_rows(sheet), path.name, replace(options, delimiter=None), remarks)
-
-
-def _sheet_rows(sheet: Any) -> Iterator[Row]:
-    for line, values in enumerate(sheet.iter_rows(values_only=True), 1):
-        if any(value is not None for value in values):
-            yield line, list(map(_cell_text, values))
-
-
-def _cell_text(value: object) -> str:
-    """A stored 1.234 becomes 1.2340, since only text that a person typed could mean a thousand."""
-    text = "" if value is None else str(value)
-    return text + "0" if isinstance(value, float) and text[-4:-3] == "." else text
-
-
-def read_parquet(path: Path, options: ReadOptions) -> Iterator[Table]:
-    source = pl.scan_parquet(path.resolve(), glob=False)
-    n_rows, step = source.select(pl.len()).collect().item(), 8 * BATCH_CELLS // max(len(source.collect_schema()), 1) + 1
+def read_parquet(path: Path, source: Table) -> Iterator[Table]:
+    file = pl.scan_parquet(path.resolve(), glob=False)
+    n_rows, width = file.select(pl.len()).collect().item(), len(file.collect_schema())
     check_expansion(path.name, path.stat().st_size, n_rows)
-    remarks: list[str] = []
-    for start in range(0, n_rows, step):
-        frame = source.slice(start, step).collect()
-        yield Table(
-            plain_columns(frame), np.arange(len(frame)) + start + 1, path.name, options, remarks, n_rows_in_file=n_rows
-        )
+    with path.open("rb") as stream:
+        pandas = json.loads(pl.read_parquet_metadata(stream).get("pandas", "{}"))
+    declared = {each["name"]: "category" for each in pandas.get("columns", []) if each["pandas_type"] == "categorical"}
+    declared |= {name: "row number" for name in pandas.get("index_columns", []) if isinstance(name, str)}
+    for span in spans(n_rows, 8 * BATCH_CELLS // max(width, 1) + 1):
+        yield _batch(file[span].collect(), span, n_rows, replace(source, declared=declared))
 
 
-def read_numpy(path: Path, options: ReadOptions) -> Iterator[Table]:
-    remarks: list[str] = []
+def read_numpy(path: Path, source: Table) -> Iterator[Table]:
     if zipfile.is_zipfile(path):
-        _check_archive(path)
-        with np.load(path) as archive:
+        with open_archive(path) as members, np.load(path) as archive:
             parts: dict[str, list[str]] = {}
             for key in archive:
                 parts.setdefault(re.sub(r"^(?:.*_(train|test|val|valid)|.*)$", r"\1", key) or "main", []).append(key)
-            sizes = {part: sum(archive.zip.getinfo(f"{key}.npy").file_size for key in parts[part]) for part in parts}
-            part = _choose_part(sizes, options.sheet, path.name, remarks)
+            sizes = {part: sum(members.getinfo(f"{key}.npy").file_size for key in parts[part]) for part in parts}
+            part = choose_part(sizes, source)
             arrays = {key.removesuffix(f"_{part}"): np.atleast_1d(archive[key]) for key in parts[part]}
     else:
         mapped = np.lib.format.open_memmap(path, "r")
         if mapped.offset + mapped.nbytes != path.stat().st_size:
             raise ValueError("there is more in it than the one array that its header describes")
-        arrays = {"": np.atleast_1d(mapped)}
+        arrays, source = {"": np.atleast_1d(mapped)}, replace(source, has_names=bool(mapped.dtype.names))
     n_rows, columns = len(max(arrays.values(), key=np.size)), dict[str, Any]()
     for key, array in arrays.items():
         if len(array) != n_rows:
-            remarks.append(f"Passed over the array {quoted(key)}, which has another number of rows.")
+            source.remarks.append(f"Passed over the array {quoted(key)}, which has another number of rows.")
         elif array.dtype.names:
             columns |= {name: array[name] for name in array.dtype.names}
         elif array.ndim == 1:
@@ -108,72 +64,107 @@ def read_numpy(path: Path, options: ReadOptions) -> Iterator[Table]:
         elif n_rows:
             check_size(path.name, 0, array[0].size)
             columns |= {f"{key or 'column'}{at}": each for at, each in enumerate(array.reshape(n_rows, -1).T, 1)}
-    has_names, step = "" not in arrays or bool(arrays[""].dtype.names), 8 * BATCH_CELLS // max(len(columns), 1) + 1
-    for start in range(0, n_rows, step):
-        frame = as_table({name: column[start : start + step] for name, column in columns.items()}).frame
-        yield Table(
-            frame, np.arange(len(frame)) + start + 1, path.name, options, remarks, has_names, n_rows_in_file=n_rows
-        )
+    for span in spans(n_rows, 8 * BATCH_CELLS // max(len(columns), 1) + 1):
+        yield _batch({name: column[span] for name, column in columns.items()}, span, n_rows, source)
 
 
-def read_arff(text: Iterable[str], path: Path, options: ReadOptions, remarks: list[str]) -> Table:
-    import arff
-
-    name, stripped = path.name, _stripped_within_limit(text, path)
-    lines = [_ATTRIBUTE.sub(lambda found: found[1] + _ARFF_KINDS[found[2].lower()], line) for line in stripped]
-    start = next((at for at, line in enumerate(lines, 1) if line.lower().startswith("@data")), len(lines))
-    numbers, rows = [at for at, line in enumerate(lines, 1) if at > start and line and not line.startswith("%")], []
-    try:
-        content = arff.load(iter(lines), return_type=arff.DENSE_GEN)
-        check_size(name, len(numbers), len(content["attributes"]))
-        for row in content["data"]:
-            rows.append(row)
-    except arff.ArffException as error:
-        if error.line < 0:  # The library counts only the lines above the data.
-            error.line = numbers[len(rows)]
-        raise TableError(f"{name} is not valid ARFF: {error}") from error
-    kinds = dict(content["attributes"])
-    schema = {key: pl.Float64 if kind in ("NUMERIC", "REAL") else pl.String for key, kind in kinds.items()}
-    nominal = frozenset(key for key, kind in kinds.items() if isinstance(kind, list))
-    return Table(pl.DataFrame(rows, schema, orient="row"), np.array(numbers), name, options, remarks, nominal=nominal)
+def _batch(data: Any, span: slice, n_rows: int, source: Table) -> Table:
+    table = as_table(data)
+    declared = {**table.declared, **source.declared}
+    return replace(source, frame=table.frame, lines=table.lines + span.start, declared=declared, n_rows_in_file=n_rows)
 
 
-def read_libsvm(text: Iterable[str], path: Path, options: ReadOptions, remarks: list[str]) -> Table:
-    from sklearn.datasets import load_svmlight_file
-
-    name, lines = path.name, list(_stripped_within_limit(text, path))
-    # Indices are kept as written, so that they mean the same in every file.
-    rows, labels = load_svmlight_file(io.BytesIO("\n".join(lines).encode()), zero_based=True)
-    check_size(name, *rows.shape)
-    first, dense = int(0 not in rows.indices), rows.toarray(order="F")
-    frame = pl.DataFrame({"label": labels} | {f"feature{at}": dense[:, at] for at in range(first, rows.shape[1])})
-    numbers = [at for at, line in enumerate(lines, 1) if line and not line.startswith("#")]
-    remarks.append('Read as LIBSVM: the columns are "label", "feature1", "feature2" and so on.')
-    return Table(frame, np.array(numbers), name, options, remarks, is_sparse=True)
+def is_arff(lines: Iterable[str]) -> bool:
+    return next((line for line in map(str.strip, lines) if line[:1] not in "%#"), "").lower().startswith("@relation")
 
 
-def _stripped_within_limit(lines: Iterable[str], path: Path) -> Iterator[str]:
-    size, unpacked = path.stat().st_size, 0
-    for line in lines:
-        if max(size, unpacked := unpacked + len(line)) > _MOST_TEXT:
-            raise TableError(
-                f"{path.name} holds over {_MOST_TEXT >> 30} GB, the limit for its format. Use CSV or Parquet."
-            )
-        yield line.strip()
+def read_arff(lines: Iterable[str], source: Table) -> Iterator[Table]:
+    split = ([word for word in _ARFF_WORD.findall(line) if word[:1] != "%"] for line in lines)
+    rows = ((line, words) for line, words in enumerate(split, 1) if words and line not in source.options.skip)
+    kinds: dict[str, list[str]] = {}
+    for line, (keyword, *words) in takewhile(lambda row: row[1][0].lower() != "@data", rows):
+        if keyword.lower() == "@attribute":
+            name, *details = _unquoted(words or ["?"]).fill_null("?")
+            if name in kinds or not re.match(r"(?i)\{|numeric|real|integer|string|date", "".join(details)):
+                raise _not_arff(source, line, f"{quoted(name)} must come once, as numeric, nominal, string or date")
+            kinds[name] = details
+    zeros = {str(at): repr(kind[1]) if kind[0] == "{" else "0" for at, kind in enumerate(kinds.values())}
+    while batch := list(islice(rows, BATCH_CELLS // len(kinds) + 1)):
+        flat, columns, declared = [], {}, {}
+        for line, words in batch:
+            values = words[:-3] if words[-3:-2] == ["{"] and len(words) > 3 else words  # Without the row's weight.
+            if values[0] == "{" and values[-1] == "}":
+                values = list((zeros | dict(zip(values[1:-1:2], values[2::2], strict=True))).values())
+            if len(values) != len(kinds):
+                raise _not_arff(source, line, f"it has {counted(len(values), 'value')}, not {len(kinds)}")
+            flat += values
+        cells, numbers = _unquoted(flat), np.array([line for line, _ in batch])
+        for at, (name, (kind, *details)) in enumerate(kinds.items()):
+            columns[name] = texts = cells.gather_every(len(kinds), at)
+            if kind == "{":
+                columns[name], declared[name] = texts.set(~texts.is_in(details).fill_null(True), None), "category"
+            elif kind.lower() not in ("date", "string"):
+                columns[name] = texts.cast(pl.Float64, strict=False)
+            elif "y" in (pattern := " ".join(details)):
+                declared[name] = re.sub(r"'(.*?)'|([a-zA-Z])\2*", _date_field, pattern)
+            if len(bad := (columns[name].is_null() & texts.is_not_null()).arg_true()):
+                raise _not_arff(source, numbers[bad[0]], f"{quoted(name)} cannot be {quoted(texts[bad[0]])}")
+        yield replace(source, frame=pl.DataFrame(columns), lines=numbers, declared=declared)
 
 
-def _check_archive(path: Path) -> None:
-    with zipfile.ZipFile(path) as archive:
-        unpacked = sum(member.file_size for member in archive.infolist())
-    check_expansion(path.name, path.stat().st_size, unpacked)
-    check_bytes(path.name, unpacked)
+def _not_arff(source: Table, line: int, cause: str) -> TableError:
+    return TableError(f"{source.name}, line {line} is not valid ARFF: {cause}.")
 
 
-def _choose_part(sizes: Mapping[str, int], wanted: str | None, name: str, remarks: list[str]) -> str:
-    """The sheet that was asked for, or else the largest."""
-    if wanted is not None and wanted not in sizes:
-        raise TableError(f"{name} has no sheet {quoted(wanted)}, only {listed(sizes)}.")
+def _unquoted(words: list[str]) -> pl.Series:
+    texts = pl.Series(words).replace(["?", "<null>", ""], None).str.replace(r"""^['"](.*)['"]$""", "${1}")
+    return texts.str.replace_many([rf"\{mark}" for mark in "\\'\"%ntr"], list("\\'\"%\n\t\r"))
+
+
+def _date_field(found: re.Match[str]) -> str:
+    return found[1] or _JAVA_DATES.get(found[0]) or _JAVA_DATES.get(found[2], found[0])
+
+
+def is_libsvm(lines: Iterable[str]) -> bool:
+    filled = list(islice((line for line in lines if line.strip() and line[0] != "#"), 10))
+    return 2 * sum(":" in line and _LIBSVM_LINE.fullmatch(line) is not None for line in filled) > len(filled)
+
+
+def read_libsvm(lines: Iterable[str], source: Table) -> Iterator[Table]:
+    """Indices are kept as written, so that they mean the same in every file."""
+    labels, rows, width = dict[int, str](), {}, 0
+    for line, text in enumerate(lines, 1):
+        if (words := text.partition("#")[0].split()) and line not in source.options.skip:
+            pairs, row = [word.split(":") for word in words[1:] if word[:4] != "qid:"], {}
+            with suppress(ValueError):
+                row = {int(index): float(value) for index, value in pairs if index.isdecimal()}
+            if len(row) < len(pairs) or {",", ":"} & {*words[0]}:
+                raise TableError(f"{source.name}, line {line}: LIBSVM needs one label, then each index:value once.")
+            check_size(source.name, len(labels) + 1, width := max(width, max(row, default=0) + 1))
+            labels[line], rows[line] = words[0], (packed("H", row), packed("d", row.values()))
+    dense, names = np.zeros((width, len(labels))), pl.Series(list(labels.values()))
+    for at, (indices, values) in enumerate(rows.values()):
+        dense[indices, at] = values
+    columns = {"label": names if (numbers := names.cast(pl.Float64, strict=False)).has_nulls() else numbers}
+    columns |= {
+        f"feature{at}": pl.Series(dense[at]) for at in range(not any(0 in each for each, _ in rows.values()), width)
+    }
+    source.remarks.append('Read as LIBSVM: the columns are "label", "feature1", "feature2" and so on.')
+    yield replace(source, frame=pl.DataFrame(columns), lines=np.array(list(labels)), is_sparse=True)
+
+
+def open_archive(path: Path) -> zipfile.ZipFile:
+    archive = zipfile.ZipFile(path)
+    check_expansion(path.name, path.stat().st_size, unpacked := sum(member.file_size for member in archive.filelist))
+    check_size(path.name, n_bytes=unpacked)
+    return archive
+
+
+def choose_part(sizes: Mapping[str, int], source: Table) -> str:
+    """The sheet, or the part of an archive, that was asked for, or else the largest."""
+    if (wanted := source.options.sheet) is not None and wanted not in sizes:
+        raise TableError(f"{source.name} has no sheet {quoted(wanted)}, only {listed(sizes)}.")
     chosen = wanted or max(sizes, key=sizes.__getitem__)
     if wanted is None and len(sizes) > 1:
-        remarks.append(f"Read {quoted(chosen)}, the largest of {listed(sizes)}. --sheet picks another.")
+        source.remarks.append(f"Read {quoted(chosen)}, the largest of {listed(sizes)}. --sheet picks another.")
     return chosen

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -20,6 +21,7 @@ MOST_CELLS, MOST_BYTES = 250_000_000, 4 << 30
 # Real tables shrink by a factor of up to about 100.
 MOST_EXPANSION, FREE_EXPANSION = 400, 1 << 20
 BATCH_CELLS = 500_000
+_NOMINAL_TYPE = re.compile("category|Categorical|Enum|dictionary")
 
 
 class TableError(ValueError):
@@ -40,10 +42,10 @@ class ReadOptions:
         The line of the columns' names, from 1, or 0 if there is none.
     skip : collection of int
         Lines to pass over.
-    missing : collection of str
-        More marks for a missing value.
+    missing, not_missing : collection of str
+        More marks for a missing value; and usual marks, such as "NA", that are values here.
     sheet : str
-        The sheet of a workbook, or the part of an npz file, such as "test" for `X_test` and `y_test`.
+        The sheet of a workbook, the file in a zip, or the part of an npz file: "test" for `X_test` and `y_test`.
     """
 
     encoding: str | None = None
@@ -54,10 +56,12 @@ class ReadOptions:
     skip: Collection[int] = ()
     missing: Collection[str] = ()
     sheet: str | None = None
+    not_missing: Collection[str] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "skip", tuple(map(int, _several(self.skip))))
-        object.__setattr__(self, "missing", tuple(str(mark).strip() for mark in _several(self.missing)))
+        for name in ("missing", "not_missing"):
+            object.__setattr__(self, name, tuple(str(mark).strip() for mark in _several(getattr(self, name))))
         if self.decimal not in (None, ".", ","):
             raise TableError(f'--decimal must be "." or ",", not {quoted(self.decimal)}.')
         if self.dates not in (None, "dmy", "mdy"):
@@ -73,7 +77,7 @@ class Table:
     Attributes
     ----------
     frame : polars.DataFrame
-        Each column holds numbers, or text that has yet to be interpreted.
+        Each column holds numbers, dates, or text that has yet to be interpreted.
     lines : ndarray of shape (n_rows,)
         Each row's line in the file, from 1; for formats without lines, its number.
     name : str
@@ -83,8 +87,8 @@ class Table:
         What was inferred or passed over.
     has_names : bool
         False if the columns' names were made up.
-    nominal : frozenset of str
-        The columns that the file declares to be categories.
+    declared : dict of str to str
+        What the file says of a column: "category", "row number", "metadata", or the pattern of its dates.
     is_sparse : bool
         Whether a column that is absent holds zeros.
     n_rows_in_file : int or None
@@ -97,7 +101,7 @@ class Table:
     options: ReadOptions = field(default_factory=ReadOptions)
     remarks: list[str] = field(default_factory=list)
     has_names: bool = True
-    nominal: frozenset[str] = frozenset()
+    declared: Mapping[str, str] = field(default_factory=dict)
     is_sparse: bool = False
     n_rows_in_file: int | None = None
 
@@ -105,7 +109,7 @@ class Table:
         return len(self.lines)
 
     def where(self, keep: Array) -> Self:
-        return replace(self, frame=self.frame.filter(keep), lines=self.lines[keep])
+        return self if keep.all() else replace(self, frame=self.frame.filter(keep), lines=self.lines[keep])
 
     def part(self, span: slice) -> Self:
         return replace(self, frame=self.frame[span], lines=self.lines[span])
@@ -167,59 +171,65 @@ def as_table(data: Any) -> Table:
     if isinstance(data, Table):
         return data
     refuse_dask(data, "data")
-    has_names = isinstance(data, pl.DataFrame | Mapping) or hasattr(data, "columns")
+    has_names = isinstance(data, Mapping) or hasattr(data, "columns")
     if not has_names:
-        if (array := np.asarray(data)).ndim != 2:
+        if (array := data if np.ma.isMaskedArray(data) else np.asarray(data)).ndim != 2:
             raise TableError(f"A table needs rows and columns, but this has the shape {array.shape}.")
         data = dict(zip(made_up_names(array.shape[1]), array.T, strict=True))
-    if not isinstance(data, pl.DataFrame):
-        data = pl.DataFrame([_series(str(name), values) for name, values in data.items()])
-    return Table(plain_columns(data), np.arange(1, len(data) + 1), has_names=has_names)
-
-
-def plain_columns(frame: pl.DataFrame) -> pl.DataFrame:
-    """Keep numbers and make text of all else. Lists and the like, which have no text, become empty."""
-
-    def plain(column: pl.Series) -> pl.Series:
-        if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object):
-            return pl.Series(dtype=pl.String).extend_constant(None, len(column))
-        if column.dtype.is_decimal() or column.dtype == pl.Duration:
-            return (column if column.dtype.is_decimal() else column.dt.total_microseconds() / 1e6).cast(pl.Float64)
-        return column if column.dtype.is_numeric() else column.cast(pl.String)
-
-    return pl.DataFrame([plain(column.alias("")).alias(column.name) for column in frame])
+    columns = [(str(name), each) for name, each in (data.to_dict() if isinstance(data, pl.DataFrame) else data).items()]
+    frame = pl.DataFrame([_plain(_series(each)).alias(name) for name, each in columns])
+    declared = {name: "category" for name, each in columns if _NOMINAL_TYPE.match(str(getattr(each, "dtype", "")))}
+    return Table(frame, np.arange(1, len(frame) + 1), has_names=has_names, declared=declared)
 
 
 def made_up_names(count: int) -> list[str]:
     return [f"column{number}" for number in range(1, count + 1)]
 
 
-def check_size(name: str, n_rows: int, n_columns: int) -> None:
+def check_size(name: str, n_rows: int = 0, n_columns: int = 0, n_bytes: int = 0) -> None:
     if n_columns > MOST_COLUMNS:
         raise TableError(f"{name} has {n_columns:,} columns, and the limit is {MOST_COLUMNS:,}.")
-    if n_rows * n_columns > MOST_CELLS:
-        raise TableError(f"{name} has more than {MOST_CELLS:,} cells, which is the limit. Use a sample of its rows.")
-
-
-def check_bytes(name: str, size: int) -> None:
-    if size > MOST_BYTES:
-        raise TableError(f"{name} holds over {MOST_BYTES >> 30} GB, which is the limit. Use a sample of its rows.")
+    if n_rows * n_columns > MOST_CELLS or n_bytes > MOST_BYTES:
+        limit = f"{MOST_BYTES >> 30} GB" if n_bytes > MOST_BYTES else f"{MOST_CELLS:,} cells"
+        raise TableError(f"{name} holds over {limit}, which is the limit. Use a sample of its rows.")
 
 
 def check_expansion(name: str, packed: int, unpacked: int) -> None:
     if unpacked > FREE_EXPANSION + MOST_EXPANSION * packed:
-        raise TableError(f"{name} unpacks to over {MOST_EXPANSION} times its size. If it is a table, unpack it first.")
+        raise TableError(f"{name} unpacks to over {MOST_EXPANSION} times its size. Unpack it first.")
 
 
-def _series(name: str, values: Any) -> pl.Series:
+def _series(values: Any) -> pl.Series:
+    if isinstance(values, pl.Series):
+        return values.alias("")
     array = np.asarray(values)
+    gaps = np.flatnonzero(values.isna() if hasattr(values, "isna") else np.ma.getmask(values))
+    # Beside a gap, integers have become floats, which merge the large ones.
+    if array.dtype.kind == "f" != getattr(getattr(values, "dtype", None), "kind", "") and (abs(array) >= 2**53).any():
+        array = np.array(list(values), object)
     if array.dtype.kind == "m":
         array = array / np.timedelta64(1, "s")
     if array.dtype.kind in "biuf":
         native = np.float64 if array.itemsize > 8 else array.dtype.newbyteorder("=")
-        return pl.Series(name, array.astype(native, copy=False))
-    cells = zip(array.tolist(), array.astype(str).tolist(), strict=True)
-    return pl.Series(name, [None if cell is None or text == "NaT" else text for cell, text in cells], pl.String)
+        series = pl.Series(array.astype(native, copy=False))
+    else:
+        cells = zip(array.tolist(), array.astype(str).tolist(), strict=True)
+        series = pl.Series([None if cell is None or text == "NaT" else text for cell, text in cells], dtype=pl.String)
+    return series.scatter(gaps, None) if len(gaps) else series
+
+
+def _plain(column: pl.Series) -> pl.Series:
+    """Keep numbers and dates, and make text of all else. Lists, pictures and the like have none, and become empty."""
+    if isinstance(column.dtype, pl.Duration):
+        return column.to_physical() / {"ms": 1e3, "us": 1e6, "ns": 1e9}[column.dtype.time_unit]
+    if isinstance(column.dtype, pl.Decimal):
+        return column.cast(pl.Float64 if column.dtype.scale else pl.Int128)
+    if column.dtype.is_numeric() or column.dtype in (pl.Date, pl.Datetime):
+        return column
+    with suppress(pl.exceptions.PolarsError):
+        if not column.dtype.is_nested() and column.dtype != pl.Object:
+            return column.dt.to_string("%T%.f") if column.dtype == pl.Time else column.cast(pl.String)
+    return pl.Series(dtype=pl.String).extend_constant(None, len(column))
 
 
 def _several(values: Any) -> Iterable[Any]:
