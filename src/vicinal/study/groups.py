@@ -63,7 +63,7 @@ def find_group_column(table: Table, encoder: TableEncoder, points: Array, labels
     numbers = points[:, : len(measures)]
     codes = np.empty((len(table), len(nominals)))
     for at, column in enumerate(encoder.nominals):
-        codes[:, at] = category_codes(category_cells(table, column.name), column.categories)
+        codes[:, at] = category_codes(category_cells(table, column.name, column.categories), column.categories)
     # Copies of whole rows would make every column seem to mark groups.
     firsts = distinct(np.hstack([numbers, codes]))[0]
     if measures:

@@ -67,37 +67,36 @@ def _read_blocks(blocks: Iterable[str], line: int, quote: str, layout: Table) ->
 
 
 def _parse_regular(block: str, quote: str, layout: Table) -> pl.DataFrame | None:
-    """The cells, if every line is a row of one length and every quotation mark is at the edge of a cell."""
-    delimiter, width = str(layout.options.delimiter), layout.frame.width
+    """The cells, if each line is a whole row. Then Polars and Python's reader agree."""
+    # The empty line keeps Polars from taking the first letters for the sign of a compressed file.
+    delimiter, width, data = str(layout.options.delimiter), layout.frame.width, f"\n{block}".encode()
     if delimiter == " " and quote not in block:
-        block = pl.Series([block]).str.replace_all(r"[ \t]+", " ").str.replace_all(r"(?mR)^ | $", "")[0]
-    if not delimiter.isascii() or ("\r" in block and block.count("\r") != block.count("\r\n")):
+        codes = np.frombuffer(data.replace(b"\t", b" "), np.uint8)
+        data = b"\n" + codes[1:][(codes[1:] != ord(" ")) | (codes[:-1] > ord(" "))].tobytes()
+    edge = rf"[\n\r\x{{{ord(delimiter):x}}}]"
+    is_padded = (" " in block or quote in block) and (block[-1] == " " or _finds(data, f"{edge} | {edge}|{2 * quote}"))
+    if not delimiter.isascii() or (is_padded and f" {quote}" in block) or ("\r" in block and _finds(data, r"\r[^\n]")):
         return None
-    codes = np.frombuffer(data := f"\n{block}\n".encode(), np.uint8)
-    is_delimiter, is_break, is_quote = (codes == ord(mark) for mark in (delimiter, "\n", quote))
-    is_edge = is_delimiter | is_break | is_quote | (codes == ord("\r"))
-    if quote in block:
-        quotes = np.flatnonzero(is_quote)
-        if len(quotes) % 2 or not (is_edge[quotes[::2] - 1].all() and is_edge[quotes[1::2] + 1].all()):
-            return None
-        is_delimiter &= ~np.logical_xor.accumulate(is_quote)
-    # Polars refuses a long row but pads a short one, which only the count of delimiters can show.
-    n_rows = int(np.count_nonzero(is_break)) - 1
-    n_delimiters, surplus = divmod(int(np.count_nonzero(is_delimiter)), n_rows)
-    if surplus or n_delimiters < width - 1:
-        return None
-    schema = dict.fromkeys(map(str, range(n_delimiters + 1)), pl.String)
     try:
-        frame = pl.read_csv(data, has_header=False, separator=delimiter, quote_char=quote, skip_lines=1, schema=schema)
+        dialect: dict[str, Any] = {"separator": delimiter, "quote_char": quote}
+        frame = pl.read_csv(data, has_header=False, skip_lines=1, infer_schema=False, **dialect)
     except pl.exceptions.PolarsError:
         return None
-    is_space = (codes <= ord(" ")) & ~is_edge
-    if (is_space[1:] & is_edge[:-1]).any() or (is_space[:-1] & is_edge[1:]).any() or 2 * quote in block:
-        frame = frame.select(pl.all().str.strip_chars().replace("", None))
     columns = frame.get_columns()
-    if len(frame) != n_rows or any(each.count() for each in columns[width:]) or (width == 1 and columns[0].has_nulls()):
+    if columns[-1].has_nulls():  # Polars refuses a long row but pads a short one, which only the delimiters show.
+        within = sum(each.str.count_matches(delimiter, literal=True).sum() for each in columns if quote in block)
+        if data.count(delimiter.encode()) - within != len(frame) * (frame.width - 1) or frame.width == 1:
+            return None
+    is_joined = quote in block and len(frame) != data.count(b"\n")
+    if is_joined or frame.width < width or any(each.count() for each in columns[width:]):
         return None
-    return pl.DataFrame(dict(zip(layout.frame.columns, columns, strict=False)))
+    frame = pl.DataFrame(list(map(pl.Series.alias, columns, layout.frame.columns)))
+    return frame.select(pl.all().str.strip_chars().replace("", None)) if is_padded else frame
+
+
+def _finds(data: bytes, pattern: str) -> bool:
+    """Several times as fast as Python's search."""
+    return pl.Series([data]).cast(pl.String).str.contains(pattern)[0]
 
 
 def _reader(lines: Iterable[str], delimiter: str, quote: str) -> Any:

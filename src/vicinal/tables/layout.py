@@ -55,7 +55,7 @@ def read_header(rows: list[Row], source: Table) -> tuple[Table, int]:
     names = _unique((first + [""] * width)[:width]) if has_names else made_up_names(width)
     # pandas and R leave their rows' labels without a name.
     kinds = kinds or ["row number" for _ in takewhile(lambda name: has_names and not name, first)]
-    frame, declared = pl.DataFrame(schema=names), dict(zip(names, kinds, strict=False))
+    frame, declared = pl.DataFrame([*map(pl.Series().alias, names)]), dict(zip(names, kinds, strict=False))
     return replace(source, frame=frame, has_names=has_names, declared=declared), top + has_names
 
 
@@ -87,7 +87,7 @@ def without_ending(batches: Iterable[Table]) -> Iterator[Table]:
     while (batch := later) is not None:
         later = next(filled, None)
         end = len(batch) - int(find_blank_rows(batch)[::-1].argmin())
-        leads = next(column for column in batch.frame if column.count())
+        leads = next(column for column in map(batch.frame.to_series, range(batch.frame.width)) if column.count())
         if later is None and (lead := leads[end - 1] or "").lower() in _TOTALS and (leads == lead).sum() == 1:
             batch.remarks.append(f"Left out line {batch.lines[end - 1]}, {quoted(lead)}, as a row of totals.")
             batch = batch.part(slice(end - 1))
@@ -95,8 +95,8 @@ def without_ending(batches: Iterable[Table]) -> Iterator[Table]:
 
 
 def find_blank_rows(table: Table) -> Array:
-    if len(table) and all(column.dtype == pl.String and column.has_nulls() for column in table.frame):
-        return np.logical_and.reduce([column.alias("").is_null().to_numpy() for column in table.frame])
+    if table.frame.to_series().has_nulls() and {*table.frame.dtypes} == {pl.String()}:
+        return table.frame.select(pl.all_horizontal(pl.all().is_null())).to_series().to_numpy()
     return np.zeros(len(table), bool)
 
 
@@ -115,8 +115,8 @@ def _count_notes(rows: list[Row], delimiter: str | None) -> int:
     length, usual = mode(map(len, later)), mode(map(_count_filled, later))
     # Other notes show only by the names below them, which are fuller than they, or stand apart.
     for at, ((line, cells), (below, data)) in enumerate(pairwise(rows[1:20]), 1):
-        count, words = _count_filled(cells), [cell for cell in cells if cell.lower() not in MISSING_NUMBERS]
-        if len(words) == count >= usual - (not cells[0]) and not any(map(_is_number, words)):
+        is_words = not any(_is_number(cell) or cell.lower() in MISSING_NUMBERS for cell in cells if cell)
+        if is_words and (count := _count_filled(cells)) >= usual - (not cells[0]):
             is_apart = below - 1 == line > rows[at - 1][0] + 1 and 2 * at < len(rows) and cells != rows[0][1]
             if any(map(_is_number, data)) and (is_apart or all(_count_filled(note) < count for _, note in rows[:at])):
                 return at

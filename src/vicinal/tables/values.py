@@ -21,7 +21,7 @@ _ORDERS = {"dmy": "%d-%m-%Y", "mdy": "%m-%d-%Y"}
 _PLAIN_DATES = ("%Y-%m-%d", "%d %B %Y", "%d-%B-%Y", "%B %d, %Y", "%B %d %Y")
 _TIMES = ("", " %H:%M:%S%.f", " %H:%M", " %H:%M:%S%.f%#z", " %H:%M%#z", " %I:%M %p", " %I:%M:%S %p")
 _DATE_SHAPE = r"^(\d{4}-\d\d?-\d\d?|(\d\d?[- ](\d\d?|\p{L}{3,9})|\p{L}{3,9} \d\d?,?)[- ]\d{4})\b"
-_CELLS_FOR_DECIMAL, _COLUMNS_FOR_DECIMAL, _CELLS_FOR_PATTERN = 2_000, 200, 200
+_CELLS_FOR_DECIMAL, _COLUMNS_FOR_DECIMAL, _CELLS_FOR_PATTERN = 1_000, 100, 200
 
 
 def without_marks(cells: pl.Series, marks: Collection[str], more: Collection[str] = ()) -> pl.Series:
