@@ -17,7 +17,7 @@ from benchmarks.timing import MOST_REPEATS, REPEAT_FOR, timed
 
 INTRODUCTION = """\
 `read_table` beside pandas, on the tables of benchmarks/odd_tables.py: the best of up to 5 runs in turn. pandas is told
-the delimiter. Vicinal leaves the cells of a text as text; the last column adds finding their kinds and encoding them."""
+the delimiter. Vicinal leaves the cells of a text as text; "to points" adds inferring their kinds and encoding."""
 
 SIZES = (200, 20_000, 1_000_000)
 
