@@ -10,6 +10,8 @@ and graph functions complete that interface, and `vicinal.neighbors` has every n
 `KNeighborsClassifierCV` chooses k and the metric, `bayes_error` says how low the error can go, and `suspect_labels`
 which labels look wrong. `vicinal.theory` has the textbook's bounds.
 
+`LearnedNeighborsClassifier` and `LearnedNeighborsRegressor` learn a space in which neighbours predict well.
+
 `HistogramDensity`, `KernelDensity` and `KNeighborsDensity` estimate densities. `BayesClassifier` decides by one density
 for each class, and `ParzenClassifier` by the vote in a window.
 
@@ -35,6 +37,8 @@ __all__ = [
     "KNeighborsRegressor",
     "KNeighborsTransformer",
     "KernelDensity",
+    "LearnedNeighborsClassifier",
+    "LearnedNeighborsRegressor",
     "NearestNeighbors",
     "NoSpreadWarning",
     "ParzenClassifier",
@@ -72,6 +76,8 @@ _PACKAGE_OF = {
     "kneighbors_graph": "classify",
     "radius_neighbors_graph": "classify",
     "KNeighborsClassifierCV": "selection",
+    "LearnedNeighborsClassifier": "learned",
+    "LearnedNeighborsRegressor": "learned",
     "bayes_error": "bounds",
     "suspect_labels": "bounds",
     "BayesClassifier": "density",
@@ -127,6 +133,7 @@ if TYPE_CHECKING:
         ParzenClassifier,
     )
     from vicinal.editing import PrototypeClassifier, PrototypeSelector, compare_editing, select_prototypes
+    from vicinal.learned import LearnedNeighborsClassifier, LearnedNeighborsRegressor
     from vicinal.report.page import write_report
     from vicinal.search import Index
     from vicinal.selection import KNeighborsClassifierCV

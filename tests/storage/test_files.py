@@ -40,6 +40,8 @@ FITS = {
     "Bayes": lambda: v.BayesClassifier(v.KernelDensity(bandwidth=0.5), loss=[[0, 1], [5, 0]]).fit(X, Y),
     "Bayes on mixtures": lambda: v.BayesClassifier(GaussianMixture()).fit(X, Y),
     "selection": lambda: v.KNeighborsClassifierCV(weights=["samworth"], scaling=["learned"]).fit(X, Y),
+    "learned classes": lambda: v.LearnedNeighborsClassifier(max_steps=20, priors="uniform").fit(X, Y),
+    "learned numbers": lambda: v.LearnedNeighborsRegressor(max_steps=20).fit(X, WEIGHTS),
     "prototypes": lambda: v.PrototypeClassifier(6, n_steps=20).fit(X, Y),
     "pipeline": lambda: make_pipeline(
         StandardScaler(), RobustScaler(), MinMaxScaler(), PCA(), v.KNeighborsClassifier()

@@ -14,6 +14,7 @@ from scipy import sparse
 from vicinal._kernels.learning.soft_neighbors import Labelled, add_gradients
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.blas import single_threaded
+from vicinal.scaling.adam import Adam
 from vicinal.search import Index
 
 RIVALS = 12
@@ -90,22 +91,6 @@ def _typical(lengths: Array) -> float:
     return float(np.median(lengths[lengths > 0])) if lengths.any() else 1.0
 
 
-class _Adam:
-    """Kingma and Ba's method, with one step size along `axis`, so that turning the data changes nothing."""
-
-    def __init__(self, values: Array, rate: float, axis: int | None) -> None:
-        self.values, self._rate, self._axis = values, rate, axis
-        self._mean, self._square, self._age = np.zeros_like(values), np.zeros((1, 1), values.dtype), 0
-
-    def descend(self, gradient: Array, pace: float) -> None:
-        self._age += 1
-        square = np.square(gradient).mean(self._axis, keepdims=True)
-        self._square = self._square + max(0.01, 1 / self._age) * (square - self._square)
-        # The constant keeps an idle mean from decaying into subnormal numbers, which are very slow.
-        self._mean += 0.1 * (gradient - self._mean) + 1e-20
-        self.values -= self._mean * (pace * self._rate / (np.sqrt(self._square) + 1e-6))
-
-
 class _Jitter:
     """Noise as long as a point's step to its nearest neighbour: half in any direction, half along such steps."""
 
@@ -138,7 +123,7 @@ class _Trainer:
         self._points, self._labels, self._plan, self.step = points, labels, plan, 0
         self._jitter, self._identity = _Jitter(points, labels, plan), np.eye(points.shape[1], dtype=np.float32)
         self._per_column = max(int(points.any(axis=0).sum()), 1) ** -0.5
-        self.metric = _Adam(self._identity * _SHARPNESS, _METRIC_RATE * self._per_column, None)
+        self.metric = Adam(self._identity * _SHARPNESS, _METRIC_RATE * self._per_column, None)
         self._place(positions, owners)
 
     def train(self, n_steps: int) -> None:
@@ -179,7 +164,7 @@ class _Trainer:
         )
 
     def _place(self, positions: Array, owners: Array) -> None:
-        self.positions = _Adam(positions.astype(np.float32), _POSITION_RATE * self._per_column, 1)
+        self.positions = Adam(positions.astype(np.float32), _POSITION_RATE * self._per_column, 1)
         self.owners = owners.astype(self._labels.dtype)
 
     def _search(self) -> tuple[Array, Array]:

@@ -14,6 +14,7 @@ _NAMES_IN = {
     "vicinal.density": "KernelDensity KNeighborsDensity HistogramDensity ParzenClassifier BayesClassifier",
     "vicinal.neighbors": "neighbors.KernelDensity",
     "vicinal.selection": "KNeighborsClassifierCV ErrorCurve SamworthWeights",
+    "vicinal.learned": "LearnedNeighborsClassifier LearnedNeighborsRegressor",
     "vicinal.scaling": "LinearMap",
     "vicinal.editing": "PrototypeClassifier PrototypeSelector",
     "vicinal.study": "TableClassifier",
