@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Callable
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ import vicinal
 from benchmarks import odd_tables
 from benchmarks.markdown import Table, duration, times
 from benchmarks.timing import MOST_REPEATS, REPEAT_FOR, timed
+from vicinal.tables import TableEncoder
 
 INTRODUCTION = """\
 `read_table` beside pandas, on the tables of benchmarks/odd_tables.py: the best of up to 5 runs in turn. pandas is told
@@ -39,7 +41,7 @@ FILES: dict[str, tuple[Any, ...]] = {
     "integers.csv": (_integers, SIZES, pl.DataFrame.write_csv, pd.read_csv),
     "wide.csv": (odd_tables.wide, (200,), pl.DataFrame.write_csv, pd.read_csv),
     "quoted.csv": (odd_tables.messy, SIZES, partial(pl.DataFrame.write_csv, quote_style="non_numeric"), pd.read_csv),
-    "spaces.txt": (odd_tables.many_classes, SIZES, _save_with("to_string"), partial(pd.read_csv, sep=r"\s+")),
+    "spaces.txt": (odd_tables.many_classes, SIZES[:2], _save_with("to_string"), partial(pd.read_csv, sep=r"\s+")),
     "messy.csv.gz": (odd_tables.messy, SIZES, _save_with("to_csv"), pd.read_csv),
     "messy.parquet": (odd_tables.messy, SIZES, pl.DataFrame.write_parquet, pd.read_parquet),
     "messy.xlsx": (odd_tables.messy, SIZES[:2], _save_with("to_excel"), pd.read_excel),
@@ -50,7 +52,10 @@ def run(only: str) -> None:
     table = Table(INTRODUCTION)
     with tempfile.TemporaryDirectory() as folder:
         for name, (make, sizes, save, read) in FILES.items():
-            for n_rows in (size for size in sizes if only in f"{name}-{size}"):
+            if read is pd.read_parquet and not find_spec("pyarrow"):
+                table.remarks.append("pandas needs PyArrow to read Parquet.")
+                continue
+            for n_rows in (size for size in sizes if only in f"{name}-{size}-rows"):
                 save(make(n_rows), path := Path(folder, name))
                 own, peer, encoded = _best_in_turn(path, vicinal.read_table, read, _encode)
                 figures = {"pandas": duration(peer), "Vicinal": duration(own), "speed-up": times(peer / own)}
@@ -59,8 +64,6 @@ def run(only: str) -> None:
 
 
 def _encode(path: Path) -> object:
-    from vicinal.tables import TableEncoder
-
     table = vicinal.read_table(path)
     return TableEncoder.learn(table, target="last").transform(table)
 

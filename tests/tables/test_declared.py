@@ -1,6 +1,9 @@
 """What a file says of its columns is believed, and only text is guessed at."""
 
 import json
+import re
+import zipfile
+from contextlib import nullcontext
 from datetime import date, datetime, time, timedelta
 
 import numpy as np
@@ -178,15 +181,21 @@ def test_arff_values_and_dates_are_as_declared(tmp_path):
 
 @pytest.mark.parametrize("header", ["country,2019,2020", ",0,1", "country,1/22/20,1/23/20"])
 def test_numbers_as_names(header, tmp_path):
-    table = read_table(write(tmp_path / "t.csv", f"{header}\nChad,67.2,67.4\nPeru,1400,330\nFiji,5,4\n"))
+    table = read_table(write(tmp_path / "t.csv", f"{header}\nChad,67.2,67.4\nPeru,1950,330\nFiji,5,4\n"))
     assert len(table) == 3 and table.frame.columns[1:] == header.split(",")[1:]
 
 
-def test_an_axis_above_a_few_rows_is_asked_about_and_a_row_like_the_others_is_not(tmp_path):
+@pytest.mark.parametrize("first", ["kind,4000.0,3996.1", "kind,400,410", "kind,2019,NA"])
+def test_an_axis_above_a_few_rows_is_asked_about_and_a_row_like_the_others_is_not(first, tmp_path):
     rows = "oak,0.12,0.15\nash,0.3,0.2\nelm,0.5,0.4\n"
     with pytest.raises(TableError, match="names or data"):
-        read_table(write(tmp_path / "t.csv", "kind,4000.0,3996.1\n" + rows))
-    assert len(read_table(write(tmp_path / "t.csv", "fir,0.4,0.1\n" + rows))) == 4
+        read_table(write(tmp_path / "t.csv", f"{first}\n{rows}"))
+    assert len(read_table(write(tmp_path / "t.csv", "fir,0.4,0.401\n" + rows))) == 4
+
+
+def test_an_index_of_two_levels_above_one_column(tmp_path):
+    table = read_table(write(tmp_path / "t.csv", ",,x\n0,4,1.5\n0,7,2.5\n3,4,7\n"))
+    assert kinds(table) == ["row number", "row number", "number"]
 
 
 BODY = [["oak", 1, 2, 3, 4], [None, 2, 3, 4, 9], ["ash", 5, 1, 7, 2], [None, 3, 3, 8, 1], [None, 7, 2, 2, 5]]
@@ -217,6 +226,25 @@ def test_a_formula_without_a_value_is_named_unless_it_is_a_total(tmp_path):
     with pytest.raises(TableError, match="formula in B2 has no saved value"):
         read_table(sheet(tmp_path, [["x", "y"], [1, "=A2*2"], [2, "=A3*2"]]))
     assert len(read_table(sheet(tmp_path, [["x", "y"], ["a", 1], ["b", 2], ["Total", "=SUM(B2:B3)"]]))) == 2
+
+
+@pytest.mark.parametrize("is_calculated", [False, True])
+def test_a_formula_whose_value_is_zero(is_calculated, tmp_path):
+    plain = sheet(tmp_path, [["x", "y"], [1, "=A2-1"], [2, 5]])
+    with zipfile.ZipFile(plain) as old, zipfile.ZipFile(path := tmp_path / "zero.xlsx", "w") as new:
+        for name in old.namelist():
+            part = re.sub(rb"<v ?/>|<v></v>", b"<v>0</v>", old.read(name))
+            new.writestr(name, part.replace(b'fullCalcOnLoad="1"', b"") if is_calculated else part)
+    with nullcontext() if is_calculated else pytest.raises(TableError, match="B2 has no saved value"):
+        assert measures(read_table(path), "y") == [0, 5]
+
+
+def test_a_sheet_with_a_far_corner_is_refused(tmp_path):
+    book = openpyxl.Workbook()
+    book.active["XFD1048576"] = 1
+    book.save(tmp_path / "t.xlsx")
+    with pytest.raises(TableError, match="limit"):
+        read_table(tmp_path / "t.xlsx")
 
 
 def test_near_libsvm(tmp_path):

@@ -87,6 +87,8 @@ def test_any_failure_of_a_library_names_the_file(error, tmp_path, monkeypatch):
         ("t.npy", saved_by(lambda file: np.save(file, np.array([1, 3], "m8[m]"))), {}, [60, 180]),
         ("t.arff", ARFF + "1.5,2\n2.75,3\n", {}, [1.5, 2.75]),
         ("t.xlsx", workbook([["tag", "x", "y"], ["#1", 1], ["#2", 5, 7], ["#3", 4, 8]]), {}, [1, 5, 4]),
+        ("t.csv", "x,era\n1,'90s\n2,rock 'n' roll\n4,'90s\n", {}, [1, 2, 4]),
+        ("t.txt", "1,5 2,5\n3,5 4,25\n7,1 2,2\n", {}, [1.5, 3.5, 7.1]),
         ("t.csv", "step,x\nsum,1\nmean,2\nsum,9\n", {}, [1, 2, 9]),
         ("t.csv", "day\n1970-01-02 12:00\n1970-01-04 06:00\n", {}, [1.5, 3.25]),
         ("t.csv", "x，y\n1，a\n2，b\n4，a\n", {}, [1, 2, 4]),
@@ -105,9 +107,11 @@ def test_first_coordinate(name, content, options, column, tmp_path):
     [
         ("t.csv", "x;y\n1,5;a\n2.5;b\n3,5;a\n4.5;b\n", r"line \d, column \"x\""),
         ("t.arff", ARFF + "1,2\n% note\n3,x\n", "line 7"),
+        ("t.arff", ARFF + "1,2\n{0 1, 1}\n", "line 6"),
+        ("t.csv", '"a,b\n1,2\n', "line 1.*closing quote"),
         ("t.npy", FORMATS["npy"][0] * 2, "more in it than the one array"),
     ],
-    ids=["two decimal marks", "ARFF", "two arrays"],
+    ids=["two decimal marks", "ARFF", "sparse ARFF", "open quote", "two arrays"],
 )
 def test_an_error_names_the_cause(name, content, message, tmp_path):
     with pytest.raises(TableError, match=message):
@@ -119,6 +123,8 @@ def test_an_error_names_the_cause(name, content, message, tmp_path):
     [
         ("colour,n\n#f00,1\n#0f0,2\n#00f\n#f00,4\n", {}, "1 comment, from line 4"),
         ('a,b\n1,x\n2,"y\n3,"z"\n4,w\n', {}, "join lines 3 to 4"),
+        (ARFF + "1,2,{3}\n2,5\n", {}, "weights are not used"),
+        ("x\n" + "".join(f"{n * n}\n<1\n" for n in range(20)), {}, 'counts as its number in "x"'),
         ("a,b\n1,x\n2,y\n4,x\n", {"skip": [3]}, "line 3 of t.csv"),
         ("a,b\n24/01/05,1\n24/02/17,2\n", {}, 'the day first in "a"'),
     ],

@@ -29,23 +29,27 @@ def read_delimited(blocks: Iterator[str], source: Table) -> Iterator[Table]:
     block, top = next(blocks), max((source.options.header or 0) - 1, 0)
     head = list(islice(lines_of(block), top, top + ROWS_FOR_HEADER))
     head = head[: max(bisect(list(accumulate(map(len, head))), _TEXT_FOR_HEADER), _FEWEST_LINES)]
-    quote = max("\"'", key=lambda mark: len(re.findall(rf"{mark}(?<![^\s,;|].).*?{mark}[\s,;|]", "".join(head))))
-    delimiter = source.options.delimiter or _find_delimiter(head, quote, source.name)
+    delimiter = source.options.delimiter or _find_delimiter(head, source.name)
+    edge, start = rf"[\r\n{re.escape(delimiter)}]", "".join(["\n", *head[: _FEWEST_LINES * 5]])
+    quote = max("\"'", key=lambda mark: len(re.findall(rf"{edge} *{mark}[^{mark}\n]*{mark} *(?={edge})", start)))
     if delimiter != "," and not source.options.delimiter:
         source.remarks.append(f"Columns are separated by {_DELIMITERS[delimiter]}.")
     source = replace(source, options=replace(source.options, delimiter=delimiter))
-    layout, line = read_header(_split(head, top + 1, quote, replace(source, remarks=[]))[0], source)
+    rows, rest = _split(head, top + 1, quote, replace(source, remarks=[]))
+    if rest and not rows:
+        raise _open_quote(source, top + 1)
+    layout, line = read_header(rows, source)
     body = block[sum(map(len, islice(lines_of(block), line - 1))) :]
     return without_ending(_read_blocks(chain([body], blocks), line, quote, layout))
 
 
-def _find_delimiter(lines: list[str], quote: str, name: str) -> str:
+def _find_delimiter(lines: list[str], name: str) -> str:
     """The one under which most rows are equally long, and fewest cells look like several."""
     lines, scores = [line for line in lines if line.strip() and line[0] != "#"][-60:], {}
     for delimiter in filter("".join(lines).__contains__, _DELIMITERS):
-        widths = [len(cells) for cells in _reader(lines, delimiter, quote)]
+        widths = [len(cells) for cells in _reader(lines, delimiter)]
         if (width := max(mode(widths), mode(widths[len(widths) // 2 :]))) > 1:
-            cells = [cell for row in _reader(lines[-10:], delimiter, quote) for cell in row[:10]]
+            cells = [cell for row in _reader(lines[-10:], delimiter) for cell in row[:10]]
             whole = sum(_WHOLE_CELL.fullmatch(cell) is not None for cell in cells) / len(cells)
             scores[delimiter] = widths.count(width) * (0.2 + whole)
     best = max(scores, key=scores.__getitem__, default=",")
@@ -63,7 +67,7 @@ def _read_blocks(blocks: Iterable[str], line: int, quote: str, layout: Table) ->
             yield tabulate(rows, layout)
             line += len(lines) - len(rest)
     if rest:
-        raise TableError(f"{layout.name}, line {line}: a cell lacks its closing quote.")
+        raise _open_quote(layout, line)
 
 
 def _parse_regular(block: str, quote: str, layout: Table) -> pl.DataFrame | None:
@@ -99,7 +103,7 @@ def _finds(data: bytes, pattern: str) -> bool:
     return pl.Series([data]).cast(pl.String).str.contains(pattern)[0]
 
 
-def _reader(lines: Iterable[str], delimiter: str, quote: str) -> Any:
+def _reader(lines: Iterable[str], delimiter: str, quote: str = '"') -> Any:
     if delimiter == " ":
         lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
     return csv.reader(lines, delimiter=delimiter, quotechar=quote, skipinitialspace=True)
@@ -117,5 +121,9 @@ def _split(lines: list[str], first: int, quote: str, source: Table) -> tuple[lis
             rows.append((first + done, cells))
             done = reader.line_num
     except csv.Error as error:
-        raise TableError(f"{source.name}, line {first + done}: a cell is too long, or its quote is open.") from error
+        raise _open_quote(source, first + done) from error
     return rows, lines[done:]
+
+
+def _open_quote(source: Table, line: int) -> TableError:
+    return TableError(f"{source.name}, line {line}: a cell is too long or lacks its closing quote.")

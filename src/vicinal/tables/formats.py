@@ -81,7 +81,7 @@ def is_arff(lines: Iterable[str]) -> bool:
 def read_arff(lines: Iterable[str], source: Table) -> Iterator[Table]:
     split = ([word for word in _ARFF_WORD.findall(line) if word[:1] != "%"] for line in lines)
     rows = ((line, words) for line, words in enumerate(split, 1) if words and line not in source.options.skip)
-    kinds: dict[str, list[str]] = {}
+    kinds, has_weights = dict[str, list[str]](), False
     for line, (keyword, *words) in takewhile(lambda row: row[1][0].lower() != "@data", rows):
         if keyword.lower() == "@attribute":
             name, *details = _unquoted(words or ["?"]).fill_null("?")
@@ -89,11 +89,12 @@ def read_arff(lines: Iterable[str], source: Table) -> Iterator[Table]:
                 raise _not_arff(source, line, f"{quoted(name)} must come once, as numeric, nominal, string or date")
             kinds[name] = details
     zeros = {str(at): repr(kind[1]) if kind[0] == "{" else "0" for at, kind in enumerate(kinds.values())}
-    while batch := list(islice(rows, BATCH_CELLS // len(kinds) + 1)):
+    while batch := list(islice(rows, BATCH_CELLS // max(len(kinds), 1) + 1)):
         flat, columns, declared = [], {}, {}
-        for line, words in batch:
-            values = words[:-3] if words[-3:-2] == ["{"] and len(words) > 3 else words  # Without the row's weight.
-            if values[0] == "{" and values[-1] == "}":
+        for line, values in batch:
+            if len(values) > 3 and values[-3] == "{":
+                values, has_weights = values[:-3], True
+            if values[0] == "{" and values[-1] == "}" and len(values) % 2 == 0:
                 values = list((zeros | dict(zip(values[1:-1:2], values[2::2], strict=True))).values())
             if len(values) != len(kinds):
                 raise _not_arff(source, line, f"it has {counted(len(values), 'value')}, not {len(kinds)}")
@@ -102,7 +103,7 @@ def read_arff(lines: Iterable[str], source: Table) -> Iterator[Table]:
         for at, (name, (kind, *details)) in enumerate(kinds.items()):
             columns[name] = texts = cells.gather_every(len(kinds), at)
             if kind == "{":
-                columns[name], declared[name] = texts.set(~texts.is_in(details).fill_null(True), None), "category"
+                columns[name], declared[name] = texts.set(~texts.is_in(details[:-1]).fill_null(True), None), "category"
             elif kind.lower() not in ("date", "string"):
                 columns[name] = texts.cast(pl.Float64, strict=False)
             elif "y" in (pattern := " ".join(details)):
@@ -110,6 +111,8 @@ def read_arff(lines: Iterable[str], source: Table) -> Iterator[Table]:
             if len(bad := (columns[name].is_null() & texts.is_not_null()).arg_true()):
                 raise _not_arff(source, numbers[bad[0]], f"{quoted(name)} cannot be {quoted(texts[bad[0]])}")
         yield replace(source, frame=pl.DataFrame(columns), lines=numbers, declared=declared)
+    if has_weights:
+        source.remarks.append("The rows' weights are not used.")
 
 
 def _not_arff(source: Table, line: int, cause: str) -> TableError:

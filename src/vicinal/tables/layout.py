@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, pairwise, takewhile, zip_longest
 from statistics import mode
@@ -13,7 +13,7 @@ import polars as pl
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.text import counted, quoted
 from vicinal.tables.table import Table, TableError, check_size, made_up_names
-from vicinal.tables.values import MISSING, MISSING_NUMBERS
+from vicinal.tables.values import MISSING, MISSING_NUMBERS, read_numbers
 
 # A line's number, and its cells.
 Row = tuple[int, list[str]]
@@ -125,7 +125,8 @@ def _count_notes(rows: list[Row], delimiter: str | None) -> int:
         is_comment = cells[0].startswith("#") and (count < usual or delimiter == " ")
         is_data = _is_number(next(filter(None, cells))) and len(cells) == length
         is_sparse = count < usual and (2 * count < usual or (count == 1 and cells[0]))
-        is_note = (is_sparse and len(cells) != length - 1) if is_above_numbers else is_sparse or len(cells) != length
+        is_names = len(cells) == length - 1 or (len(cells) == length and cells[-1])  # Row labels may have none.
+        is_note = is_sparse and not is_names if is_above_numbers else is_sparse or len(cells) != length
         if not is_comment and (is_data or not is_note):
             return at
     return len(rows) - 1
@@ -150,20 +151,25 @@ def _is_header(first: list[str], body: list[list[str]], place: str) -> bool:
             recurs.append(cell in values)
     if not numbers or any(recurs):
         return not numbers and 2 * sum(recurs) <= len(recurs)
-    is_count = len(numbers) + (not first[0]) > 2 and numbers[:20] == [str(at) for at in range(len(numbers))][:20]
-    is_periods = len(numbers) > 1 and all(map(_is_period, numbers)) and not all(map(_is_period, chain(*columns)))
-    is_axis = _is_axis(numbers) and len(numbers) < len(first) and not any(map(_is_axis, zip(*columns, strict=False)))
-    if not (is_count or is_periods) and (recurs or is_axis):
+    is_count = (len(numbers) > 2 or not first[0]) and numbers[:20] == [str(at) for at in range(len(numbers))][:20]
+    is_periods = len({*numbers}) > 1 and all(map(_is_period, numbers))
+    if is_count or (is_periods and not mode(map(bool, map(_is_period, chain(*columns))))):
+        return True
+    if recurs or _is_axis(numbers[:20], columns[:20]):
         raise TableError(f"{place} could be names or data. Give its number as --header, or --header 0 if it is data.")
-    return is_count or is_periods
+    return False
 
 
-def _is_axis(cells: Sequence[str]) -> bool:
-    """Whether the numbers go one way in even steps, or in small ones, as times and wavelengths do."""
-    numbers = pl.Series(cells[:20]).str.replace(",", ".").cast(pl.Float64, strict=False).to_numpy()
-    steps = np.diff(numbers) * np.sign(numbers[-1] - numbers[0])
-    is_even = len(steps) > 1 and np.ptp(steps) < steps[0] / 10
-    return bool(len(steps) and (steps > 0).all() and (is_even or steps.max() < abs(numbers[0]) / 100))
+def _is_axis(cells: list[str], columns: list[list[str]]) -> bool:
+    """Whether the numbers lie far from those below, and are years or go in even or small steps, as wavelengths do."""
+    numbers, *below = (
+        read_numbers(pl.Series(each).str.replace(",", "."), ".").to_numpy() for each in (cells, *columns)
+    )
+    is_far = [len(each) > 1 and abs(x - each.mean()) > 2 * np.ptp(each) for x, each in zip(numbers, below, strict=True)]
+    steps = np.diff(numbers)
+    is_regular = len(steps) > 1 and np.ptp(steps) < abs(steps[0]) / 10
+    is_close = len(steps) and 0 < abs(steps).min() <= abs(steps).max() < abs(numbers[0]) / 20
+    return bool(2 * sum(is_far) > len(cells) and (is_regular or is_close or all(map(_is_period, cells))))
 
 
 def _is_units(cells: list[str], body: list[list[str]]) -> bool:

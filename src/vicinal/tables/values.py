@@ -1,6 +1,7 @@
 """Numbers, dates and categories from the text of cells. Each reader gives null for a cell that it cannot read."""
 
 from collections.abc import Collection
+from contextlib import suppress
 
 import polars as pl
 
@@ -96,7 +97,10 @@ def read_dates(cells: pl.Series, style: str) -> pl.Series:
     if cells.dtype.is_temporal():
         return cells.dt.epoch("ms") / 86_400_000
     if style not in _ORDERS:
-        return _days(cells, style).fill_null(read_dates(cells.str.extract(r"^(\d{4}-.*)"), "dmy"))
+        days = read_dates(cells.cast(pl.String).str.extract(r"^(\d{4}\D.*)"), "dmy")
+        with suppress(pl.exceptions.PolarsError):  # Polars refuses some patterns, such as hours without minutes.
+            days = _days(cells.cast(pl.String), style).fill_null(days)
+        return days
     texts = cells.cast(pl.String).str.replace(r"^(\d+)[/.年](\d+)[/.月](\d+)日?", "${1}-${2}-${3}")
     texts = texts.str.replace(r"(\d)T(\d)", "${1} ${2}").str.replace(r"^(\d\d?-\w+-)([0-4]\d)\b", "${1}20${2}")
     texts = texts.str.replace(r"^(\d\d?-\w+-)(\d\d)\b", "${1}19${2}")

@@ -15,29 +15,33 @@ from python_calamine import SheetVisibleEnum, load_workbook
 from vicinal._runtime.arrays import spans
 from vicinal.tables.formats import choose_part, open_archive
 from vicinal.tables.layout import ROWS_FOR_HEADER, read_header, tabulate, without_ending
-from vicinal.tables.table import BATCH_CELLS, Table, TableError
+from vicinal.tables.table import BATCH_CELLS, Table, TableError, check_size
 
 _ROWS_FOR_SHEET = 1_000
-_BARE_FORMULA = re.compile(rb'<c r="([A-Z]+(\d+))"(?![^>]*"str")[^>]*><f\b[^>]*>(?:[^<]*</f>)?(?:<v ?/>|<v></v>)?</c>')
+# A formula with no value; or with 0, which XlsxWriter saves in its place.
+_BARE_FORMULA = rb'<c r="([A-Z]+(\d+))"(?![^>]*"str")[^>]*><f\b[^>]*>(?:[^<]*</f>)?(?:<v ?/>|<v>%b</v>)?</c>'
 
 
 def read_workbook(path: Path, source: Table) -> Iterator[Table]:
     parts, options, has_merges = {}, replace(source.options, delimiter=None), path.suffix.lower() != ".ods"
     if path.suffix.lower() != ".xls":
         with open_archive(path) as archive:  # Reading checks the sums: without its styles, dates would be numbers.
-            parts = {name: _BARE_FORMULA.findall(archive.read(name)) for name in archive.namelist()}
+            parts = {name: archive.read(name) for name in archive.namelist()}
     with load_workbook(path) as book:
         shown = [each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
         names = [name for name in book.sheet_names if name == options.sheet] or shown
         sheets = {name: book.get_sheet_by_name(name, load_merged_cells=has_merges) for name in names}
     name = choose_part({key: min(each.height, _ROWS_FOR_SHEET) * each.width for key, each in sheets.items()}, source)
+    check_size(path.name, *sheets[name].end or ())
     grid, top = sheets[name].to_python(skip_empty_area=False) or [[""]], max((options.header or 0) - 1, 0)
     _spread_merged(grid, sheets[name].merged_cell_ranges if has_merges else [], joins_names=options.header is None)
     rows = [(line, [*map(_text, row)]) for line, row in enumerate(grid[top:], top + 1) if row.count("") < len(row)]
     layout, start = read_header(rows[:ROWS_FOR_HEADER], replace(source, options=options))
     rows = [row for row in rows if row[0] >= start]
     # The programs that calculate nothing number their sheets in order.
-    formulas = parts.get(f"xl/worksheets/sheet{book.sheet_names.index(name) + 1}.xml", [])
+    xml = parts.get(f"xl/worksheets/sheet{book.sheet_names.index(name) + 1}.xml", b"")
+    zero = b"0?" if b'fullCalcOnLoad="1"' in parts.get("xl/workbook.xml", b"") else b""
+    formulas = re.findall(_BARE_FORMULA % zero, xml) if b"<f" in xml else []
     for batch in without_ending(tabulate(rows[span], layout) for span in spans(len(rows), BATCH_CELLS // len(grid[0]))):
         lines = {*batch.lines.tolist()} - {*options.skip}
         if cell := next((cell.decode() for cell, line in formulas if int(line) in lines), None):
