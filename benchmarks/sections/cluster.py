@@ -123,7 +123,7 @@ def run_sizing(only: str) -> None:
     n_rows, n_queries = 4_000_000, 2_000
     with _cluster() as client:
         index, held, _, _ = _growth(client, n_rows)
-        queries, n_shards = _noise(n_queries, 1).compute(), len(index._state.holding.spans)
+        queries, n_shards = _noise(n_queries, 1).compute(), len(index._shards[0].store.spans)
         before = sum(client.run(_bytes_moved).values())
         seconds = timed(index.query, queries, K)[0]
         time.sleep(0.2)  # transfers are logged after they end

@@ -83,7 +83,7 @@ def run(only: str) -> None:
 
     X, Q = noise(100_000, 8), noise(5000, 8)
     tree = Index(X, algorithm="tree", n_jobs=1)
-    terms = tree._shard.engine.leaves_per_query(Q, 10) * 32 * Q.size
+    terms = tree._shards[0].engine.leaves_per_query(Q, 10) * 32 * Q.size
     add("tree query, 8 columns", "terms", _rate(terms, lambda: tree.query(Q, 10)), float_limit)
 
     if byte_dot.INSTRUCTION is not None:

@@ -4,6 +4,9 @@ import contextlib
 import logging.handlers
 import os
 import platform
+import socket
+import socketserver
+import threading
 import time
 import tracemalloc
 from unittest import mock
@@ -34,6 +37,33 @@ def two_workers(**options):
         yield client
 
 
+@contextlib.contextmanager
+def slow_relay(address, bytes_per_second):
+    """Another address on loopback for a scheduler, from which data comes slowly."""
+
+    def pump(source, target, pause):
+        with contextlib.suppress(OSError):
+            while data := source.recv(1 << 14):
+                time.sleep(len(data) * pause)
+                target.sendall(data)
+        with contextlib.suppress(OSError):
+            target.shutdown(socket.SHUT_RDWR)
+
+    class Handler(socketserver.BaseRequestHandler):
+        def handle(self):
+            with socket.create_connection(("127.0.0.1", int(address.rpartition(":")[2]))) as scheduler:
+                threading.Thread(target=pump, args=(self.request, scheduler, 0), daemon=True).start()
+                pump(scheduler, self.request, 1 / bytes_per_second)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as server:
+        server.daemon_threads = True
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"tcp://127.0.0.1:{server.server_address[1]}"
+        finally:
+            server.shutdown()
+
+
 @pytest.fixture(scope="class")
 def client():
     # The workers then find the kernels compiled.
@@ -49,18 +79,16 @@ def client():
 class TestWarm:
     def test_shards_are_built_once_and_stay(self, client):
         def watch():
-            import threading
+            from vicinal.search.shard import Indexed
 
-            from vicinal.search.shard import Shard
-
-            build, start, Shard.built, Shard.threads = Shard.__init__, threading.Thread.start, [], []
-            Shard.__init__ = lambda self, *given: Shard.built.append(len(given[1])) or build(self, *given)
-            threading.Thread.start = lambda self: Shard.threads.append(self.name) or start(self)
+            build, start, Indexed.built, Indexed.threads = Indexed.__init__, threading.Thread.start, [], []
+            Indexed.__init__ = lambda self, *given: Indexed.built.append(len(given[1])) or build(self, *given)
+            threading.Thread.start = lambda self: Indexed.threads.append(self.name) or start(self)
 
         def seen():
-            from vicinal.search.shard import Shard
+            from vicinal.search.shard import Indexed
 
-            return list(Shard.built), Shard.threads.count("vicinal")
+            return list(Indexed.built), Indexed.threads.count("vicinal")
 
         client.run(watch)
         index = Index(da.from_array(X, chunks=(500, 2)) + 0, n_jobs=4)
@@ -121,6 +149,25 @@ class TestWarm:
         allocator._trim_at_start.cache_clear()
         assert "MALLOC_TRIM_THRESHOLD_" in os.environ and allocator._trim_at_start() is None
         assert set(client.run(lambda: allocator._trim_at_start()).values()) == {65536}
+
+    def test_dask_knows_the_size_of_a_shard(self, client):
+        rows, before = np.random.default_rng(0).normal(size=(20_000, 2)), set(client.who_has())
+        for build in (Index, KernelDensity(bandwidth=1.0).fit):
+            model, sizes = build(da.from_array(rows)), client.nbytes(summary=False)
+            assert model and sum(size for key, size in sizes.items() if key not in before) > rows.nbytes
+            before |= set(sizes)
+
+    def test_a_download_may_outlast_the_looks_at_the_workers(self, client):
+        rows = np.random.default_rng(0).normal(size=(4000, 2))
+        expected = Index(rows).query(Q, 100)  # 480 kB, which take a second
+        with slow_relay(client.scheduler.address, 400_000) as address, Client(address):
+            assert_array_equal(Index(da.from_array(rows)).query(Q, 100), expected)
+
+    def test_workers_that_keep_dying_end_the_search(self, client, monkeypatch):
+        index = Index(da.from_array(X))
+        monkeypatch.setattr("vicinal._data.cluster.Placed._attempt", lambda *_: None)
+        with pytest.raises(RuntimeError, match="lost 8 times"):
+            index.query(Q)
 
     def test_a_worker_dies_during_a_query(self, client, tmp_path, monkeypatch):
         monkeypatch.setattr("vicinal._data.dask_rows._BLOCK_ENTRIES", 200)

@@ -1,21 +1,25 @@
 """What is peculiar to memory maps."""
 
+import functools
 import io
+import os
+import pickle
 import tracemalloc
 
 import joblib
 import numpy as np
 import polars as pl
 import pytest
+from numpy.lib.stride_tricks import as_strided
 from numpy.testing import assert_allclose, assert_array_equal
 
 import vicinal
-from vicinal import Index, KernelDensity, KNeighborsClassifier, KNeighborsDensity
+from vicinal import Index, KernelDensity, KNeighborsClassifier, KNeighborsDensity, NearestNeighbors
 from vicinal._data import is_out_of_core, mapped
 from vicinal._data.rows import allocated
 from vicinal._kernels.simd import byte_dot
 from vicinal.cli import main
-from vicinal.search.shard import Shard
+from vicinal.search.shard import Indexed
 
 
 def peak_bytes(work):
@@ -52,14 +56,14 @@ def test_long_lists_come_in_short_rounds(on_disk, rng, monkeypatch):
 @pytest.mark.skipif(byte_dot.INSTRUCTION is None, reason="without 8-bit codes a layout is as large as its rows")
 def test_small_layouts_are_kept_within_a_budget(on_disk, rng, monkeypatch):
     monkeypatch.setattr(mapped, "SHARD_BYTES", 1 << 20)
-    X, built, build = on_disk(rng.standard_normal((32_000, 64), np.float32)), [], Shard.__init__
-    monkeypatch.setattr(Shard, "__init__", lambda *given: built.append(len(given[2])) or build(*given))
+    X, built, build = on_disk(rng.standard_normal((32_000, 64), np.float32)), [], Indexed.__init__
+    monkeypatch.setattr(Indexed, "__init__", lambda *given: built.append(len(given[2])) or build(*given))
     Q, index = np.array(X[::400]), Index(X, algorithm="brute")
     expected, held = Index(np.array(X), algorithm="brute").query(Q, 3), allocated(index)
     built.clear()
     assert_array_equal(index.query(Q, 3), expected)
     assert 0 < held < X.nbytes / 8 and 0 < sum(built) < 0.7 * len(X)
-    index._state.holding._room = held // 2  # as if the layouts had grown
+    index._shards[0].store._room = held // 2  # as if the layouts had grown
     assert_array_equal(index.query(Q, 3), expected)
     assert allocated(index) <= held // 2
 
@@ -123,3 +127,67 @@ def test_command(rng, tmp_path, capsys, monkeypatch, queries):
     assert_array_equal(found["line"], np.arange(1, len(rows) + 1).repeat(3))
     assert_array_equal(found["neighbor_line"], rows.ravel() + 1)
     assert_allclose(found["distance"], distances.ravel())
+
+
+USES = {
+    "query": lambda X: functools.partial(Index(X).query, [[0.0, 0.0]]),
+    "pickle": lambda X: functools.partial(pickle.dumps, Index(X)),
+    "add": lambda X: functools.partial(Index(X).add, [[0.0, 0.0]]),
+    "after add": lambda X: functools.partial(Index(X).extended([[1.0, 1.0]]).query, [[0.0, 0.0]]),
+    "density": lambda X: functools.partial(KernelDensity(bandwidth=1.0).fit(X).score_samples, [[0.0, 0.0]]),
+    "table": lambda X: (
+        NearestNeighbors(metric="precomputed").fit(as_strided(X, (70, 70), (8, 8), True, False)).kneighbors
+    ),
+}
+
+
+@pytest.mark.parametrize("use", USES)
+@pytest.mark.parametrize("change", ["shorter", "one value"])
+def test_a_file_that_has_changed_is_named(on_disk, rng, use, change, monkeypatch):
+    monkeypatch.setattr(mapped, "_KEPT_SHARE", 9)
+    X = on_disk(rows := rng.random((2500, 2)))
+    os.utime(X.filename, (0, 0))
+    call, rows[1, 1] = USES[use](X), 7
+    call()
+    np.save(X.filename, rows[:5] if change == "shorter" else rows)
+    with pytest.raises(ValueError, match=r"0\.npy has changed"):
+        call()
+
+
+@pytest.mark.skipif(os.name == "nt", reason="a mapped file cannot be replaced")
+def test_a_file_that_is_replaced_or_deleted_is_still_mapped(on_disk, rng):
+    X = on_disk(rows := rng.random((2500, 2)))
+    index = Index(X)
+    os.replace(on_disk(rows[:5]).filename, X.filename)
+    assert_array_equal(index.query(rows[:9], 3), Index(rows).query(rows[:9], 3))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "seuclidean"])
+def test_changes_leave_the_file_on_disk(on_disk, rng, monkeypatch, metric):
+    monkeypatch.setattr(mapped, "SHARD_BYTES", 1 << 19)
+    X, more = on_disk(rng.integers(0, 999, (100_000, 32)).astype("i2")), rng.uniform(0, 999, (50, 32))
+
+    def changed(rows):
+        index = Index(rows, metric, n_jobs=1)
+        index.add(more)
+        index.remove([3, 100_001] if metric == "euclidean" else [])
+        before = index.query(more[:3], 4)
+        index._compacted(None)
+        index.add(more[:2])
+        return *before, *index.query(more[:3], 4), index.row_numbers
+
+    assert peak_bytes(lambda: changed(X)) < X.size * 4 * 0.7
+    for ours, theirs in zip(changed(X), changed(np.array(X)), strict=True):
+        assert_array_equal(ours, theirs)
+
+
+def test_a_changed_file_answers_for_its_own_rows_and_is_saved(on_disk, rng, tmp_path):
+    X = rng.integers(0, 30, (2500, 2)).astype(float)
+    index, local = Index(on_disk(X)), Index(X)
+    for each in (index, local):
+        each.add(X[:40] + 0.5)
+        each.remove(np.arange(0, 2540, 3))
+    vicinal.save(index, tmp_path / "index")
+    for each in (vicinal.load(tmp_path / "index"), pickle.loads(pickle.dumps(index)), index):
+        assert_array_equal(each.query(None, 3), local.query(None, 3))
+        assert_array_equal(each.query_radius(None, 1)[1], local.query_radius(None, 1)[1])

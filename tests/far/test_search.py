@@ -69,10 +69,10 @@ def test_counting_lists_no_rows_though_some_repeat(far, rng, monkeypatch):
     X, moved = np.vstack([rng.integers(0, 2, (1200, 2)), rng.uniform(0, 9, (1300, 2))]), []
     Q = X[::60]
     expected = (np.square(Q[:, None] - X).sum(axis=2) <= 25).sum(axis=1)
-    monkeypatch.setattr("vicinal.search.searchable.rows_listed", lambda found, _: moved.append(len(found.rows)) or 0)
     changed = Index(X[:-1])
     changed.add(X[-1:])
     assert changed.count_radius(far(Q), 5.0).tolist() == expected.tolist()
+    monkeypatch.setattr("vicinal.search.index.counter", lambda *_: lambda found: moved.append(len(found.rows)))
     for index, queries in [(Index(far(X)), Q), (Index(far(X)), Q[:2]), (Index(X), far(Q))]:
         assert_array_equal(index.count_radius(queries, 5.0), expected[: len(queries)])
     assert moved and not any(moved)
@@ -131,3 +131,16 @@ def test_bad_values_are_refused_with_their_place(far, rng):
         Index(far(X)).query(far(X[:, :1]))
     with pytest.raises(ValueError, match="only 2500 rows"):
         Index(far(X)).query(X, 2501)
+
+
+def test_integers_that_float64_would_round_are_refused(far):
+    X = 2**60 + 1024 * np.arange(5000).reshape(-1, 2)
+    assert not Index(far(X)).query(X[-2:])[0].any()
+    X[-1] = X[0] + 1
+    with pytest.raises(ValueError, match="float64 cannot tell"):
+        Index(far(X))
+
+
+def test_no_queries(far, rng):
+    index = Index(far(X := rng.normal(size=(2500, 2))))
+    assert index.query(X[:0], 2)[0].shape == (0, 2) and index.query_radius(X[:0])[2].tolist() == [0]

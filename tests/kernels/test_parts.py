@@ -7,7 +7,7 @@ import pytest
 from vicinal._kernels.search.counting_sort import sorted_by_key
 from vicinal._kernels.search.selection import SPARE, kth_smallest
 from vicinal._kernels.simd import load, rough_power, store
-from vicinal.search.engine import entries_for, ranked
+from vicinal.search.lists import entries_for, ranked
 
 SIZES = [1, 2, 15, 16, 17, 31, 32, 33, 127, 128, 129, 256, 257, 513, 2049]
 

@@ -23,7 +23,7 @@ for path in {paths}:
             assert_exact(forced(X, path), X, Q, ks=[1, 20])
 X, Q = draw(KINDS[0], 3000, 70, queries=9, dtype=np.float32)
 index = Index(X, "manhattan", "brute")
-assert index._shard.engine.space.byte_range
+assert index._shards[0].engine.space.byte_range
 assert_exact(index, X, 2 * Q, metric="manhattan")
 print(target.BLOCK, byte_dot.LIMIT, byte_dot.OFFSET)
 """

@@ -11,7 +11,7 @@ from sklearn.metrics import DistanceMetric, pairwise_distances
 from oracle import all_distances, assert_same, nearest
 from vicinal import Index, KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors, RadiusNeighborsRegressor
 from vicinal.metrics.registry import names
-from vicinal.search.pairwise import batches
+from vicinal.search.pairwise import shard
 from vicinal.search.pairwise import sparse as sparse_search
 
 RNG = np.random.default_rng(0)
@@ -60,7 +60,7 @@ SPARSE_ROWS = {
 @pytest.mark.parametrize("metric", SPARSE_METRICS)
 @pytest.mark.parametrize("kind", SPARSE_ROWS)
 def test_sparse_rows(kind, metric, monkeypatch):
-    monkeypatch.setattr(batches, "_ROOM", 2000)
+    monkeypatch.setattr(shard, "_ROOM", 2000)
     X, Q = SPARSE_ROWS[kind][:300], SPARSE_ROWS[kind][300:]
     index, atol = index_of(sparse.csr_array(X), metric), 1e-24 * (metric == "cosine")
     assert_answers(index, sparse.coo_array(Q), all_distances(X, Q, metric), atol=atol)
@@ -86,7 +86,7 @@ def test_sparse_rows_are_copied_and_put_in_order():
 
 
 def test_dense_rows_take_sparse_queries_in_batches(monkeypatch):
-    monkeypatch.setattr(sparse_search, "_DENSE_VALUES", 200)
+    monkeypatch.setattr("vicinal._data.rows._BLOCK_BYTES", 1600)
     X = np.tile(SPARSE_ROWS["counts"][:30], (20, 1))
     model, Q = NearestNeighbors().fit(X), SPARSE_ROWS["counts"][300:]
     assert_same(model.kneighbors(sparse.coo_matrix(Q)), model.kneighbors(Q))
@@ -286,7 +286,7 @@ def test_rows_that_overlap_no_query_vote_in_groups_as_they_do_singly(model, metr
     grouped, lengths = answers(), []
     model.index_.snapshot(Q, 5).visit_nearest(Q, 5, lambda found: lengths.extend(np.diff(found.offsets)))
     assert np.median(lengths) < 500
-    monkeypatch.setattr(sparse_search.SparseIndex, "_groups", None)
+    monkeypatch.setattr(sparse_search.Sparse, "_groups", None)
     assert_same(grouped, answers())
 
 
@@ -298,3 +298,27 @@ def test_sparse_counts_are_exact(metric, offset):
     index = index_of(sparse.csr_array(X), metric)
     for Q in (X[:9], X[:9] + 0.5):
         assert_answers(index, sparse.csr_array(Q), pairwise_distances(Q - X[0], X - X[0], metric), rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("make", "options"),
+    [
+        (lambda X: cdist(X, X), {"metric": "precomputed"}),
+        (lambda X: sparse.csr_array(cdist(X, X)), {"metric": "precomputed"}),
+        (np.copy, {"metric": "canberra"}),
+        (lambda X: X > 0.5, {"metric": "jaccard"}),
+        (np.copy, {"metric": lambda a, b, w: np.abs(a - b) @ w, "metric_params": {"w": np.arange(4.0)}}),
+        (np.round, {"metric": "hamming", "metric_params": {"w": [1, 2, 3, 4]}}),
+    ],
+)
+def test_nothing_that_the_caller_edits_after_the_fit_changes_an_answer(make, options):
+    index = index_of(X := make(np.random.default_rng(0).random((30, 4))), **options)
+    expected = index.query(None, 3)
+    for given in (X.data if sparse.issparse(X) else X, *options.get("metric_params", {}).values()):
+        given[:] = given[::-1]
+    assert_same(index.query(None, 3), expected)
+
+
+@pytest.mark.parametrize(("X", "metric"), [(sparse.csr_array(EYE), "l2"), (EYE, "precomputed"), (EYE, "canberra")])
+def test_no_queries_get_empty_answers(X, metric):
+    assert index_of(X, metric).query(X[:0], 2)[1].shape == (0, 2)

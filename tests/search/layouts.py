@@ -7,8 +7,7 @@ import numpy as np
 from vicinal import Index
 from vicinal._data.sampling import sample_of
 from vicinal.search import planner
-from vicinal.search.projected import ProjectedEngine
-from vicinal.search.scan import ScanEngine
+from vicinal.search.scan import ProjectedEngine, ScanEngine
 from vicinal.search.space import Space
 from vicinal.search.tree import TreeEngine
 

@@ -10,8 +10,8 @@ import pytest
 
 from oracle import assert_exact, assert_same
 from vicinal import Index, load, save
-from vicinal.search import segment, upkeep
-from vicinal.search.shard import Shard
+from vicinal.search import changes, out_of_core, segment
+from vicinal.search.shard import Indexed
 
 
 @pytest.fixture
@@ -21,9 +21,9 @@ def builds(monkeypatch):
 
     def counting(metric, rows, *options):
         sizes.append(len(rows))
-        return Shard(metric, rows, *options)
+        return Indexed(metric, rows, *options)
 
-    monkeypatch.setattr(segment, "Shard", counting)
+    monkeypatch.setattr(out_of_core, "Indexed", counting)
     return sizes
 
 
@@ -82,7 +82,8 @@ CASES = {
 def test_any_changes_give_a_fresh_index_s_answers(case, monkeypatch):
     (draw, options), rng = CASES[case], np.random.default_rng(len(case))
     # Any layout must do, so they are left to chance.
-    monkeypatch.setattr(upkeep, "build_cost", lambda n_rows, metric: rng.choice([1e3, 1e15], p=[0.02, 0.98]))
+    for module in (changes, segment):
+        monkeypatch.setattr(module, "build_cost", lambda n_rows, metric: rng.choice([1e3, 1e15], p=[0.02, 0.98]))
     everything = draw(rng, 600)
     index, numbers = Index(everything, **options), np.arange(600)
     for step in range(30):
@@ -92,7 +93,8 @@ def test_any_changes_give_a_fresh_index_s_answers(case, monkeypatch):
             assert_same([added], [len(everything) + np.arange(len(rows))])
             everything, numbers = np.concatenate([everything, rows]), np.append(numbers, added)
             if step % 4 == 0:
-                index._state = index._state.laid_out(0 if index._plan.refits else len(index._state.segments))
+                first = 0 if index._options.traits.depends_on_rows else len(index._shards) - 1
+                index._shards = changes.compacted(index._shards, first, None)
         else:
             count = rng.choice([1, 20, len(numbers) * 2 // 3])
             crowd = index.query(everything[-1:], count)[1]
@@ -160,7 +162,7 @@ def test_an_interrupted_build_loses_nothing(monkeypatch):
     index = Index(X[:50])
     index.add(X[50:])
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(segment, "Shard", interrupt)
+        patch.setattr(out_of_core, "Indexed", interrupt)
         index.query()
     assert_as_fresh(index, X, np.arange(90), None, 3)
 
@@ -211,7 +213,7 @@ def test_a_stream_builds_few_rows_and_ends_as_a_fresh_index(builds):
     assert sum(builds) < 4 * len(X)
     for row in X[:400]:
         index.query([row], 5)
-    assert index._state.only_segment
+    assert [shard.n_rows for shard in index._shards] == [len(X), 0]
 
 
 def test_a_hole_around_the_queries_is_not_searched_for_long(measured_pairs):
@@ -246,7 +248,7 @@ def test_segments_do_not_pile_up_without_queries():
     index = Index([[0.0]])
     for _ in range(200):
         index.remove(index.add(np.zeros((5, 1)))[1:])
-    assert len(index._state.segments) < 9
+    assert len(index._shards) < 10
 
 
 @pytest.mark.parametrize("options", [{"metric": "l1"}, {"metric": "seuclidean"}])

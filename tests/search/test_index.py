@@ -2,9 +2,12 @@
 
 import doctest
 import pickle
+import sys
 
+import ml_dtypes
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import scipy.sparse
 
@@ -87,7 +90,6 @@ BAD_ROWS = [
     ([[0, 1, 2], [3, 4, np.nan]], "NaN, at row 1, column 2"),
     ([[0, -np.inf, 2]], "infinity, at row 0, column 1"),
     ([[0, None, 2]], "NaN"),
-    (np.empty((0, 3)), "empty"),
     (np.empty((3, 0)), "empty"),
     ([], "empty"),
     ([1, 2, 3], "reshape"),
@@ -97,6 +99,15 @@ BAD_ROWS = [
     (ROWS + 1j, "real numbers"),
     (scipy.sparse.csr_array(ROWS), "sparse"),
     (np.ma.masked_equal(ROWS, 4), "masked"),
+    (list(np.ma.masked_equal(ROWS, 4)), "masked"),
+    (2**60 + np.arange(6).reshape(2, 3), "float64 cannot tell"),
+    (np.uint64(2**63) + np.arange(6, dtype=np.uint64).reshape(2, 3), "float64 cannot tell"),
+    ([[0.5, 2**70, 0], [0.5, 2**70 + 1, 0]], "column 1 that float64 cannot tell"),
+    ([[0.5, -(2**60), 0], [0.5, -(2**60) - 1, 0]], "column 1 that float64 cannot tell"),
+    *[
+        (frame({"a": [0.5, 0.5], "b": [0, 0], "c": [2**60, 2**60 + 1]}), "column 2 that float64 cannot tell")
+        for frame in (pd.DataFrame, pl.DataFrame, lambda columns: pd.DataFrame(columns).convert_dtypes())
+    ],
 ]
 
 
@@ -136,6 +147,7 @@ def test_every_metric_names_a_bad_value_far_down_a_large_table(metric, value, ca
         ({"metric": "seuclidean", "metric_params": {"V": [1, np.nan, 1]}}, "NaN"),
         ({"metric": "mahalanobis", "metric_params": {"V": np.ones((3, 3))}}, "singular"),
         ({"metric": "mahalanobis", "metric_params": {"VI": np.diag([1, -1, 1])}}, "semi-definite"),
+        ({"metric": "seuclidean", "metric_params": {"V": np.ma.masked_equal([1, 2, 3], 2)}}, "masked"),
         ({"metric": "haversine"}, "2 columns"),
     ],
 )
@@ -157,6 +169,8 @@ def test_degrees_are_refused_for_haversine():
         ("query", (None, 4), "only 3 rows besides the one left out"),
         *[("query", (ROWS, k), "k must be an integer") for k in (0, -1, 2.0, True, None)],
         *[("query_radius", (ROWS, radius), "negative or NaN") for radius in (-1, np.nan, [1, 1, 1, -1])],
+        ("query_radius", (ROWS, np.ma.masked_equal([1, 1, 1, 9], 9)), "masked"),
+        ("remove", (np.ma.masked_equal([0, 1], 1),), "masked"),
         *[("count_radius", (ROWS, radius), "radius must be a number") for radius in ([1, 2], "1", None)],
     ],
 )
@@ -174,3 +188,81 @@ def test_a_lone_row_has_no_neighbours():
 def test_k_may_be_a_small_numpy_integer():
     X, _ = draw(noise, 300, 3)
     assert_same(Index(X).query(k=np.uint8(255)), nearest(all_distances(X), 255))
+
+
+def saved_and_loaded(index, folder):
+    vicinal.save(index, folder / "index")
+    return [index, pickle.loads(pickle.dumps(index)), vicinal.load(folder / "index")]
+
+
+def test_large_integers_are_taken_until_two_become_one(tmp_path):
+    times = 1_700_000_000_123_456_789 + 10**6 * np.arange(5)[:, None]
+    for index in saved_and_loaded(Index(times), tmp_path):
+        assert index.query(times + 400_000)[1].ravel().tolist() == [0, 1, 2, 3, 4]
+        assert not index.query(times)[0].any()
+        index.add(times[-1:] + 10**6)
+        for late in (times[:1] + 1, times[-1:] + 10**6 - 1):
+            for use in (index.query, index.add):
+                with pytest.raises(ValueError, match="float64 cannot tell"):
+                    use(late)
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_a_frame_must_have_the_columns_of_the_first(frame, tmp_path):
+    X = frame({"a": [0.0, 9.0], "b": [9.0, 0.0]})
+    for index in saved_and_loaded(Index(X), tmp_path):
+        assert [index.query(Q)[1].ravel().tolist() for Q in (X, X.to_numpy())] == [[0, 1]] * 2
+        for use in (index.query, index.query_radius, index.count_radius, index.add):
+            for other in (X[["b", "a"]], frame({"a": [0.0], "c": [0.0]})):
+                with pytest.raises(ValueError, match=r"but the index has \['a', 'b'\]"):
+                    use(other)
+
+
+def test_a_frame_without_names_is_refused_only_when_reordered():
+    X = pd.DataFrame(ROWS)
+    assert Index(X.add_prefix("x")).query(X)[0].max() == 0
+    with pytest.raises(ValueError, match="in that order"):
+        Index(X).query(X[[1, 0, 2]])
+
+
+@pytest.mark.parametrize("is_changed", [False, True])
+def test_no_queries_get_empty_answers(is_changed):
+    index, none = Index(ROWS), ROWS[:0]
+    if is_changed:
+        assert index.add(none).shape == (0,) and index.add(ROWS).tolist() == [4, 5, 6, 7]
+    assert_same(index.query(none, 2), (np.empty((0, 2)), np.empty((0, 2), np.int64)))
+    assert [part.tolist() for part in index.query_radius(none)] == [[], [], [0]]
+    assert index.count_radius(none).shape == (0,)
+    with pytest.raises(ValueError, match="X is empty"):
+        Index(none)
+
+
+def test_bfloat16_is_taken_as_float32():
+    X, Q = (rows.astype(ml_dtypes.bfloat16) for rows in draw(noise, 300, 9))
+    assert_same(Index(X).query(Q, 3), Index(X.astype(np.float32)).query(Q.astype(np.float32), 3))
+
+
+@pytest.mark.parametrize("algorithm", ["brute", "tree"])
+@pytest.mark.parametrize("count", [1, 24])
+def test_a_plain_query_is_near_its_kernel_and_meets_no_code_for_changes_or_files(algorithm, count, monkeypatch):
+    X, Q = draw(noise, 300, 9)
+    index, depths, files = Index(X, algorithm=algorithm), [], set()
+    index.query(Q[:count])
+    for module, name in ((vicinal.search.tree, "traverse"), (vicinal.search.sweep, "scan")):
+        kernel = getattr(module, name)
+
+        def watched(*arguments, kernel=kernel):
+            frame, depth = sys._getframe(1), 1
+            while frame.f_code is not Index.query.__code__:
+                frame, depth = frame.f_back, depth + 1
+            depths.append(depth)
+            return kernel(*arguments)
+
+        monkeypatch.setattr(module, name, watched)
+    sys.setprofile(lambda frame, *_: files.add(frame.f_globals.get("__name__", "").rpartition(".")[2]))
+    try:
+        index.query(Q[:count])
+    finally:
+        sys.setprofile(None)
+    assert 0 < max(depths) <= 6
+    assert not files & {"changes", "segment", "out_of_core", "mapped", "dask_rows"}

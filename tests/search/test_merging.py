@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from vicinal import Index
-from vicinal.search.merging import merged
+from vicinal.search.lists import merged
 
 
 def lists_of(X, Q, k, first_row):

@@ -8,7 +8,7 @@ from sklearn.metrics.pairwise import haversine_distances
 from oracle import all_distances, assert_exact
 from search.layouts import KINDS, clusters, draw, every_scale, forced, lattice, noise
 from vicinal import Index
-from vicinal.search.symbols import BitSpace
+from vicinal.search.space import BitSpace
 
 WIDTH = 18  # wide enough for partial distance to stop early
 _MIX = np.random.default_rng(1).normal(size=(WIDTH, 2 * WIDTH))
@@ -69,7 +69,7 @@ def test_high_powers_are_screened_in_float64(p):
     for kind in KINDS:
         X, Q = draw(kind, 300, 5, queries=9)
         index = Index(X, "minkowski", "tree", p=p)
-        assert index._shard.engine.space.dtype == np.float64
+        assert index._shards[0].engine.space.dtype == np.float64
         assert_exact(index, X, Q, metric="minkowski", p=p)
 
 
@@ -133,5 +133,5 @@ def test_hamming_packs_two_values_into_bits(d):
     Q = Q.astype(np.float64)
     Q[1::3, ::2] = 7
     index = Index(X, "hamming", "partial")
-    assert isinstance(index._shard.engine.space, BitSpace)
+    assert isinstance(index._shards[0].engine.space, BitSpace)
     assert_exact(index, X, Q, metric="hamming")

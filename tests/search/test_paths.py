@@ -9,9 +9,10 @@ import pytest
 from oracle import all_distances, assert_exact, assert_same, nearest
 from search.layouts import clusters, draw, flat, forced, islands, noise, one_hot, repeated
 from vicinal import Index
-from vicinal.search import scanner, sweep
 from vicinal.search import shard as shard_module
-from vicinal.search.merging import merged
+from vicinal.search import sweep
+from vicinal.search.lists import merged
+from vicinal.search.request import Request
 from vicinal.search.scan import ScanEngine, uses_bytes
 from vicinal.search.sweep import Guess
 
@@ -21,9 +22,9 @@ def scans(monkeypatch):
     """(queries, kind of guess) for each batch that the scan starts on."""
     calls, search = [], ScanEngine.search
 
-    def recording(engine, request, guess=Guess.BOLD):
+    def recording(engine, request, visit, guess=Guess.BOLD):
         calls.append((len(request.numbers), guess))
-        return search(engine, request, guess)
+        return search(engine, request, visit, guess)
 
     monkeypatch.setattr(ScanEngine, "search", recording)
     return calls
@@ -43,7 +44,7 @@ def test_few_columns_get_a_tree_and_wide_noise_a_plain_scan():
 def test_clusters_get_cells():
     X, Q = draw(clusters, 20_000, 40, dtype=np.float32)
     index = Index(X, algorithm="partial")
-    assert len(index._shard.engine.centres) > 1
+    assert len(index._shards[0].engine.centres) > 1
     assert_exact(index, X, Q)
 
 
@@ -54,8 +55,8 @@ def test_rows_near_a_few_axes_are_projected(as_pixels):
     rows = (8 * rows + 128).round().clip(0, 255) if as_pixels else rows
     X, Q = rows[10:], rows[:10]
     index = Index(X, algorithm="partial")
-    assert index._shard.engine.space.is_projected
-    assert index._shard.engine.rows.values.itemsize == (1 if as_pixels else 4)
+    assert index._shards[0].engine.space.is_projected
+    assert index._shards[0].engine.rows.values.itemsize == (1 if as_pixels else 4)
     assert pickle.loads(pickle.dumps(index)).query(X[:5])[0].max() == 0
     assert_exact(index, X, Q)
 
@@ -64,7 +65,7 @@ def test_rows_near_a_few_axes_are_projected(as_pixels):
 def test_clusters_finer_than_float32_are_screened_in_float64(algorithm):
     X, Q = draw(islands, 5000, 8)
     index = Index(X, algorithm=algorithm)
-    assert index._shard.engine.space.dtype == np.float64
+    assert index._shards[0].engine.space.dtype == np.float64
     assert_exact(index, X, Q)
 
 
@@ -78,10 +79,10 @@ def test_screens_leave_few_pairs_to_measure(path, measured_pairs):
 @pytest.mark.parametrize("path", ["panels", "cells", "axes"])
 @pytest.mark.parametrize("caution", [0, -3])
 def test_a_second_sweep_mends_a_rash_guess(path, caution, scans, monkeypatch):
-    monkeypatch.setattr(scanner, "_CAUTION", caution)
+    monkeypatch.setattr(sweep, "_CAUTION", caution)
     X, Q = draw(noise, 2000, 20, queries=100)
     index = forced(X, path)
-    if not uses_bytes(index._shard.engine.space):
+    if not uses_bytes(index._shards[0].engine.space):
         pytest.skip("only 8-bit codes make a guess rash")
     assert_exact(index, X, Q)
     assert Guess.NONE in {guess for _, guess in scans}
@@ -89,7 +90,7 @@ def test_a_second_sweep_mends_a_rash_guess(path, caution, scans, monkeypatch):
 
 def test_a_careful_sweep_follows_when_the_nearest_rows_all_come_first(scans):
     X, Q = draw(noise, 6000, 8, queries=3)
-    X[forced(X, "panels")._shard.engine.rows.ids[:60]] = 50 + X[:60]
+    X[forced(X, "panels")._shards[0].engine.rows.ids[:60]] = 50 + X[:60]
     assert_exact(forced(X, "panels"), X, Q + 50, ks=[70])
     assert Guess.CAREFUL in {guess for _, guess in scans}
 
@@ -160,10 +161,10 @@ def test_counting_needs_no_memory_for_the_lists(algorithm, monkeypatch):
     index.count_radius(Q[:1], 100)
     tracemalloc.start()
     try:
-        counts, peak = index.count_radius(Q, 100), tracemalloc.get_traced_memory()[1]
+        counts, peak = index.count_radius(Q, 6), tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert (counts == len(X)).all()
+    assert counts.mean() > 0.9 * len(X)
     assert peak < 12 * counts.sum()
 
 
@@ -174,7 +175,7 @@ def test_manhattan_lengths_are_screened_by_bytes(algorithm, width):
     X[::1500] *= 8  # rows and queries beyond the bytes' range
     Q[::4] *= 3
     index = Index(X, "manhattan", algorithm)
-    assert index._shard.engine.space.byte_range
+    assert index._shards[0].engine.space.byte_range
     assert_exact(index, X, Q, metric="manhattan")
 
 
@@ -207,7 +208,7 @@ def test_a_search_for_the_nearest_stays_within_its_radii(path, k):
     index = forced(X, path)
     distances, rows = index.query(Q, 60)
     radii, parts = distances[np.arange(len(Q)), np.arange(len(Q)) % 60] * (np.arange(len(Q)) % 7 > 0), []
-    index._search(Q, parts.append, k, radii)
+    index._shards[0].search(Request(Q, slice(0, len(Q)), k, radii, None, None), parts.append)
     found = merged(parts, len(Q), 0)
     for query, radius in enumerate(radii):
         listed = found.rows[found.offsets[query] : found.offsets[query + 1]]

@@ -16,13 +16,13 @@ from vicinal._data.mapped import MappedRows, is_large_map
 from vicinal._data.rows import AnyRows, ArrayRows, Rows
 from vicinal._data.validation import as_rows, is_dask
 
-__all__ = ["AnyRows", "Rows", "is_out_of_core", "rows_of", "whole"]
+__all__ = ["AnyRows", "Rows", "checked_rows", "is_out_of_core", "rows_of", "whole"]
 
 
 def is_out_of_core(values: Any) -> bool:
     """Whether the values are to be left where they are: in a large read-only memory map, or on Dask."""
     if type(values) is np.ndarray:
-        return is_large_map(values)
+        return not values.flags.writeable and is_large_map(values)
     return not values.in_memory if isinstance(values, Rows) else is_large_map(values) or is_dask(values)
 
 
@@ -42,6 +42,11 @@ def rows_of(values: Any, name: str = "X") -> Rows:
             'To install it, run: python -m pip install "dask[array,distributed]>=2026.11"'
         ) from error
     return DaskRows.of(values, name)
+
+
+def checked_rows(values: Any, name: str, *, may_be_empty: bool = False) -> AnyRows:
+    """`as_rows`, except for values that are out of core."""
+    return rows_of(values, name) if is_out_of_core(values) else as_rows(values, name, may_be_empty=may_be_empty)
 
 
 def whole(values: Any, purpose: str) -> Any:

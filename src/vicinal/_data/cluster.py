@@ -1,6 +1,8 @@
 """Running tasks on the caller's Client, or on Dask's local scheduler if there is none. Nothing is started here."""
 
+import concurrent.futures
 import contextlib
+import functools
 import threading
 import time
 import uuid
@@ -15,10 +17,13 @@ from dask import delayed
 from dask.base import get_scheduler
 from dask.system import CPU_COUNT
 
+from vicinal._data.rows import allocated
 from vicinal._runtime.arrays import even_spans
 
 # Seconds between looks at whether the workers are still there.
 _PATIENCE = 0.5
+# Times that the same tasks are made anew because a worker was lost.
+_ATTEMPTS = 8
 
 # From a shard's number, a delayed function and arguments to the task function(shard, *arguments), where the shard is.
 Beside = Callable[..., Any]
@@ -33,7 +38,7 @@ def threads_by_worker() -> dict[str, int]:
     if (client := _client()) is None:
         return {"local": dask.config.get("num_workers", None) or CPU_COUNT}
     while not (threads := client.nthreads()):
-        client.submit(int, pure=False).result()  # an adaptive cluster starts no worker until there is a task
+        _awaited(client.submit(int, pure=False).result)  # an adaptive cluster starts no worker until there is a task
     return dict(sorted(threads.items()))
 
 
@@ -65,15 +70,20 @@ def literal(value: Any) -> Any:
     return delayed(value, name=f"vicinal-{uuid.uuid4().hex}", traverse=False)
 
 
-class Shared:
-    """A value that travels as bytes. Unpickling an index builds it, which only a worker's task should do."""
+class Packed:
+    """A shard that travels as bytes. Unpickling it lays it out, which only a worker's task should do."""
 
-    def __init__(self, value: Any) -> None:
-        self._value, self._lock = value, threading.Lock()
+    def __init__(self, value: Any, is_sized: bool = True) -> None:
+        self._value, self._is_sized, self._lock = value, is_sized, threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         value = self._value
-        return Shared, (value if isinstance(value, bytes) else cloudpickle.dumps(value),)
+        return Packed, (value if isinstance(value, bytes) else cloudpickle.dumps(value), self._is_sized)
+
+    def __sizeof__(self) -> int:
+        """Dask budgets its workers' memory by this."""
+        value = self._value
+        return self._is_sized * (len(value) if isinstance(value, bytes) else allocated(value))
 
     def open(self) -> Any:
         with self._lock:
@@ -85,12 +95,35 @@ class Shared:
 def shared(value: Any) -> Any:
     """A value that every worker is to fetch. Its size is hidden, or else tasks would crowd where it first lands."""
     with _sending_data():
-        return literal(Shared(value)).persist()
+        return literal(Packed(value, is_sized=False)).persist()
+
+
+def _awaited(function: Callable[[], Any], is_hopeless: Callable[[], bool] = bool) -> Any:
+    """The result of a call that blocks, or None if hope ends first.
+
+    A time limit on the call itself would cancel its download. And on Windows, Ctrl-C ends only a wait that has one.
+    """
+    future: concurrent.futures.Future[Any] = concurrent.futures.Future()
+
+    def work() -> None:
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=work, name="vicinal", daemon=True).start()
+    while not concurrent.futures.wait([future], _PATIENCE).done:
+        if is_hopeless():
+            return None
+    return future.result()
 
 
 def compute(tasks: Sequence[Any]) -> Sequence[Any]:
     with _sending_data():
-        return dask.compute(*tasks)
+        if (client := _client()) is None:
+            return dask.compute(*tasks)
+        futures = client.compute(list(tasks))
+    return _awaited(functools.partial(client.gather, futures))
 
 
 class Placed:
@@ -118,9 +151,12 @@ class Placed:
 
         if self._client is None:
             return list(compute(tasks(lambda at, call, *more: call(self._shards[at], *more))))
-        while (results := self._attempt(tasks, self._homes())) is None:
-            pass
-        return results
+        for _ in range(_ATTEMPTS):
+            if (results := self._attempt(tasks, self._homes())) is not None:
+                return results
+        raise RuntimeError(
+            f"A Dask worker that held a shard was lost {_ATTEMPTS} times during one search; see their logs"
+        )
 
     def _attempt(self, tasks: Callable[[Beside], list[Any]], homes: list[str]) -> list[Any] | None:
         def beside(at: int, call: Callable[..., Any], *more: Any) -> Any:
@@ -129,20 +165,21 @@ class Placed:
 
         with _sending_data():
             futures = self._client.compute(tasks(beside), optimize_graph=False)
-        while True:
-            # Fetching has a time limit too: a result that is lost meanwhile may need a worker that is gone.
-            with contextlib.suppress(TimeoutError):
-                distributed.wait(futures, _PATIENCE)
-                return [future.result(_PATIENCE) for future in futures]
-            if not self._client.nthreads().keys() >= set(homes):
-                return None
+        # A result that is lost while it is fetched may need a worker that is gone, and would never come.
+        results = _awaited(
+            lambda: self._client.gather(futures), lambda: bool(set(homes) - set(self._client.nthreads()))
+        )
+        if results is None:
+            self._client.cancel(futures)
+        return results
 
     def _homes(self) -> list[str]:
         """Wait until every shard is built, and return where each is."""
         while True:
-            distributed.wait(self._shards)
+            with contextlib.suppress(TimeoutError):
+                distributed.wait(self._shards, _PATIENCE)
             for shard in self._shards:
-                if shard.status == "error":
+                if shard.status in ("error", "cancelled"):
                     shard.result()
             holders = self._client.who_has(self._shards)
             if all(holders.get(shard.key) for shard in self._shards):

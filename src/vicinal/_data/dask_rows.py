@@ -12,7 +12,7 @@ from dask import delayed
 
 from vicinal._data import cluster
 from vicinal._data.allocator import keeping_freed_memory
-from vicinal._data.rows import PIECE, AnyRows, ArrayRows, Builder, Result, Rows, ShardStore, Task, allocated
+from vicinal._data.rows import PIECE, AnyRows, ArrayRows, Builder, Result, Rows, ShardStore, Task
 from vicinal._data.validation import as_rows, dask_refusal, float_type, is_real, refuse_rounding
 from vicinal._runtime.arrays import Array, even_spans, round_up, spans
 from vicinal._runtime.threads import alone
@@ -103,7 +103,7 @@ class DaskRows(Rows):
         parts, blocks = _query_blocks(self, answer_size, threads)
         for window in spans(len(parts), _WINDOW * threads):
             pairs = zip(parts[window], blocks[window], strict=True)
-            tasks = [_task(_answer_shared, task_for(part))(shared, block) for part, block in pairs]
+            tasks = [_task(_answer, task_for(part))(shared, block) for part, block in pairs]
             yield from zip(parts[window], cluster.compute(tasks), strict=True)
 
 
@@ -188,29 +188,16 @@ def _on_pieces(function: Callable[..., Result], first: int, values: Array | None
     return list(ArrayRows(as_rows(block, "X")).each(function, values, first))
 
 
-class _Sized:
-    """Dask budgets its workers' memory by the size that a value reports."""
-
-    def __init__(self, shard: Any) -> None:
-        self.shard = shard
-
-    def __sizeof__(self) -> int:
-        return allocated(self.shard)
-
-
-def _build(builder: Builder, block: Array) -> _Sized:
+def _build(builder: Builder, block: Array) -> cluster.Packed:
     with alone(), keeping_freed_memory():
-        return _Sized(builder(as_rows(block, "X"), True))
+        return cluster.Packed(builder(as_rows(block, "X"), True))
 
 
-def _apply(function: Callable[[Any], Result], sized: _Sized) -> Result:
-    return function(sized.shard)
+def _apply(function: Callable[[Any], Result], shard: cluster.Packed) -> Result:
+    with alone():
+        return function(shard.open())
 
 
-def _answer(task: Task[Result], sized: _Sized, block: Array, so_far: Result | None = None) -> Result:
+def _answer(task: Task[Result], shard: cluster.Packed, block: Array, so_far: Result | None = None) -> Result:
     with alone(), keeping_freed_memory():
-        return task(sized.shard, as_rows(block, "Q"), so_far, 1)
-
-
-def _answer_shared(task: Task[Result], shared: cluster.Shared, block: Array) -> Result:
-    return _answer(task, _Sized(shared.open()), block)
+        return task(shard.open(), as_rows(block, "Q"), so_far, 1)

@@ -1,6 +1,7 @@
 """Finding identical rows, so that the cost of a search does not grow with them."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -29,15 +30,15 @@ def distinct(rows: Array) -> tuple[Array, Array]:
     return firsts, groups
 
 
-def find_duplicates(rows: Array) -> Duplicates | None:
-    """The groups of identical rows, or None if a sample shows too few duplicates to matter."""
+def find_duplicates(rows: Array, key: Callable[[Array], Array]) -> Duplicates | None:
+    """The groups of rows with identical keys, or None if a sample shows too few duplicates to matter."""
     if len(rows) < 256:
         return None
     sample = scattered_sample(rows, int(2 * math.sqrt(len(rows))))
-    sizes = np.bincount(group_numbers(sample)[0])
+    sizes = np.bincount(group_numbers(key(sample))[0])
     # Two rows are identical with the chance (typical duplicates) / n.
     if (sizes * (sizes - 1)).sum() / len(sample) ** 2 * len(rows) < _WORTH_GROUPING:
         return None
-    group_of, groups = group_numbers(rows)
+    group_of, groups = group_numbers(key(rows))
     members, offsets = sorted_by_key(group_of, groups)
     return Duplicates(offsets, members, group_of)

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from vicinal._data.rows import Builder, LocalShards, Rows, ShardStore, allocated, owners
+from vicinal._data.rows import Builder, LocalShards, Rows, ShardStore, owners
 from vicinal._data.validation import as_rows, float_type, is_real, refuse_rounding
 from vicinal._runtime.arrays import Array, even_spans
 
@@ -67,62 +67,81 @@ class _Watch:
         return written, self._array[:: len(self._array) // 16 + 1, :64].tobytes()
 
 
-class MappedRows(Rows):
-    """The rows of `array` that have some numbers, or all, after each of the steps that `map` has added."""
+class LazyRows(Rows):
+    """Rows that this process reads when they are needed."""
 
-    def __init__(self, array: Array) -> None:
-        self._array, self._watch, self.dtype = np.asarray(array), _Watch(array), float_type(array.dtype)
-        self._numbers: Array | None = None
-        self._steps: tuple[Callable[[Array], Array], ...] = ()
-        self.shape = array.shape
+    def map(self, function: Callable[[Array], Array]) -> Rows:
+        example = as_rows(function(np.zeros((1, self.shape[1]), self.dtype)), "X")
+        return _Transformed(self, function, example)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def shards(self, builder_for: Callable[[slice], Builder]) -> ShardStore:
+        """A scan borrows its rows from the file, so its shard can be small enough to keep."""
+        spans = even_spans(len(self), -(-len(self) // min(_SHARD_ROWS, SHARD_BYTES // self.row_bytes + 1)))
+        return LocalShards(self, builder_for, spans, min(_KEPT_BYTES, _KEPT_SHARE * len(self) * self.row_bytes))
+
+
+class MappedRows(LazyRows):
+    """The rows of `array` that have these numbers, or all."""
+
+    def __init__(self, array: Array, numbers: Array | None = None, watch: _Watch | None = None) -> None:
+        self._array, self._numbers, self._watch = np.asarray(array), numbers, watch or _Watch(array)
+        self.shape, self.dtype = (len(array if numbers is None else numbers), array.shape[1]), float_type(array.dtype)
+
+    def __reduce__(self) -> tuple[Any, ...]:
         self.check_unchanged()
-        return vars(self) | {"_watch": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _array=np.asarray(state["_array"]), _watch=_Watch(state["_array"]))  # joblib maps it
+        return MappedRows, (self._array, self._numbers)
 
     def __getitem__(self, chosen: slice | Array) -> Self:
-        if self._numbers is None and isinstance(chosen, slice):
-            return self._with(_array=(array := self._array[chosen]), shape=(len(array), self.shape[1]))
-        if self._numbers is None:
-            assert isinstance(chosen, np.ndarray)
-            numbers = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
-        else:
-            numbers = self._numbers[chosen]
-        return self._with(_numbers=numbers, shape=(len(numbers), self.shape[1]))
+        if self._numbers is not None:
+            return type(self)(self._array, self._numbers[chosen], self._watch)
+        if isinstance(chosen, slice):
+            return type(self)(self._array[chosen], None, self._watch)
+        return type(self)(self._array, np.flatnonzero(chosen) if chosen.dtype == bool else chosen, self._watch)
 
     def read(self) -> Array:
         self.check_unchanged()
         stored = self._array if self._numbers is None else self._array[self._numbers]
         refuse_rounding(stored, "The mapped file")
-        rows = np.require(stored, float_type(stored.dtype), ["C", "A"])
-        for step in self._steps:
-            rows = as_rows(step(rows), "X")
-        return rows
-
-    def map(self, function: Callable[[Array], Array]) -> Self:
-        example = as_rows(function(np.zeros((1, self.shape[1]), self.dtype)), "X")
-        return self._with(_steps=(*self._steps, function), shape=(len(self), example.shape[1]), dtype=example.dtype)
-
-    def shards(self, builder_for: Callable[[slice], Builder]) -> ShardStore:
-        return _file_shards(self, builder_for)
-
-    def whole(self, purpose: str) -> Array:
-        return rows if allocated(rows := self.read()) else rows.copy()
+        return np.require(stored, self.dtype, ["C", "A"])
 
     def check_unchanged(self) -> None:
         self._watch.check()
 
-    def _with(self, **changes: Any) -> Self:
-        other = object.__new__(type(self))
-        vars(other).update(vars(self) | changes)
-        vars(other).pop("_extremes", None)
-        return other
+
+class _Transformed(LazyRows):
+    def __init__(self, rows: Rows, function: Callable[[Array], Array], example: Array) -> None:
+        self._rows, self._function, self._example = rows, function, example
+        self.shape, self.dtype = (len(rows), example.shape[1]), example.dtype
+
+    def __getitem__(self, chosen: slice | Array) -> Self:
+        return type(self)(self._rows[chosen], self._function, self._example)
+
+    def read(self) -> Array:
+        return as_rows(self._function(self._rows.read()), "X")
+
+    def check_unchanged(self) -> None:
+        self._rows.check_unchanged()
 
 
-def _file_shards(rows: Rows, builder_for: Callable[[slice], Builder]) -> ShardStore:
-    """A scan borrows its rows from the file, so its shard can be small enough to keep."""
-    spans = even_spans(len(rows), -(-len(rows) // min(_SHARD_ROWS, SHARD_BYTES // rows.row_bytes + 1)))
-    return LocalShards(rows, builder_for, spans, min(_KEPT_BYTES, _KEPT_SHARE * len(rows) * rows.row_bytes))
+class ExtendedRows(LazyRows):
+    """A file's rows, and then more that are in memory. Some are chosen by a plain slice or ascending numbers."""
+
+    def __init__(self, file: Rows, more: Array) -> None:
+        if isinstance(file, ExtendedRows):
+            more, file = np.concatenate([file._more, more]), file._file
+        self._file: Rows = file
+        self._more: Array = more
+        self.shape, self.dtype = (len(file) + len(more), file.shape[1]), np.promote_types(file.dtype, more.dtype)
+
+    def __getitem__(self, chosen: slice | Array) -> Self:
+        size = len(self._file)
+        if isinstance(chosen, slice):
+            start, stop, _ = chosen.indices(len(self))
+            return type(self)(self._file[start:stop], self._more[max(start - size, 0) : max(stop - size, 0)])
+        return type(self)(self._file[chosen[chosen < size]], self._more[chosen[chosen >= size] - size])
+
+    def read(self) -> Array:
+        return np.concatenate([self._file.read(), self._more]) if len(self._more) else self._file.read()
+
+    def check_unchanged(self) -> None:
+        self._file.check_unchanged()

@@ -84,7 +84,7 @@ class Rows(abc.ABC):
         """The rows, for use during this call."""
 
     @abc.abstractmethod
-    def map(self, function: Callable[[Array], Array]) -> Self:
+    def map(self, function: Callable[[Array], Array]) -> "Rows":
         """What a function makes of the rows, perhaps only when they are read. It must treat each row by itself."""
 
     @abc.abstractmethod
@@ -93,7 +93,8 @@ class Rows(abc.ABC):
 
     def whole(self, purpose: str) -> Array:
         """For a purpose that keeps all rows in memory: a file is copied, and a Dask array refuses."""
-        return self.read()
+        rows = self.read()
+        return rows if self.in_memory or allocated(rows) else rows.copy()
 
     def take(self, numbers: Array, /, axis: int = 0) -> Array:
         return self[numbers].read()

@@ -1,6 +1,6 @@
 """What counts as rows, and the errors for what does not."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,7 +38,8 @@ def as_rows(values: Any, name: str, *, may_be_empty: bool = False) -> Array:
     if rows.size == 0 and not (may_be_empty and rows.shape[1]):
         raise ValueError(f"{name} is empty: its shape is {rows.shape}")
     rows = np.require(rows, float_type(rows.dtype), ["C", "A"])
-    refuse_merging(large_integers(values, rows), name)
+    for column, integers in large_integers(values).items():
+        _refuse_merging(integers[:-1], integers[1:], column, name)
     return rows
 
 
@@ -54,15 +55,20 @@ def refuse_masked(values: Any, name: str) -> None:
         raise ValueError(f"{name} has masked (missing) values")
 
 
-def large_integers(values: Any, rows: Array) -> dict[int, Array]:
-    """By column, the distinct integers among `values` that `rows`, the same values as floats, may have rounded."""
-    if rows.dtype != np.float64 or getattr(getattr(values, "dtype", None), "kind", "") == "f" or not rows.size:
+def large_integers(values: Any) -> dict[int, Array]:
+    """By column, the distinct integers in a table that are so large that float64 may round them."""
+    dtype = getattr(values, "dtype", None)
+    if isinstance(dtype, np.dtype) and (dtype.kind == "f" or dtype.itemsize < 8):
         return {}
-    if max(np.fmax.reduce(rows, None), -np.fmin.reduce(rows, None)) < _LARGEST_EXACT:
+    # A frame or a list may mix integers with floats, and then a conversion of the whole has rounded them already.
+    rows, found = np.asarray(values), {}
+    if rows.dtype.kind not in "iufO" or rows.itemsize < 8 or rows.ndim != 2 or not rows.size:
         return {}
-    # A frame or a list may mix integers with floats, which a conversion of the whole would round.
-    table = values if hasattr(values, "columns") else np.asarray(values, None if hasattr(values, "dtype") else object)
-    found, is_large = {}, np.abs(rows) >= _LARGEST_EXACT
+    rows = rows.astype(np.float64) if rows.dtype == object else rows
+    if max(float(np.fmax.reduce(rows, None)), -float(np.fmin.reduce(rows, None))) < _LARGEST_EXACT:
+        return {}
+    table = values if hasattr(values, "dtypes") else rows if rows.dtype.kind != "f" else np.asarray(values, object)
+    is_large = np.abs(rows.astype(np.float64)) >= _LARGEST_EXACT
     for column in np.flatnonzero(is_large.any(axis=0)).tolist():
         large = np.asarray(getattr(table, "iloc", table)[:, column])[is_large[:, column]]
         if large.dtype == object:
@@ -72,20 +78,69 @@ def large_integers(values: Any, rows: Array) -> dict[int, Array]:
     return found
 
 
-def refuse_merging(integers: dict[int, Array], name: str) -> None:
-    """Refuse ascending integers of which two become one float."""
-    for column, values in integers.items():
-        if len(same := np.flatnonzero(np.diff(values.astype(np.float64)) == 0)):
-            raise ValueError(
-                f"{name} has the integers {values[same[0]]} and {values[same[0] + 1]} in column {column}, which "
-                "float64 cannot tell apart. Subtract an origin from the column, or take a coarser unit"
-            )
+def _refuse_merging(some: Array, others: Array, column: int, name: str) -> None:
+    if len(clashes := np.flatnonzero((some.astype(np.float64) == others.astype(np.float64)) & (some != others))):
+        raise ValueError(
+            f"{name} has an integer in column {column} that float64 cannot tell from another: {some[clashes[0]]} and "
+            f"{others[clashes[0]]}. Subtract an origin from the column, or take a coarser unit"
+        )
+
+
+def _column_names(values: Any) -> list[str] | None:
+    names = getattr(values, "column_names", getattr(values, "columns", None))  # Arrow's `columns` are the values
+    return None if names is None else [str(name) for name in names]
+
+
+class Columns(NamedTuple):
+    """What floats do not keep of a table's columns, and later tables must agree with: names, and large integers."""
+
+    names: list[str] | None = None
+    integers: dict[int, Array] | None = None
+
+    @classmethod
+    def of(cls, values: Any) -> "Columns":
+        names = _column_names(values)
+        is_at_hand = names is not None or type(values) in (np.ndarray, list, tuple)
+        return cls(names, (is_at_hand and large_integers(values)) or None)
+
+    def check(self, values: Any, name: str) -> None:
+        """For a table that `as_rows` takes."""
+        if self.names is None and self.integers is None:
+            return
+        other = self.of(values) if self.integers else Columns(_column_names(values))
+        if self.names and other.names and self.names != other.names:
+            # A frame that was given no names has numbers, which say nothing unless they are reordered.
+            are_named = not any("".join(names).isdigit() for names in (self.names, other.names))
+            if are_named or sorted(self.names) == sorted(other.names):
+                raise ValueError(f"{name} has the columns {other.names}, but the index has {self.names}, in that order")
+        for column, integers in (other.integers or {}).items():
+            if (known := (self.integers or {}).get(column)) is not None:
+                above = np.minimum(known.searchsorted(integers), len(known) - 1)
+                _refuse_merging(np.tile(integers, 2), known[np.append(above, np.maximum(above - 1, 0))], column, name)
+
+    def extended(self, values: Any) -> "Columns":
+        self.check(values, "X")
+        integers = dict(self.integers or {})
+        for column, more in large_integers(values).items():
+            known = integers.get(column, more)
+            integers[column] = np.union1d(known, more if more.dtype == known.dtype else more.astype(object))
+        return Columns(self.names, integers or None)
+
+    def state(self) -> dict[str, Any]:
+        """For pickles and model files, which take neither integer keys nor arrays of objects."""
+        integers = self.integers and [[column, each.astype(str)] for column, each in self.integers.items()]
+        return {name: value for name, value in (("columns", self.names), ("large_integers", integers)) if value}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Columns":
+        pairs = state.get("large_integers", ())
+        return cls(state.get("columns"), {at: np.array(list(map(int, each)), object) for at, each in pairs} or None)
 
 
 def refuse_rounding(piece: Array, name: str) -> None:
     """For rows that are only seen in pieces, where any integer that is rounded may merge with one elsewhere."""
     if piece.dtype.kind in "iu" and piece.itemsize == 8:
-        for values in large_integers(piece, piece.astype(np.float64)).values():
+        for values in large_integers(piece).values():
             with np.errstate(invalid="ignore"):
                 rounded = values[values.astype(np.float64).astype(values.dtype) != values]
             if len(rounded):

@@ -15,7 +15,7 @@ from vicinal.classify.estimator import State, atomic
 from vicinal.classify.extending import if_extensible
 from vicinal.classify.neighbors import KNeighborsQueries, NeighborsEstimator, with_unlisted_weights
 from vicinal.classify.records import Labels, Weights
-from vicinal.search.searchable import Searchable
+from vicinal.search import Index
 
 
 class NeighborsClassifier(MultiOutputMixin, ClassifierMixin, NeighborsEstimator):
@@ -118,7 +118,7 @@ class NeighborsClassifier(MultiOutputMixin, ClassifierMixin, NeighborsEstimator)
         self._labels, self.outputs_2d_ = labels, len(labels.classes) > 1
         self.classes_: Any = list(labels.classes) if self.outputs_2d_ else labels.classes[0]
 
-    def _prepare_vote(self, X: ArrayLike | None) -> tuple[Searchable, Array | None, voting.Rule, list[Ballots]]:
+    def _prepare_vote(self, X: ArrayLike | None) -> tuple[Index, Array | None, voting.Rule, list[Ballots]]:
         self._check_fitted()
         rule = self._rule()
         index, Q = self._prepare_search(X, rule.least_voters)

@@ -20,7 +20,7 @@ from vicinal._kernels.learning.votes import Floats
 from vicinal._runtime.arrays import Array
 from vicinal.classify.ballots import codes_among, encode
 from vicinal.classify.voting import EVERY_PLACE, Rule, Weights
-from vicinal.search.searchable import whole_number
+from vicinal.search.request import whole_number
 
 Metric = str | Callable[..., float]
 Priors = str | Mapping[Any, float] | ArrayLike | None

@@ -12,14 +12,12 @@ from scipy import sparse
 from sklearn import get_config
 from sklearn.base import BaseEstimator
 
-from vicinal._data import whole
 from vicinal._runtime.arrays import Array, split_at
 from vicinal.classify import inputs
 from vicinal.classify.estimator import State, atomic
 from vicinal.classify.extending import Extensible, if_extensible
 from vicinal.search import Index
-from vicinal.search.pairwise import build_index, definition_of, for_sparse_queries
-from vicinal.search.searchable import Searchable
+from vicinal.search.pairwise import build_index, definition_of, sparse_queries
 
 Graph = sparse.csr_matrix | sparse.csr_array
 Fit = TypeVar("Fit", bound=Callable[..., Any])
@@ -73,15 +71,13 @@ class NeighborsEstimator(Extensible):
     def _restore(self, state: State) -> None:
         self.fit(state["X"], *(state[key] for key in ("y", "sample_weight") if key in state))
 
-    def _prepare_search(self, X: ArrayLike | None, vote_of: int = 0) -> tuple[Searchable, Array | None]:
+    def _prepare_search(self, X: ArrayLike | None, vote_of: int = 0) -> tuple[Index, Array | None]:
         """For a vote of some neighbours, the index is one whose `copies` stay as they are."""
         self._check_fitted()
         self.index_.n_jobs = self.n_jobs
         Q = None if X is None else inputs.check_any_rows(self, X, fitting=False, accept_sparse=True)
-        if Q is not None and not isinstance(self.index_, Index):
-            Q = whole(Q, "sparse rows or this metric")
         index: Any = self.index_.snapshot(Q, vote_of) if vote_of else self.index_
-        return for_sparse_queries(index, Q, self.algorithm) if sparse.issparse(Q) else (index, Q)
+        return index, sparse_queries(index, Q, self.algorithm) if sparse.issparse(Q) else Q
 
     def _make_graph(self, distances: Array, indices: Array, offsets: Array, mode: str) -> Graph:
         inputs.check_mode(mode)

@@ -15,8 +15,7 @@ from vicinal._kernels.search.changes import split_alike
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.growing import Growing
 from vicinal.classify import ballots
-from vicinal.search import Duplicates
-from vicinal.search.searchable import Searchable
+from vicinal.search import Duplicates, Index
 
 _NO_GROUPS = np.empty(0, np.int64)
 
@@ -86,7 +85,7 @@ class _Record:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_made": None}
 
-    def _votes(self, index: Searchable, make: Callable[[], _Made], extend: Callable[[_Made], _Made | None]) -> Any:
+    def _votes(self, index: Index, make: Callable[[], _Made], extend: Callable[[_Made], _Made | None]) -> Any:
         """The votes of all rows in the index's grouping: as they were last made, extended from those, or made anew."""
         made, weights = self._made, self.weights
         if made and made.weights is weights and made.copies is index.copies:
@@ -129,7 +128,7 @@ class Labels(_Record):
         )
         return Labels(self.classes, all_codes, self.priors, all_weights, self._made)
 
-    def ballots(self, index: Searchable, leaves_out: bool) -> list[Ballots]:
+    def ballots(self, index: Index, leaves_out: bool) -> list[Ballots]:
         """One for each output. Every new row changes the factors for leave-one-out, so they are made on demand."""
 
         def make() -> _Made:
@@ -178,7 +177,7 @@ class Responses(_Record):
     def extended(self, y: Floats, weights: Floats | None) -> "Responses":
         return Responses(self.y.extended(y), self.weights.extended(len(y), weights), self._made)
 
-    def targets(self, index: Searchable) -> tuple[Targets, Floats]:
+    def targets(self, index: Index) -> tuple[Targets, Floats]:
         """As from `make_targets`."""
 
         def make() -> _Made:

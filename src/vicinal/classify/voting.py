@@ -12,8 +12,7 @@ from vicinal._kernels.learning.votes import Ballots, Floats, Integers, Poll, Tal
 from vicinal._runtime.arrays import frozen, spans
 from vicinal.classify.counting import count_by_class
 from vicinal.classify.weighing import weigh_lists, weigh_places, without_own_rows
-from vicinal.search import Neighborhoods
-from vicinal.search.searchable import Searchable
+from vicinal.search import Index, Neighborhoods
 
 Weights = str | Callable[[Floats], ArrayLike] | None
 Queries = NDArray[Any] | None  # None asks for every training row, each left out of its own vote.
@@ -39,12 +38,12 @@ class Rule(NamedTuple):
         return self.k if self.radius is None else 1
 
 
-def classify(index: Searchable, Q: Queries, rule: Rule, outputs: Sequence[Ballots]) -> Integers:
+def classify(index: Index, Q: Queries, rule: Rule, outputs: Sequence[Ballots]) -> Integers:
     """Return the winning class of each query, with a line for each output."""
     return _elect(index, Q, rule, outputs, [_NO_TABLE] * len(outputs))
 
 
-def estimate_posteriors(index: Searchable, Q: Queries, rule: Rule, outputs: Sequence[Ballots]) -> list[Floats]:
+def estimate_posteriors(index: Index, Q: Queries, rule: Rule, outputs: Sequence[Ballots]) -> list[Floats]:
     """Return for each output the classes' shares of each query's vote. The first largest share is the winner's."""
     posteriors = [np.zeros((_count_queries(index, Q), ballots.n_classes)) for ballots in outputs]
     for shares, winners in zip(posteriors, _elect(index, Q, rule, outputs, posteriors), strict=True):
@@ -57,7 +56,7 @@ def estimate_posteriors(index: Searchable, Q: Queries, rule: Rule, outputs: Sequ
     return posteriors
 
 
-def regress(index: Searchable, Q: Queries, rule: Rule, targets: Targets) -> Floats:
+def regress(index: Index, Q: Queries, rule: Rule, targets: Targets) -> Floats:
     """Return the weighted mean of the targets of each query's neighbours, with a column for each output."""
     totals = np.zeros((_count_queries(index, Q), len(targets.part_offsets) - 1))
     targets = Targets(frozen(targets.amounts), frozen(targets.part_offsets), targets.n_rows)
@@ -67,7 +66,7 @@ def regress(index: Searchable, Q: Queries, rule: Rule, targets: Targets) -> Floa
     return totals[:, 1:] / np.where(totals[:, :1] > 0, totals[:, :1], np.nan)
 
 
-def _elect(index: Searchable, Q: Queries, rule: Rule, outputs: Sequence[Ballots], totals: list[Floats]) -> Integers:
+def _elect(index: Index, Q: Queries, rule: Rule, outputs: Sequence[Ballots], totals: list[Floats]) -> Integers:
     if rule.radius is not None and rule.weights in (None, "uniform") and len(outputs) == 1:
         counts = count_by_class(index, Q, rule.radius, outputs[0])
         if counts is not None:
@@ -76,7 +75,7 @@ def _elect(index: Searchable, Q: Queries, rule: Rule, outputs: Sequence[Ballots]
 
 
 def _elect_by_counts(
-    index: Searchable, Q: Any, rule: Rule, outputs: Sequence[Ballots], totals: list[Floats], counts: Floats
+    index: Index, Q: Any, rule: Rule, outputs: Sequence[Ballots], totals: list[Floats], counts: Floats
 ) -> Integers:
     if totals[0].size:
         totals[0][:] = counts
@@ -88,9 +87,7 @@ def _elect_by_counts(
     return winners
 
 
-def _elect_by_lists(
-    index: Searchable, Q: Queries, rule: Rule, outputs: Sequence[Ballots], totals: list[Floats]
-) -> Integers:
+def _elect_by_lists(index: Index, Q: Queries, rule: Rule, outputs: Sequence[Ballots], totals: list[Floats]) -> Integers:
     winners = np.empty((len(outputs), _count_queries(index, Q)), np.int64)
 
     def count(poll: Poll) -> None:
@@ -113,7 +110,7 @@ def _most_votes(poll: Poll, ballots: Ballots) -> int:
 
 
 def _hold_polls(
-    index: Searchable, Q: Queries, rule: Rule, count: Callable[[Poll], None], as_one_level: bool = False
+    index: Index, Q: Queries, rule: Rule, count: Callable[[Poll], None], as_one_level: bool = False
 ) -> None:
     """Call `count`, perhaps from several threads at once, on polls that together cover every query once."""
     place_weights, table = _NO_TABLE, None
@@ -160,7 +157,7 @@ def _hold_polls(
 
 
 def _visit_first(
-    index: Searchable, Q: Queries, k: int, table: tuple[Floats, Integers] | None, visit: Callable[[Neighborhoods], None]
+    index: Index, Q: Queries, k: int, table: tuple[Floats, Integers] | None, visit: Callable[[Neighborhoods], None]
 ) -> None:
     """Visit lists of exactly k rows, in which the lowest rows win ties, taking them from `table` if there is one."""
     if table is None and Q is None:
@@ -184,5 +181,5 @@ def _check_turnout(rule: Rule, has_votes: NDArray[np.bool_]) -> None:
         )
 
 
-def _count_queries(index: Searchable, Q: Queries) -> int:
+def _count_queries(index: Index, Q: Queries) -> int:
     return index.n_rows if Q is None else Q.shape[0]

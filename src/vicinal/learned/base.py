@@ -18,7 +18,7 @@ from vicinal.learned.network import Network
 from vicinal.learned.targets import Targets
 from vicinal.learned.training import train
 from vicinal.learned.window import WINDOWS, Voters, Window, best_without_each
-from vicinal.search.searchable import whole_number
+from vicinal.search.request import whole_number
 from vicinal.selection.copies import copy_ids
 from vicinal.selection.folds import deal_folds, join_groups
 

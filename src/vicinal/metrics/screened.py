@@ -26,6 +26,7 @@ class Metric:
     """
 
     straightens = False
+    tells_rows_apart = True  # if not, rows that differ may have one `canonical` form
     # Lengths beyond these two may have distances that underflow or overflow, and so tie.
     shortest, longest = 1e-320, sys.float_info.max / 2
 
@@ -56,6 +57,10 @@ class Metric:
     def exact_form(self, rows: Array) -> Array:
         """Queries as the exact distance takes them."""
         return frozen(rows.astype(np.float64, copy=False))
+
+    def canonical(self, rows: Array) -> Array:
+        """Rows whose canonical forms are identical have the same distances."""
+        return rows
 
     def straighten(self, rows: Array) -> Array:
         return rows
@@ -91,7 +96,7 @@ class Hamming(Metric):
 class Cosine(Metric):
     """Straightened rows have unit length. Rows of zeros get an axis of their own, if the index holds any."""
 
-    straightens, shortest = True, 1e-14
+    straightens, tells_rows_apart, shortest = True, False, 1e-155
 
     def __init__(self, rows: Array) -> None:
         super().__init__("cosine", rows.shape[1])
@@ -103,6 +108,9 @@ class Cosine(Metric):
 
     def exact_form(self, rows: Array) -> Array:
         return frozen(self._unit_rows(rows, self.width + 1))
+
+    def canonical(self, rows: Array) -> Array:
+        return self.exact_form(rows)
 
     def straighten(self, rows: Array) -> Array:
         return self._unit_rows(rows, self._axes)

@@ -1,15 +1,13 @@
 """Exact search: a screen rules rows out with a proven margin, and one float64 distance measures the rest.
 
-index, searchable, fixed                the queries that users ask
-changing, version, segment, tail        adding and removing rows; upkeep decides when to build anew
-far, parts, direct                      rows in a file or on Dask
-shard, copies, merging                  one set of rows laid out, its identical rows, and the lists of several
-planner, survey, axes, sampling         choosing an engine
-engine, single                          what engines share: measuring and ranking
-tree                                    the search tree
-scan, scanner, sweep, cells, projected  brute force and partial distance
-metrics, metric_options                 the exact distances
-space, symbols, products                the points that screens see, and their margins
+index, request        the queries that users ask, and the two records that go down from them
+shard, lists          one set of rows that can be searched; ranking and merging what shards list
+changes, out_of_core  the shards of a changed index, and those of a file or a Dask array
+pairwise              shards for sparse rows, precomputed distances and metrics without a screen
+planner, survey       choosing an engine
+engine, space         what engines share: measuring, and the points that screens see
+tree                  the search tree
+scan, sweep, cells    brute force and partial distance
 """
 
 from vicinal._kernels.search.duplicates import Duplicates

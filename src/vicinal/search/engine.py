@@ -1,15 +1,13 @@
 """What the tree and the scan share: the copy of the rows, and the exact last steps of a search."""
 
 import abc
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any
 
 import numpy as np
 
 from vicinal._data.sampling import sample_of
 from vicinal._data.validation import as_rows
 from vicinal._kernels.search.blocks import pack
-from vicinal._kernels.search.buckets import presort
 from vicinal._kernels.search.distances import Distance, Rescaled, scratch_for
 from vicinal._kernels.search.measuring import (
     WIDEST_BYTES,
@@ -20,69 +18,48 @@ from vicinal._kernels.search.measuring import (
     measure_narrow,
     measure_wide,
 )
-from vicinal._kernels.search.ranking import OVERRUN, RUN, Entries, Neighborhoods, rank
+from vicinal._kernels.search.norms import EUCLIDEAN
+from vicinal._kernels.search.ranking import RUN, Entries, Neighborhoods, rank
 from vicinal._runtime.arrays import Array, aligned, frozen, spans
 from vicinal._runtime.threads import checkpoint, run_in_pieces
-from vicinal.metrics import Metric
+from vicinal.search.lists import entries_for
+from vicinal.search.request import Request, Visitor
 from vicinal.search.space import Space
-
-if TYPE_CHECKING:
-    from vicinal.search.single import SingleSearch
 
 _LARGEST_SINGLE_K = 256
 # Additions in one call that measures distances.
 _MEASURING_BUDGET = 1 << 27
 
-Visitor = Callable[[Neighborhoods], object]
-
-
-class RowSource(Protocol):
-    def __len__(self) -> int: ...
-    def __getitem__(self, span: slice, /) -> Array: ...
-    def take(self, numbers: Array, /, axis: int) -> Array: ...
-
-
-class Request(NamedTuple):
-    """A batch of queries. It asks for the k nearest within the radii, with their ties, or for all if k is 0."""
-
-    numbers: Array
-    rows: Array
-    k: int
-    radii: Array
-    counts: Array | None = None  # if given, rows may be added to these counts instead of being listed
-    hints: Array | None = None  # from `Engine.batches`
-
-    def part(self, chosen: slice | Array) -> "Request":
-        return Request(self.numbers[chosen], self.rows[chosen], self.k, self.radii[chosen])
-
 
 class Engine(abc.ABC):
     def __init__(self, space: Space, rows: StoredRows, size: int) -> None:
         self.space, self.rows, self.size = space, rows, size
-        self.measure = _kernel_for(space.metric)
+        self.whole_space = space  # in all columns, if `space` is projected
+        self.measure: Any = measure
+        if type(space.metric.exact) is Distance:
+            self.measure = measure_narrow if rows.width < 8 else measure_wide
         self._idle: dict[int, SingleSearch] = {}
 
     @abc.abstractmethod
-    def batches(
-        self, queries: RowSource, numbers: range, k: int, n_jobs: int | None
-    ) -> list[tuple[Array, Array | None]]:
-        """Divide the numbers of some queries into batches that are searched well together, each with its hints."""
+    def batches(self, request: Request, numbers: range) -> list[Request]:
+        """Divide some of the queries into batches that are searched well together."""
 
     @abc.abstractmethod
-    def search(self, request: Request) -> Iterator[Neighborhoods]:
+    def search(self, batch: Request, visit: Visitor) -> None:
         """Answer a batch, in as many parts as keep the workspace small."""
 
     @abc.abstractmethod
     def single_search(self, k: int) -> "SingleSearch | None":
         """The quick way for one query, if there is one."""
 
-    def visit_single(self, row: Array, k: int, visit: Visitor) -> bool:
-        """Try to answer one query the quick way."""
+    def search_single(self, request: Request, visit: Visitor) -> bool:
+        """Try to answer a lone query the quick way."""
+        k = request.k
         # Taking it out of the dict keeps other threads from using the same arrays.
         search = self._idle.pop(k, None) or (self.single_search(k) if k <= _LARGEST_SINGLE_K else None)
         if search is None:
             return False
-        if found := search.answer(row):
+        if found := search.answer(request.queries[:1]):
             visit(found)
         self._idle = {k: search}
         return found is not None
@@ -103,33 +80,68 @@ class Engine(abc.ABC):
     def exact_form(self, queries: Array) -> Array:
         """Queries as `measured` takes them: bytes if they and the rows are, where that is quicker."""
         metric, in_bytes = self.space.metric, self.rows.values.dtype == np.uint8 and self.rows.width <= WIDEST_BYTES
-        small = copy_as_bytes(queries, 1) if in_bytes and metric.name == "euclidean" else None
+        small = (
+            copy_as_bytes(queries, 1)
+            if in_bytes and metric.exact.norm is EUCLIDEAN and type(metric.exact) is Distance
+            else None
+        )
         return metric.exact_form(queries) if small is None else frozen(small)
 
     def measured(self, queries: Array, pairs: Pairs, count: int) -> Entries:
-        return measure_pairs(self.space.metric, self.rows, queries, pairs, count)
+        """The exact distances and the rows of the first `count` pairs. `queries` are in their `exact_form`."""
+        metric, rows, out, scratch = self.space.metric, self.rows, entries_for(count), scratch_for(self.rows.width)
+        kernel = measure_bytes if queries.dtype == np.uint8 else self.measure
+        for part in spans(count, max(1, _MEASURING_BUDGET // metric.cost)):
+            checkpoint()
+            some, size = Pairs(pairs.queries[part.start :], pairs.slots[part.start :]), part.stop - part.start
+            into = Entries(out.distances[part.start :], out.rows[part.start :])
+            if kernel(metric.exact, rows, queries, some, size, into, scratch):
+                failed = np.flatnonzero(np.isnan(into.distances[:size]))
+                some, again = Pairs(some.queries[failed], some.slots[failed]), entries_for(len(failed))
+                measure(Rescaled(metric.exact), rows, queries, some, len(failed), again, scratch)
+                into.distances[failed] = again.distances[: len(failed)]
+        return out
 
 
-def _kernel_for(metric: Metric) -> Any:
-    if type(metric.exact) is not Distance:
-        return measure
-    return measure_narrow if metric.width < 8 else measure_wide
+class SingleSearch(abc.ABC):
+    """The usual course of a search for the k nearest to one row. It gives up on anything unusual.
 
+    Making its arrays would take longer than the search, so they are made once and kept.
+    """
 
-def measure_pairs(metric: Metric, rows: StoredRows, queries: Array, pairs: Pairs, count: int) -> Entries:
-    """The exact distances and the rows of the first `count` pairs. `queries` are in their `exact_form`."""
-    exact, out, scratch = metric.exact, entries_for(count), scratch_for(rows.width)
-    kernel = measure_bytes if queries.dtype == np.uint8 else _kernel_for(metric)
-    for part in spans(count, max(1, _MEASURING_BUDGET // metric.cost)):
-        checkpoint()
-        some, size = Pairs(pairs.queries[part.start :], pairs.slots[part.start :]), part.stop - part.start
-        into = Entries(out.distances[part.start :], out.rows[part.start :])
-        if kernel(exact, rows, queries, some, size, into, scratch):
-            failed = np.flatnonzero(np.isnan(into.distances[:size]))
-            some, again = Pairs(some.queries[failed], some.slots[failed]), entries_for(len(failed))
-            measure(Rescaled(exact), rows, queries, some, len(failed), again, scratch)
-            into.distances[failed] = again.distances[: len(failed)]
-    return out
+    pairs: Pairs
+
+    def __init__(self, engine: Engine, k: int, room: int) -> None:
+        self.k, self._space, self._rows, self._measure = k, engine.space, engine.rows, engine.measure
+        self._point, self.slack = np.empty((1, engine.space.width), engine.space.dtype), np.empty(1)
+        self.point, self.ends, self._limit = frozen(self._point), np.zeros(2, np.int64), np.empty(1)
+        self._listed, self._scratch = entries_for(room), scratch_for(engine.rows.width)
+        self._found = Neighborhoods(np.zeros(1, np.int64), np.zeros(2, np.int64), *entries_for(room))
+        self._marks = np.empty(2 * RUN, np.int32)
+
+    @abc.abstractmethod
+    def screen(self) -> bool:
+        """Fill `pairs` and `ends` for `point`, and return whether that is all of them."""
+
+    def is_proven(self, distance: float) -> bool:
+        return True
+
+    def answer(self, row: Array) -> Neighborhoods | None:
+        metric, found = self._space.metric, self._found
+        self._point[:], self.slack[:] = self._space.queries(row)
+        if not self.screen():
+            return None
+        count, self._limit[0] = int(self.ends[1]), np.inf
+        if count * metric.cost > _MEASURING_BUDGET or self._measure(
+            metric.exact, self._rows, metric.exact_form(row), self.pairs, count, self._listed, self._scratch
+        ):
+            return None
+        rank(self.ends, self._listed, self._limit, self.k, found, self._marks)
+        if not self.is_proven(float(self._limit[0])):
+            return None
+        # Copies, since a visitor may keep them.
+        distances, rows = found.distances[: found.offsets[1]].copy(), found.rows[: found.offsets[1]].copy()
+        return Neighborhoods(found.queries, found.offsets.copy(), distances, rows)
 
 
 def packed(points: Array, order: Array, shift: int, n_jobs: int | None) -> Array:
@@ -160,19 +172,5 @@ def copy_as_bytes(rows: Array, n_jobs: int | None) -> Array | None:
     return copy if all(lossless) else None
 
 
-def entries_for(count: int) -> Entries:
-    return Entries(np.empty(count + OVERRUN), np.empty(count + OVERRUN, np.int64))
-
-
 def pairs_for(count: int) -> Pairs:
     return Pairs(np.empty(count, np.int32), np.empty(count, np.int32))
-
-
-def ranked(numbers: Array, ends: Array, listed: Entries, limits: Array, k: int) -> Neighborhoods:
-    """The lists sorted and cut; see `rank`."""
-    offsets = np.empty(len(ends), np.int64)
-    found = Neighborhoods(numbers, offsets, *entries_for(int(ends[-1])))
-    if ends[-1] > 2 * RUN * len(numbers):
-        presort(ends, listed, Entries(found.distances, found.rows), np.empty(2 * np.diff(ends).max(), np.int32))
-    rank(ends, listed, limits, k, found, np.empty(2 * RUN, np.int32))
-    return Neighborhoods(numbers, offsets, found.distances[: offsets[-1]], found.rows[: offsets[-1]])

@@ -1,28 +1,26 @@
-"""The public face of exact search."""
+"""The public face of exact search: every query, over whatever shards hold the rows."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vicinal._data import rows_of
+from vicinal._data import Rows, checked_rows
+from vicinal._data.validation import Columns, as_rows
+from vicinal._kernels.search.duplicates import Duplicates
+from vicinal._kernels.search.ranking import tabulate
+from vicinal._runtime.arrays import Array
 from vicinal._runtime.threads import ProcessLock, check_n_jobs
-from vicinal.search.changing import Changing, make_plan
-from vicinal.search.far import Far
-from vicinal.search.fixed import Fixed
+from vicinal.search import changes
+from vicinal.search.lists import RadiusResult, counter, with_members
+from vicinal.search.out_of_core import Broadcast, OutOfCore, build_shard
+from vicinal.search.request import Options, Request, Visitor, checked_radii, whole_number
+from vicinal.search.segment import Merged, Segment, WriteBuffer, remaining_numbers
 from vicinal.search.shard import MOST_ROWS, Shard
 
-_ALGORITHMS = {name: name for name in ("auto", "brute", "partial", "tree")} | {"kd_tree": "tree", "ball_tree": "tree"}
 
-
-def main_algorithm(algorithm: str) -> str:
-    if not isinstance(algorithm, str) or algorithm not in _ALGORITHMS:
-        raise ValueError(f"Unknown algorithm {algorithm!r}; choose one of {', '.join(_ALGORITHMS)}")
-    return _ALGORITHMS[algorithm]
-
-
-class Index(Changing):
+class Index:
     """Exact nearest neighbours among the rows of X.
 
     Distances are computed in float64 from direct differences, and neighbours are ordered by (distance, row). The
@@ -32,6 +30,7 @@ class Index(Changing):
     ----------
     X : array-like of shape (n_rows, n_columns)
         Finite real numbers. The index keeps a copy, unless X is a Dask array or a large read-only memory map.
+        If X is a frame, later frames must have its columns, in its order.
     metric : str, default="euclidean"
         "euclidean", "sqeuclidean", "manhattan", "chebyshev", "minkowski", "cosine", "seuclidean", "mahalanobis",
         "haversine" (latitude and longitude, in radians) or "hamming", or scikit-learn's alias for one.
@@ -59,7 +58,7 @@ class Index(Changing):
     algorithm : str
         The algorithm in use.
     copies : Copies or None
-        The groups of identical rows, if there are enough of them to be searched as one. None after a change.
+        The groups of duplicate rows, if there are enough of them to be searched as one. None after a change.
 
     Examples
     --------
@@ -69,6 +68,11 @@ class Index(Changing):
     >>> index.query(k=1)[1].ravel()
     array([1, 0, 1])
     """
+
+    is_lent = False  # to an estimator, which keeps something for each row
+    # One shard as built, or segments and a write buffer. A change replaces the tuple, so a search sees one state.
+    _shards: tuple[Any, ...]
+    _columns: Columns
 
     def __init__(
         self,
@@ -81,69 +85,227 @@ class Index(Changing):
         metric_params: Mapping[str, Any] | None = None,
         expected_k: int = 10,
     ) -> None:
-        self._configure(metric, algorithm, n_jobs, p, metric_params, expected_k)
-        rows = rows_of(X, "X")
-        if len(rows) > MOST_ROWS:
-            raise ValueError(f"X has {len(rows):,} rows, and an index holds at most {MOST_ROWS:,}")
-        self.n_columns = rows.shape[1]
-        if not rows.in_memory:
-            self._state = far = Far(self._plan, rows, n_jobs)
-            self.metric, self.algorithm = far.metric.name, far.algorithm
-        else:
-            self._state = Fixed(shard := self._plan.build(rows.read(), n_jobs), n_jobs)
-            self.metric, self.algorithm = shard.metric.name, shard.algorithm
+        self._configure(Options.checked(metric, algorithm, p, metric_params, expected_k), n_jobs)
+        self._build(X)
 
     def __repr__(self) -> str:
         return f"Index({self.n_rows} x {self.n_columns}, metric={self.metric!r}, algorithm={self.algorithm!r})"
 
+    @property
+    def n_rows(self) -> int:
+        shards = self._shards
+        return shards[0].n_rows if len(shards) == 1 else sum([shard.n_rows for shard in shards])
+
+    @property
+    def copies(self) -> Duplicates | None:
+        return self._shards[0].duplicates
+
+    @property
+    def row_numbers(self) -> Array:
+        shards = self._shards
+        return remaining_numbers(shards) if _are_changed(shards) else np.arange(shards[0].n_rows)
+
+    @property
+    def next_number(self) -> int:
+        last = self._shards[-1]
+        return last.numbers.stop if isinstance(last, WriteBuffer) else last.n_rows
+
+    def query(self, Q: ArrayLike | None = None, k: int = 1) -> tuple[Array, Array]:
+        """The k nearest rows to each query.
+
+        Parameters
+        ----------
+        Q : array-like of shape (n_queries, n_columns), optional
+            By default each row of the index in turn, leaving out that row but not its copies.
+        k : int, default=1
+
+        Returns
+        -------
+        distances, indices : arrays of shape (n_queries, k), of float64 and int64
+        """
+        shard, request = self._prepare(Q, whole_number(k, "k"), all_ties=False)
+        shard, numbered = _by_places(shard, request)
+        distances, indices = np.empty((request.size, k)), np.empty((request.size, k), np.int64)
+        shard.search(
+            request,
+            lambda found: tabulate(with_members(found, shard.duplicates, request.k), Q is None, distances, indices),
+        )
+        return distances, numbered(indices)
+
+    def query_radius(self, Q: ArrayLike | None = None, radius: ArrayLike = 1.0) -> tuple[Array, Array, Array]:
+        """The rows at a distance of at most `radius`, which is one number or one for each query. Q is as in `query`.
+
+        Returns
+        -------
+        distances, indices, offsets : 1-D arrays
+            Query i's neighbours, nearest first, lie at `offsets[i] : offsets[i + 1]` of the other two.
+        """
+        shard, request = self._prepare(Q, 0, radius)
+        shard, numbered = _by_places(shard, request)
+        result = RadiusResult(request, shard.duplicates)
+        if shard.visits_in_order:
+            shard.search(request, result.append)
+        else:
+            result.fill(shard.search, shard.n_rows)
+        return result.distances, numbered(result.rows), result.offsets
+
+    def count_radius(self, Q: ArrayLike | None = None, radius: ArrayLike = 1.0) -> Array:
+        """How many rows `query_radius` would list for each query, without the memory for the lists."""
+        shard, request = self._prepare(Q, 0, radius, all_ties=False)
+        counts = np.full(request.size, -(Q is None), np.int64)
+        shard.search(request._replace(counts=counts), counter(counts, shard.duplicates))
+        return counts
+
+    def visit_nearest(self, Q: ArrayLike | None, k: int, visit: Visitor) -> None:
+        """Hand `visit` the k nearest rows and all that tie with the k-th, a batch at a time, from several threads.
+
+        If the index has `copies`, the lists hold the k nearest groups in place of rows. Without Q they are made for
+        k + 1, and still hold the query's own row.
+        """
+        shard, request = self._prepare(Q, whole_number(k, "k"))
+        shard.search(request, visit)
+
+    def visit_within(self, Q: ArrayLike | None, radius: ArrayLike, visit: Visitor, *, as_rows: bool = False) -> None:
+        """As `visit_nearest`, for all rows within the radius. With `as_rows`, the lists never hold groups."""
+        shard, request = self._prepare(Q, 0, radius)
+        shard.search(request, lambda found: visit(with_members(found, shard.duplicates if as_rows else None, 0)))
+
+    def add(self, X: ArrayLike) -> Array:
+        """Add a copy of the rows of X, and return their numbers, which follow all that were ever given out.
+
+        Examples
+        --------
+        >>> Index([[0.0], [1.0]]).add([[5.0], [6.0]])
+        array([2, 3])
+        """
+        self._check_not_lent()
+        with self.lock():
+            first, more = self.next_number, self.extended(X)
+            self._columns, self._shards = more._columns, more._shards
+        return np.arange(first, more.next_number)
+
+    def remove(self, rows: ArrayLike) -> None:
+        """Remove the rows with these numbers, in an array of any shape. The other rows keep theirs."""
+        self._check_not_lent()
+        with self.lock():
+            self._shards = changes.removed(self._segments(), rows)
+
+    def extended(self, X: ArrayLike) -> Self:
+        """Another index, with the rows of X too. The two share what they have in common."""
+        rows = as_rows(X, "X", may_be_empty=True)
+        return self._with(
+            _shards=changes.added(self._segments(), rows, self.n_jobs), _columns=self._columns.extended(X)
+        )
+
+    def snapshot(self, Q: Any, k: int) -> Self:
+        """The present rows, laid out for a vote among the neighbours of Q once and for all, so its `copies` last."""
+        shard = self._shards[0]
+        if _are_changed(self._shards):
+            request = None if Q is None else Request(Q, slice(0, Q.shape[0]), min(k, self.n_rows), None, None, None)
+            shard = self._compacted(request)
+        return self._with(_shards=(shard.for_votes(),), is_lent=True)
+
+    def _prepare(self, Q: Any, k: int, radius: Any = None, all_ties: bool = True) -> tuple[Shard, Request]:
+        """What to search, and for what. k is 0 for a radius."""
+        check_n_jobs(self.n_jobs)
+        shard = self._shards[0]
+        is_changed = _are_changed(self._shards)
+        if Q is None:
+            shard = self._compacted(None) if is_changed else shard
+            queries = shard.own_rows()
+        else:
+            queries = shard.checked(Q, self.n_jobs)
+            self._columns.check(Q, "Q")
+        size, depth = queries.shape[0], k + (Q is None) if k else 0
+        radii = None if k else checked_radii(radius, size)
+        request = Request(queries, slice(0, size), depth, radii, None, self.n_jobs, all_ties, Q is None)
+        if is_changed and Q is not None:
+            shard = self._compacted(request)
+        if depth > shard.n_rows:
+            besides = " besides the one left out" if Q is None else ""
+            raise ValueError(f"k is {k}, but the index has only {shard.n_rows - (Q is None)} rows{besides}")
+        goes_to_queries = type(queries) is not np.ndarray and Q is not None and isinstance(queries, Rows)
+        return Broadcast(shard) if goes_to_queries and not isinstance(shard, OutOfCore) else shard, request
+
+    def _compacted(self, request: Request | None) -> Shard:
+        """The shards of a changed index as one, after any compaction that is due before this search."""
+        while True:
+            segments = self._shards
+            shard = changes.as_one(segments)
+            if not isinstance(shard, Merged) or (first := changes.first_to_compact(segments, request)) is None:
+                return shard
+            with self.lock():
+                if self._shards is segments:  # or else another thread came first
+                    self._shards = segments = changes.compacted(segments, first, self.n_jobs)
+                    self.algorithm = segments[0].algorithm
+                    return changes.as_one(segments)
+
+    def _segments(self) -> changes.Segments:
+        shards = self._shards
+        return shards if _are_changed(shards) else changes.opened(shards[0], self._options)
+
+    def _check_not_lent(self) -> None:
+        if self.is_lent:
+            raise ValueError("This index belongs to an estimator. Call its partial_fit, or change copy.copy(index)")
+
+    def _with(self, **changed: Any) -> Self:
+        other = object.__new__(type(self))
+        other.__dict__ = self.__dict__ | changed
+        return other
+
+    def _configure(self, options: Options, n_jobs: int | None) -> None:
+        check_n_jobs(n_jobs)
+        self._options, self.n_jobs, self.lock, self._columns = options, n_jobs, ProcessLock(), Columns()
+
+    def _build(self, X: Any) -> None:
+        rows = checked_rows(X, "X")
+        if len(rows) > MOST_ROWS:
+            raise ValueError(f"X has {len(rows):,} rows, and an index holds at most {MOST_ROWS:,}")
+        shard = build_shard(rows, self._options, self.n_jobs)
+        self._shards, self._columns = (shard,), Columns.of(X)
+        self.n_columns, self.metric, self.algorithm = rows.shape[1], shard.metric.name, shard.algorithm
+
     def __getstate__(self) -> dict[str, Any]:
         # The layout belongs to one processor, so only the rows and the options travel.
-        return {**self._contents(), "n_jobs": self.n_jobs, **self._options}
+        shards, state = self._shards, {"n_jobs": self.n_jobs, **self._options._asdict(), **self._columns.state()}
+        if not _are_changed(shards):
+            return {"X": shards[0].own_rows()[:], **state}
+        X, numbers = changes.as_one(shards).own_rows()[:], remaining_numbers(shards)
+        return {"X": X, "row_numbers": numbers, "next_number": shards[-1].numbers.stop, **state}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "row_numbers" not in state:
-            Index.__init__(self, **state)
-            return
-        options = dict(state)
-        X, numbers, next_number = (options.pop(name) for name in ("X", "row_numbers", "next_number"))
-        self._configure(**options)
-        self.n_columns, self.metric, self.algorithm = X.shape[1], state["metric"], self._plan.algorithm
-        self._restore(X, numbers, next_number)
+        """Keys that a later release added are passed over."""
+        self._configure(Options.checked(*(state[name] for name in Options._fields)), state.get("n_jobs"))
+        X = state["X"]
+        if "row_numbers" in state:
+            rows = checked_rows(X, "X", may_be_empty=True)
+            self._shards = changes.restored(
+                rows, state["row_numbers"], state["next_number"], self._options, self.n_jobs
+            )
+            self.n_columns, self.metric, self.algorithm = (
+                X.shape[1],
+                self._shards[0].metric.name,
+                self._shards[0].algorithm,
+            )
+        else:
+            self._build(X)
+        self._columns = Columns.from_state(state)
 
     def _to_state(self) -> dict[str, Any]:
         """What a model file holds."""
         return {name: value for name, value in self.__getstate__().items() if name != "n_jobs"}
 
     @classmethod
-    def _from_state(cls, state: dict[str, Any]) -> "Index":
-        """Keys that a later release added are passed over."""
-        names = ("X", "metric", "algorithm", "p", "metric_params", "expected_k", "row_numbers", "next_number")
+    def _from_state(cls, state: dict[str, Any]) -> Self:
         index = cls.__new__(cls)
-        index.__setstate__({name: state[name] for name in names if name in state} | {"n_jobs": None})
+        index.__setstate__(state | {"n_jobs": None})
         return index
 
-    @property
-    def _shard(self) -> Shard:
-        assert isinstance(self._state, Fixed)
-        return self._state.shard
 
-    def _configure(
-        self,
-        metric: str,
-        algorithm: str,
-        n_jobs: int | None,
-        p: float,
-        metric_params: Mapping[str, Any] | None,
-        expected_k: int,
-    ) -> None:
-        check_n_jobs(n_jobs)
-        parameters = {name: np.copy(value)[()] for name, value in (metric_params or {}).items() if value is not None}
-        self._options = {
-            "metric": metric,
-            "algorithm": algorithm,
-            "p": p,
-            "metric_params": parameters,
-            "expected_k": expected_k,
-        }
-        self.n_jobs, self.lock = n_jobs, ProcessLock()
-        self._plan = make_plan(metric, p, parameters, main_algorithm(algorithm), expected_k)
+def _are_changed(shards: tuple[Shard, ...]) -> bool:
+    return type(shards[-1]) is WriteBuffer
+
+
+def _by_places(shard: Shard, request: Request) -> tuple[Shard, Callable[[Array], Array]]:
+    """A row is left out of its own list by its place, so the numbers of a changed index are put in afterwards."""
+    return (shard.shard, shard.numbered) if request.are_own and type(shard) is Segment else (shard, np.asarray)

@@ -13,13 +13,10 @@ from vicinal._kernels.search import norms
 from vicinal._kernels.search.build_tree import LEAF
 from vicinal._runtime.arrays import Array
 from vicinal.metrics.screened import Hamming, Metric
-from vicinal.search.axes import principal_axes
 from vicinal.search.engine import Engine
-from vicinal.search.projected import ProjectedEngine
-from vicinal.search.scan import ScanEngine, uses_bytes
-from vicinal.search.space import Space
-from vicinal.search.survey import Survey
-from vicinal.search.symbols import BitSpace, SymbolSpace, two_values
+from vicinal.search.scan import ProjectedEngine, ScanEngine, uses_bytes
+from vicinal.search.space import BitSpace, Space, SymbolSpace, two_values
+from vicinal.search.survey import Survey, principal_axes
 from vicinal.search.tree import TreeEngine
 
 # Up to this width a tree always wins, and up to this many rows nothing is worth planning.

@@ -1,10 +1,9 @@
 """The scan: brute force and partial distance, as one loop over panels of rows."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from vicinal._data.sampling import sample_of
+from vicinal._data.validation import as_rows
 from vicinal._kernels.search.coders import SMALLEST_STEP, WIDEST, EuclideanCoder, ManhattanCoder, code_scratch
 from vicinal._kernels.search.codes import ByteScreen, Codes, encode, words_for
 from vicinal._kernels.search.counting_sort import sorted_by_key
@@ -19,10 +18,10 @@ from vicinal._runtime.arrays import Array, aligned, frozen, round_up, spans
 from vicinal._runtime.threads import run_in_pieces, thread_count
 from vicinal.metrics.products import BLOCK_SHIFT, Products
 from vicinal.search.cells import Layout, many_cells, one_cell
-from vicinal.search.engine import Engine, Request, RowSource, copy_as_bytes, packed
-from vicinal.search.scanner import list_capacity
+from vicinal.search.engine import Engine, copy_as_bytes, packed
+from vicinal.search.request import Request, Visitor
 from vicinal.search.space import Space
-from vicinal.search.sweep import Guess, SingleSweep, Sweep, TooManyPairsError
+from vicinal.search.sweep import Guess, SingleSweep, Sweep, TooManyPairsError, list_capacity
 
 # Entries in all the shortlists of a batch.
 _ENTRIES = 1 << 19
@@ -30,6 +29,10 @@ _ENTRIES = 1 << 19
 _STRETCH = 16
 # From this width on, rows are kept as bytes if they can be.
 _WORTH_BYTES = 96
+# Measuring this share of the rows costs as much as screening all of them in all columns.
+_BREAK_EVEN = 1 / 16
+# Coding the rows in all columns costs as much as measuring each of them this many times.
+_CODING = 8
 
 
 def uses_bytes(space: Space) -> bool:
@@ -107,13 +110,11 @@ class ScanEngine(Engine):
             stored = StoredRows((_copy(rows, n_jobs) if copy is None else copy).ravel(), width, 0, layout.order, False)
         super().__init__(space, stored, size)
 
-    def batches(
-        self, queries: RowSource, numbers: range, k: int, n_jobs: int | None
-    ) -> list[tuple[Array, Array | None]]:
+    def batches(self, request: Request, numbers: range) -> list[Request]:
         """Large batches share each panel's trip from memory. Queries of one cell share their panels and candidates."""
-        count, order = len(numbers), np.arange(numbers.start, numbers.stop)
+        count, order, k, n_jobs = len(numbers), np.arange(numbers.start, numbers.stop), request.k, request.n_jobs
         if count <= 4:
-            return [(order, None)]
+            return [request.batch(order)]
         largest = max(4, min(2048, (1 << 19) // self.rows.width, _ENTRIES // list_capacity(k, self.space.width)))
         threads = thread_count(n_jobs) if count * self.size * (self.space.width + 16) > 1 << 25 else 1
         parts = round_up(-(-count // largest), threads)
@@ -121,35 +122,79 @@ class ScanEngine(Engine):
             homes, centres = np.empty(count, np.int32), Products(self.centres, self.space.norm)
 
             def locate(piece: slice) -> None:
-                homes[piece] = centres.nearest(
-                    self.space.points(queries[numbers.start + piece.start : numbers.start + piece.stop])
-                )[0]
+                rows = request.queries[numbers.start + piece.start : numbers.start + piece.stop]
+                homes[piece] = centres.nearest(self.space.points(rows))[0]
 
             run_in_pieces(locate, count, self.rows.width + len(self.centres), n_jobs)
             order = order[sorted_by_key(homes, len(self.centres))[0]]
-        return [(order[span], None) for span in spans(count, round_up(-(-count // parts), 4))]
+        return [request.batch(order[span]) for span in spans(count, round_up(-(-count // parts), 4))]
 
     def single_search(self, k: int) -> SingleSweep | None:
         return SingleSweep(self, k)
 
-    def search(self, request: Request, guess: Guess = Guess.BOLD) -> Iterator[Neighborhoods]:
-        """A sweep guesses how far the k-th neighbour is. Where the distances prove it wrong, another one follows."""
-        if self.space.is_projected and request.radii.max() < np.inf:
+    def search(self, batch: Request, visit: Visitor, guess: Guess = Guess.BOLD) -> None:
+        """A sweep guesses how far the k-th neighbour is. Where the distances prove it wrong, another one follows.
+
+        Its hints are then the radii that the first has shown to hold the answer.
+        """
+        limits = batch.limits() if batch.hints is None else batch.hints.copy()
+        if not batch.k or (self.space.is_projected and limits.max() < np.inf):
             guess = Guess.NONE  # all that a guess would give is a radius
+        if guess is Guess.NONE and (is_left := self._diverted(batch, limits, visit)) is not None:
+            batch, limits = batch.part(is_left), limits[is_left]
+            if not len(limits):
+                return
         try:
-            found, proven, radii = Sweep(self, request, guess if request.k else Guess.NONE).run()
+            found, is_proven = Sweep(self, batch, limits, guess).run()
         except TooManyPairsError:
-            for half in spans(len(request.numbers), -(-len(request.numbers) // 2)):
-                yield from self.search(request.part(half), guess)
+            for half in spans(len(limits), -(-len(limits) // 2)):
+                self.search(batch.part(half), visit, guess)
             return
-        if proven is None:
-            yield found
+        if is_proven is None:
+            visit(found)
             return
-        if proven.any():
+        if is_proven.any():
             sizes = np.diff(found.offsets)
-            kept, offsets = np.repeat(proven, sizes), np.append(0, sizes[proven].cumsum())
-            yield Neighborhoods(found.queries[proven], offsets, found.distances[kept], found.rows[kept])
-        lost = (radii == np.inf) & (guess is Guess.BOLD)
-        for again, next_guess in ((~proven & lost, Guess.CAREFUL), (~proven & ~lost, Guess.NONE)):
+            kept, offsets = np.repeat(is_proven, sizes), np.append(0, sizes[is_proven].cumsum())
+            visit(Neighborhoods(found.queries[is_proven], offsets, found.distances[kept], found.rows[kept]))
+        is_lost = (limits == np.inf) & (guess is Guess.BOLD)
+        for again, next_guess in ((~is_proven & is_lost, Guess.CAREFUL), (~is_proven & ~is_lost, Guess.NONE)):
             if again.any():
-                yield from self.search(request._replace(radii=radii).part(again), next_guess)
+                self.search(batch.batch(batch.numbers[again], limits[again]), visit, next_guess)
+
+    def _diverted(self, batch: Request, limits: Array, visit: Visitor) -> Array | None:
+        """Answer by other means the queries that this screen cannot serve, if any, and return which are left."""
+        return None
+
+
+class ProjectedEngine(ScanEngine):
+    """The scan along principal axes.
+
+    A query far from the axes is about equally far from all rows, and its projection rules none of them out. Such
+    queries go to a scan of all columns, which is built once they have lost as much time as that takes.
+    """
+
+    def __init__(
+        self, whole: Space, axes: Array, rows: Array, cells: int, n_jobs: int | None, borrows: bool = False
+    ) -> None:
+        super().__init__(whole.projected(axes), rows, cells, True, n_jobs, borrows=borrows)
+        self._sample = Products(self.space.points(sample_of(rows, 128)), whole.norm)
+        self.whole_space, self._wasted = whole, 0.0
+        self._whole: ScanEngine | None = None
+
+    def single_search(self, k: int) -> None:
+        """Every query takes two sweeps."""
+
+    def _diverted(self, batch: Request, limits: Array, visit: Visitor) -> Array | None:
+        points, slack = self.space.queries(batch.rows())
+        lengths = self.space.norm.length(self._sample.keys(points))
+        shares = (lengths <= self.space.reach(limits, slack)[:, None]).mean(axis=1)
+        is_far = shares > _BREAK_EVEN
+        self._wasted += float(shares[is_far].sum())
+        if self._whole is None and self._wasted > _CODING:  # two threads may harmlessly both make it
+            kept = self.rows.values.reshape(self.size, -1)
+            self._whole = ScanEngine(self.whole_space, as_rows(kept, "X"), 1, True, 1, kept)
+        if self._whole is None or not is_far.any():
+            return None
+        self._whole.search(batch.batch(batch.numbers[is_far], limits[is_far]), visit)
+        return ~is_far

@@ -1,171 +1,194 @@
-"""A shard of a changed index: its rows have numbers of their own, and some may have been removed."""
+"""The shards of a changed index: their rows have numbers of their own, and some may have been removed."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from vicinal._data import AnyRows, Rows
+from vicinal._data.mapped import ExtendedRows
 from vicinal._kernels.search.changes import drop_removed
 from vicinal._kernels.search.ranking import Neighborhoods
-from vicinal._runtime.arrays import Array
+from vicinal._runtime.arrays import Array, spans
+from vicinal._runtime.growing import Growing
 from vicinal.metrics import Metric
-from vicinal.search.engine import RowSource, Visitor, entries_for
-from vicinal.search.merging import with_members
-from vicinal.search.parts import search_shard
-from vicinal.search.shard import Shard
+from vicinal.search.lists import counter, entries_for, filtered, with_members
+from vicinal.search.out_of_core import build_shard
+from vicinal.search.request import Options, Request, Visitor
+from vicinal.search.shard import Shard, Unindexed
 
-# Narrower rows are kept beside their shard: they take little room, and reading them back costs as much as a build.
-_WIDE = 16
-
-
-class Plan(NamedTuple):
-    """How an index makes its shards."""
-
-    make_metric: Callable[[Any], Metric]
-    refits: bool  # whether distances depend on the rows, so that one shard must hold them all
-    algorithm: str
-    expected_k: int
-
-    def build(self, rows: Array, n_jobs: int | None) -> Shard:
-        return Shard(self.make_metric(rows), rows, self.algorithm, self.expected_k, n_jobs)
+# Rough costs in nanoseconds, of one more entry in a list and of one more shard in a search.
+ENTRY, SHARD = 30, 45_000
+# Radius queries whose lists are merged together.
+_ROUND = 256
 
 
-class Segment:
-    """Rows with ascending `numbers`. Until it is `laid_out`, a segment only holds them."""
+def build_cost(n_rows: int, metric: Metric) -> float:
+    return 350_000 + n_rows * (45 + 5 * metric.width + 0.5 * metric.cost)
 
-    def __init__(self, numbers: Array, rows: Array | None, shard: Shard | None = None) -> None:
-        self.numbers, self._rows, self.shard = numbers, rows, shard
-        self.n_rows = len(numbers)  # that remain
-        self.numbers_are_places = bool(numbers[-1] == len(numbers) - 1)
-        self.is_plain = shard is not None and shard.copies is None and self.numbers_are_places  # as its shard lists it
-        self.remains: Array | None = None  # None if all do
-        self.debt = 0.0  # see `upkeep`
+
+class Segment(Shard):
+    """A shard whose rows have ascending `numbers`. Its lists hold those of the rows that remain, and never groups."""
+
+    def __init__(self, shard: Shard, numbers: Array | range, options: Options, remains: Array | None = None) -> None:
+        self.shard, self.numbers, self.options, self.remains = shard, numbers, options, remains
+        self.metric, self.algorithm = shard.metric, shard.algorithm
+        self.n_rows = len(numbers) if remains is None else int(np.count_nonzero(remains))
+        self.are_places = not len(numbers) or numbers[-1] == len(numbers) - 1
+        self.debt = 0.0  # the time that searches would have saved if this and all later rows had been one shard
+
+    @classmethod
+    def built(cls, segments: list["Segment"], n_jobs: int | None) -> "Segment":
+        """One segment of the rows that remain in some."""
+        options, run = segments[0].options, range(segments[0].numbers[0], segments[-1].numbers[-1] + 1)
+        numbers = run if len(run) == sum(each.n_rows for each in segments) else remaining_numbers(segments)
+        return cls(build_shard(concatenated(segments), options, n_jobs), numbers, options)
 
     @functools.cached_property
     def largest_group(self) -> int:
-        return 0 if self.shard is None or self.shard.copies is None else int(np.diff(self.shard.copies.offsets).max())
-
-    def laid_out(self, plan: Plan, n_jobs: int | None) -> "Segment":
-        rows = self.remaining_rows()
-        return Segment(self.remaining_numbers(), rows if rows.shape[1] < _WIDE else None, plan.build(rows, n_jobs))
+        return 0 if self.shard.duplicates is None else int(np.diff(self.shard.duplicates.offsets).max())
 
     def remaining_numbers(self) -> Array:
-        return self.numbers if self.remains is None else self.numbers[self.remains]
+        numbers = self.numbers
+        numbers = np.arange(numbers.start, numbers.stop) if isinstance(numbers, range) else numbers
+        return numbers if self.remains is None else numbers[self.remains]
 
-    def remaining_rows(self) -> Array:
-        if self._rows is not None:
-            return self._rows if self.remains is None else self._rows.compress(self.remains, axis=0)
-        assert self.shard is not None
-        rows = self.shard.own_rows()
-        return rows[:] if self.remains is None else rows.take(np.flatnonzero(self.remains), 0)
+    def own_rows(self) -> Any:
+        return self.shard.own_rows() if self.remains is None else self.shard.own_rows()[np.flatnonzero(self.remains)]
 
-    def holds(self, numbers: Array) -> Array:
-        """For numbers up to the last one here."""
-        places = self.numbers.searchsorted(numbers)
-        return (self.numbers[places] == numbers) & (True if self.remains is None else self.remains[places])
+    def for_votes(self) -> Shard:
+        return self.shard if self.are_places and self.remains is None and self.shard.duplicates else self
 
     def without(self, numbers: Array) -> "Segment":
-        """Once half of the rows are gone, their memory goes too."""
-        rest = Segment(self.numbers, self._rows, self.shard)
-        rest.remains = np.ones(len(self.numbers), bool) if self.remains is None else self.remains.copy()
-        rest.remains[self.numbers.searchsorted(numbers)] = False
-        rest.n_rows, rest.is_plain, rest.debt = self.n_rows - len(numbers), False, self.debt
-        if 0 < 2 * rest.n_rows < len(self.numbers):
-            return Segment(rest.remaining_numbers(), rest.remaining_rows())
+        """For ascending numbers up to the last one here."""
+        own, remains = self.numbers, np.ones(len(self.numbers), bool) if self.remains is None else self.remains.copy()
+        places = np.maximum(numbers - own.start, 0) if isinstance(own, range) else own.searchsorted(numbers)
+        if not (is_present := (self.numbered(places) == numbers) & remains[places]).all():
+            raise ValueError(f"Row {numbers[np.argmin(is_present)]} has already been removed")
+        remains[places] = False
+        rest = Segment(self.shard, own, self.options, remains)
+        rest.debt = self.debt
         return rest
 
-    def nearest(
-        self,
-        queries: Array,
-        k: int,
-        radii: Array | None,
-        all_ties: bool,
-        n_jobs: int | None,
-        afford: Callable[[int], bool],
-    ) -> list[Neighborhoods] | None:
-        """Lists that hold each query's k nearest remaining rows. Where removed rows crowd those out, look further.
+    def numbered(self, places: Array) -> Array:
+        if self.are_places:
+            return places
+        return places + self.numbers.start if isinstance(self.numbers, range) else self.numbers[places]
 
-        `afford` is told how many entries each further look lists. If it refuses, so does this.
-        """
-        parts: list[Neighborhoods] = []
-        if self.remains is None:
-            self.search(queries, k, radii, all_ties, None, n_jobs, lambda found: parts.append(self.numbered(found)))
-            return parts
-        n_removed, pending = len(self.numbers) - self.n_rows, None
+    def search(self, request: Request, visit: Visitor) -> None:
+        """Where rows are removed, it takes only whole requests, and a query's list may come in parts."""
+        if self.remains is not None and request.k:
+            self._search_further(request, visit)
+        elif self.remains is None and request.counts is not None:
+            self.shard.search(request, counter(request.counts, self.shard.duplicates))
+        elif self.remains is None and self.are_places and self.shard.duplicates is None:
+            self.shard.search(request, visit)
+        else:
+            self.shard.search(request._replace(counts=None), lambda found: visit(self._sifted(found, request, 0)[0]))
+
+    def _search_further(self, request: Request, visit: Visitor) -> None:
+        """Look deep enough for k remaining rows, and deeper for the queries that removed rows crowd."""
+        k, n_removed, pending = request.k, len(self.numbers) - self.n_rows, np.arange(request.size)
         usual = k * n_removed / self.n_rows
-        depth = k + min(int(usual + 3 * usual**0.5) + 2, n_removed)
+        request = request._replace(k=k + min(int(usual + 3 * usual**0.5) + 2, n_removed))
         while True:
-            attempt, short = list[Neighborhoods](), []
-            self.search(queries, depth, radii, all_ties, None, n_jobs, attempt.append)
-            for found in attempt:
-                left, lacking = self._remaining(found, k, depth)
-                parts.append(left if pending is None else left._replace(queries=pending[left.queries]))
-                if len(lacking):
-                    short.append(found.queries[lacking])
+            parts, short = list[Neighborhoods](), list[Array]()
+            self.shard.search(request, parts.append)
+            for found in parts:
+                left, lacking = self._sifted(found, request, k)
+                visit(Neighborhoods(pending[left.queries], *left[1:]))
+                short += [lacking] if len(lacking) else []
             if not short:
-                return parts
-            again, depth = np.concatenate(short), min(4 * depth, k + n_removed)
-            if not afford(len(again) * depth):
-                return None
-            pending = again if pending is None else pending[again]
-            queries, radii = queries[again], None if radii is None else radii[again]
+                return
+            again = np.concatenate(short)
+            request, pending = request.block(again)._replace(k=min(4 * request.k, k + n_removed)), pending[again]
+            self.debt += 2 * SHARD + (cost := ENTRY * len(again) * request.k)
+            if cost > build_cost(self.n_rows, self.metric):
+                break
+        rest = Segment.built([self], request.n_jobs)
+        rest.search(request._replace(k=k), lambda found: visit(found._replace(queries=pending[found.queries])))
 
-    def within(self, queries: Array, radii: Array, counts: Array | None, n_jobs: int | None, visit: Visitor) -> int:
-        """Visit or count the remaining rows within the radii. Return how many entries a fresh shard would spare."""
-        assert self.shard is not None
-        spared, can_count = [0], self.remains is None and self.shard.copies is None
-
-        def sift(found: Neighborhoods) -> None:
-            left = self.numbered(found) if self.remains is None else self._remaining(found, 0, 0)[0]
-            spared.append(len(found.rows) - len(left.rows) * (counts is None or can_count))
-            visit(left)
-
-        self.search(queries, 0, radii, True, counts if can_count else None, n_jobs, sift)
-        return sum(spared)
-
-    def search(
-        self,
-        queries: RowSource,
-        k: int,
-        radii: Array | None,
-        all_ties: bool,
-        counts: Array | None,
-        n_jobs: int | None,
-        visit: Visitor,
-    ) -> None:
-        """Search the shard, and list the places of rows, removed or not, where it lists groups of copies."""
-        assert self.shard is not None
-        copies = self.shard.copies
-
-        def ungroup(found: Neighborhoods) -> None:
-            assert copies is not None
-            rows = with_members(found, copies, k)
-            if k and all_ties and len(rows.rows):
-                kth = rows.distances[np.minimum(rows.offsets[:-1] + k, rows.offsets[1:]) - 1]
-                rows = with_members(_within(found, kth), copies, 0)
-            visit(rows)
-
-        search_shard(self.shard, queries, visit if copies is None else ungroup, k, radii, counts, n_jobs)
-
-    def numbered(self, found: Neighborhoods) -> Neighborhoods:
-        if self.numbers_are_places:
-            return found
-        return Neighborhoods(found.queries, found.offsets, found.distances, self.numbers[found.rows])
-
-    def _remaining(self, found: Neighborhoods, k: int, depth: int) -> tuple[Neighborhoods, Array]:
-        """See `drop_removed`."""
-        assert self.remains is not None
-        ends, kept, lacking = np.empty_like(found.offsets), entries_for(len(found.rows)), np.empty_like(found.offsets)
-        n_lacking = drop_removed(found[1:], self.remains, k, depth, (ends, *kept), lacking)
-        size = ends[-1]
-        return Neighborhoods(found.queries, ends, kept.distances[:size], self.numbers[kept.rows[:size]]), lacking[
-            :n_lacking
-        ]
+    def _sifted(self, found: Neighborhoods, request: Request, k: int) -> tuple[Neighborhoods, Array]:
+        """The shard's lists as this segment's, and the queries that have too few rows left; see `drop_removed`."""
+        lacking, depth, n_listed = found.queries[:0], request.k, len(found.rows)
+        if (duplicates := self.shard.duplicates) is not None:
+            groups, found = found, with_members(found, duplicates, depth)
+            if depth and request.all_ties and len(found.rows):
+                kth = found.distances[np.minimum(found.offsets[:-1] + depth, found.offsets[1:]) - 1]
+                groups = filtered(groups, groups.distances <= kth.repeat(np.diff(groups.offsets)))
+                found = with_members(groups, duplicates, 0)
+                self.debt += ENTRY * (len(found.rows) - n_listed)
+        if self.remains is not None:
+            ends, kept, places = (
+                np.empty_like(found.offsets),
+                entries_for(len(found.rows)),
+                np.empty_like(found.offsets),
+            )
+            n_lacking = drop_removed(found[1:], self.remains, k, depth, (ends, *kept), places)
+            lacking = found.queries[places[:n_lacking]]
+            found = Neighborhoods(found.queries, ends, kept.distances[: ends[-1]], kept.rows[: ends[-1]])
+            self.debt += 0 if depth else ENTRY * n_listed
+        return Neighborhoods(found.queries, found.offsets, found.distances, self.numbered(found.rows)), lacking
 
 
-def _within(found: Neighborhoods, limits: Array) -> Neighborhoods:
-    kept = found.distances <= limits.repeat(np.diff(found.offsets))
-    return Neighborhoods(
-        found.queries, np.append(0, kept.cumsum())[found.offsets], found.distances[kept], found.rows[kept]
-    )
+class WriteBuffer(Segment):
+    """The newest rows, none of them removed. It knows the next number, so a changed index has one even if empty."""
+
+    shard: Unindexed
+    numbers: range
+
+    def __init__(self, metric: Metric, first: int, options: Options, rows: Growing | None = None) -> None:
+        self._rows = rows = rows or Growing(np.empty((0, metric.width), np.float32))
+        values: Any = rows.values
+        columns = values.base.T if len(values) and Unindexed.transposes(metric) else None
+        super().__init__(Unindexed(metric, values, options, columns), range(first, first + len(values)), options)
+
+    def extended(self, rows: Array) -> "WriteBuffer":
+        more = self._rows.extended(rows, "F" if Unindexed.transposes(self.metric) else "C")
+        buffer = WriteBuffer(self.metric, self.numbers.start, self.options, more)
+        buffer.debt = self.debt
+        return buffer
+
+    def joined(self, request: Request, so_far: Neighborhoods | None) -> Neighborhoods:
+        found = self.shard.joined(request, so_far, self.numbers.start)
+        self.debt += 0 if request.k else ENTRY * len(found.rows)
+        return found
+
+
+class Merged(Shard):
+    """Several segments searched as one. Each is bounded by the lists of those before it."""
+
+    def __init__(self, segments: list[Segment]) -> None:
+        self._segments, self.metric = segments, segments[0].metric
+        self.n_rows = sum([segment.n_rows for segment in segments])
+
+    def own_rows(self) -> AnyRows:
+        return concatenated(self._segments)
+
+    def search(self, request: Request, visit: Visitor) -> None:
+        if request.k and request.size == len(request.queries) > 0:
+            visit(self.joined(request, None))
+            return
+        for span in spans(request.size, _ROUND):
+            start = request.span.start + span.start
+            found = self.joined(request.block(slice(start, request.span.start + span.stop)), None)
+            visit(found._replace(queries=found.queries + start))
+
+    def joined(self, request: Request, so_far: Neighborhoods | None) -> Neighborhoods:
+        for segment in self._segments:
+            so_far = segment.joined(request, so_far)
+        assert so_far is not None
+        return so_far
+
+
+def remaining_numbers(segments: Sequence[Segment]) -> Array:
+    return np.concatenate([segment.remaining_numbers() for segment in segments])
+
+
+def concatenated(segments: list[Segment]) -> AnyRows:
+    """The remaining rows. Only the first segment can be out of core, and then they stay so."""
+    first, *others = [segment.own_rows()[:] for segment in segments]
+    if not others:
+        return first
+    return ExtendedRows(first, np.concatenate(others)) if isinstance(first, Rows) else np.concatenate([first, *others])

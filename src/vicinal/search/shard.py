@@ -1,92 +1,192 @@
-"""Rows in memory, laid out once for searching."""
+"""A shard is one set of rows that can be searched, and never changes."""
 
+import abc
+import functools
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from vicinal._data import rows_of
+from vicinal._data import checked_rows
 from vicinal._data.duplicates import find_duplicates
+from vicinal._kernels.search.changes import append_near
+from vicinal._kernels.search.distances import Distance, scratch_for
 from vicinal._kernels.search.duplicates import Duplicates
+from vicinal._kernels.search.ranking import Neighborhoods
 from vicinal._runtime.arrays import Array, frozen, spans
 from vicinal._runtime.threads import run, run_in_pieces
 from vicinal.metrics import Metric
 from vicinal.search import planner
-from vicinal.search.engine import Engine, Request, RowSource, Visitor
+from vicinal.search.engine import Engine
+from vicinal.search.lists import bounded, entries_for, merged, ranked, with_members
+from vicinal.search.request import Options, Request, Visitor
+from vicinal.search.space import Ball
 
 # Slots are 32-bit integers, and blocks are padded.
 MOST_ROWS = 2_000_000_000
 # Queries that are put in order together; this bounds the workspace.
 _ROUND = 1 << 19
+_NO_RADII = np.empty(0)
+
+
+class Shard(abc.ABC):
+    """Its lists hold the places of rows, or of groups of them if it has `duplicates`."""
+
+    metric: Metric
+    algorithm: str
+    n_rows: int
+    duplicates: Duplicates | None = None
+    visits_in_order = False  # from one thread, with consecutive queries
+
+    @abc.abstractmethod
+    def own_rows(self) -> Any:
+        """The rows, as the queries of a request."""
+
+    @abc.abstractmethod
+    def search(self, request: Request, visit: Visitor) -> None:
+        """Visit each query's list once, perhaps from several threads. When counting, a list may come in parts."""
+
+    def checked(self, Q: Any, n_jobs: int | None) -> Any:
+        """Q as the queries of a request. Those that are out of core have their values checked as they are searched."""
+        rows: Any = checked_rows(Q, "Q", may_be_empty=True)
+        if rows.shape[1] != self.metric.width:
+            raise ValueError(f"Q has {rows.shape[1]} columns, but the index has {self.metric.width}")
+        if type(rows) is not np.ndarray:
+            return rows
+        check_rows(self.metric, rows, "Q", n_jobs)
+        return frozen(rows)
+
+    def joined(self, request: Request, so_far: Neighborhoods | None) -> Neighborhoods:
+        """The lists of all of a request's queries, from these rows and those that other shards have listed."""
+        parts = [] if so_far is None else [so_far]
+        self.search(bounded(request, so_far), parts.append)
+        return parts[0] if len(parts) == 1 else merged(parts, request.size, request.k)
+
+    def for_votes(self) -> "Shard":
+        """The same rows, listed in groups wherever that is quicker."""
+        return self
+
+
+class Indexed(Shard):
+    """An engine over the unique rows. `metric` must have been made for these rows."""
+
+    def __init__(
+        self, metric: Metric, rows: Array, options: Options, n_jobs: int | None, borrows: bool = False, first: int = 0
+    ) -> None:
+        """See `planner.build` for `borrows`. Errors number the rows from `first`."""
+        peak = check_rows(metric, rows, "X", n_jobs, first)
+        self.metric, self.n_rows, self._options = metric, len(rows), options
+        self.duplicates, self._rows, unique = find_duplicates(rows, metric.canonical), None, rows
+        if self.duplicates is not None:
+            unique = rows.take(self.duplicates.members[self.duplicates.offsets[:-1]], axis=0)
+            if not metric.tells_rows_apart and not np.array_equal(rows, unique[self.duplicates.group_of]):
+                self._rows = frozen(rows if borrows else rows.copy())
+        k = min(options.expected_k, len(unique))
+        self.algorithm, self.engine = planner.build(options.algorithm, metric, unique, peak, k, n_jobs, borrows)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Indexed, (self.metric, self.own_rows()[:], self._options, None)  # a layout suits one processor
+
+    def own_rows(self) -> Any:
+        return _OwnRows(self.engine, self.duplicates) if self._rows is None else self._rows
+
+    def search(self, request: Request, visit: Visitor) -> None:
+        engine, (start, stop) = self.engine, (request.span.start, request.span.stop)
+        if request.k > engine.size:
+            request = request._replace(k=engine.size)
+        if request.k and request.radii is None and len(request.queries) == 1 and engine.search_single(request, visit):
+            return
+        answer = functools.partial(engine.search if request.counts is None else self._count, visit=visit)
+        for span in spans(stop - start, _ROUND):
+            run(answer, engine.batches(request, range(start + span.start, start + span.stop)), request.n_jobs)
+
+    def _count(self, batch: Request, visit: Visitor) -> None:
+        assert batch.counts is not None
+        if (is_covered := self._ball.is_within(batch)).any():
+            batch.counts[batch.numbers[is_covered]] += self.n_rows
+            batch = batch.part(~is_covered)
+        if len(batch.numbers):  # an engine would count a group as one row
+            self.engine.search(batch if self.duplicates is None else batch._replace(counts=None), visit)
+
+    @functools.cached_property
+    def _ball(self) -> Ball:
+        return Ball(self.engine.whole_space, _OwnRows(self.engine, None))
 
 
 class _OwnRows:
-    """A shard's rows in their first order, read from its copy as they are needed."""
+    """An engine's rows in their first order, read from its copy as they are needed."""
 
-    def __init__(self, engine: Engine, copies: Duplicates | None) -> None:
+    def __init__(self, engine: Engine, duplicates: Duplicates | None) -> None:
         self._engine, places = engine, engine.places_of_rows()
-        self._places = places if copies is None else places[copies.group_of]
+        self._places = places if duplicates is None else places[duplicates.group_of]
+        self.shape = len(self._places), engine.rows.width
 
     def __len__(self) -> int:
         return len(self._places)
 
-    def __getitem__(self, span: slice, /) -> Array:
-        return self._engine.rows_at(self._places[span])
+    def __getitem__(self, chosen: slice | Array, /) -> Array:
+        return self._engine.rows_at(self._places[chosen])
 
     def take(self, numbers: Array, /, axis: int) -> Array:
-        return self._engine.rows_at(self._places[numbers])
+        return self[numbers]
 
 
-class Shard:
-    """An engine over the distinct rows. `metric` must have been made for these rows."""
+class Unindexed(Shard):
+    """Rows that are all measured, which for few rows or few queries takes less time than laying them out.
 
-    def __init__(
-        self,
-        metric: Metric,
-        rows: Array,
-        algorithm: str,
-        expected_k: int,
-        n_jobs: int | None,
-        borrows: bool = False,
-        first_row: int = 0,
-    ) -> None:
-        """See `planner.build` for `borrows`. Errors number the rows from `first_row`."""
-        peak = check_rows(metric, rows, "X", n_jobs, first_row)
-        self.metric, self.n_rows, self.copies = metric, len(rows), find_duplicates(rows)
-        if self.copies is not None:
-            rows = rows.take(self.copies.members[self.copies.offsets[:-1]], axis=0)
-        k = min(expected_k, len(rows))
-        self.algorithm, self.engine = planner.build(algorithm, metric, rows, peak, k, n_jobs, borrows)
+    They may lie transposed, at the head of some longer `columns`.
+    """
 
-    def own_rows(self) -> RowSource:
-        return _OwnRows(self.engine, self.copies)
+    algorithm = "brute"
 
-    def search(
-        self, queries: RowSource, visit: Visitor, k: int, radii: Array | None, counts: Array | None, n_jobs: int | None
-    ) -> None:
-        """See `Searchable._search`."""
-        engine, k = self.engine, min(k, self.engine.size)
-        counts = counts if self.copies is None else None  # an engine would count a group as one row
-        if k and radii is None and len(queries) == 1 and engine.visit_single(queries[:1], k, visit):
-            return
+    def __init__(self, metric: Metric, rows: Array, options: Options, columns: Array | None = None) -> None:
+        self.metric, self.rows, self.n_rows, self._options, self.columns = metric, rows, len(rows), options, columns
 
-        def search(task: tuple[Array, Array | None]) -> None:
-            batch, hints = task
-            limits = np.full(len(batch), np.inf) if radii is None else radii[batch]
-            unlisted = None if counts is None else np.zeros(len(batch), np.int64)
-            for found in engine.search(Request(batch, queries.take(batch, 0), k, limits, unlisted, hints)):
-                visit(found)
-            if counts is not None:
-                counts[batch] += unlisted
+    @staticmethod
+    def transposes(metric: Metric) -> bool:
+        """Whether it pays to test many rows at once. With more columns, reading them back is slow."""
+        return type(metric.exact) is Distance and metric.cost <= 32
 
-        for span in spans(len(queries), _ROUND):
-            run(search, engine.batches(queries, range(span.start, span.stop), k, n_jobs), n_jobs)
+    def own_rows(self) -> Array:
+        return np.ascontiguousarray(self.rows)
+
+    def search(self, request: Request, visit: Visitor) -> None:
+        visit(self.joined(request, None))
+
+    def joined(self, request: Request, so_far: Neighborhoods | None, first: int = 0) -> Neighborhoods:
+        """With these rows numbered from `first`."""
+        metric, k, count, rows = self.metric, request.k, request.size, self.rows
+        found = so_far or Neighborhoods(np.arange(count), np.zeros(count + 1, np.int64), np.empty(0), np.empty(0, int))
+        stored, extent = (
+            frozen(rows if self.columns is None else self.columns),
+            (self.columns is not None, len(rows), first),
+        )
+        exact, radii = metric.exact_form(request.queries), _NO_RADII if request.radii is None else request.radii.copy()
+        room, ends = len(found.rows) + count * (8 * k + 64), np.empty(count + 1, np.int64)
+        line, scratch = np.empty((1, metric.width), rows.dtype), scratch_for(metric.width + k)
+        while True:
+            listed = entries_for(room)
+            needed, are_ranked = append_near(
+                metric.exact, stored, extent, exact, k, radii, found[:], (ends, *listed), line, scratch
+            )
+            if are_ranked:
+                return Neighborhoods(found.queries, ends, listed.distances[: ends[-1]], listed.rows[: ends[-1]])
+            if needed < 0:
+                return self._rescaled(request, found, first)
+            if needed <= room:
+                return ranked(found.queries, ends, listed, np.full(count, np.inf), k)
+            room = 2 * needed
+
+    def _rescaled(self, request: Request, so_far: Neighborhoods, first: int) -> Neighborhoods:
+        """Only an engine measures distances whose squares overflow or underflow."""
+        shard = Indexed(self.metric.for_rows(rows := self.own_rows()), rows, self._options, request.n_jobs)
+        found = with_members(shard.joined(request._replace(counts=None), None), shard.duplicates, 0)
+        return merged([so_far, found._replace(rows=found.rows + first)], request.size, request.k)
 
 
 def check_rows(metric: Metric, rows: Array, name: str, n_jobs: int | None, first_row: int = 0) -> float:
     """`Metric.check`, on several threads if there is much to check."""
     if rows.size < 1 << 18:
-        return metric.check(rows, name, first_row)
+        return metric.check(rows, name, first_row) if rows.size else 0.0
     peaks: list[float] = []
 
     def check(at: slice) -> None:
@@ -94,14 +194,3 @@ def check_rows(metric: Metric, rows: Array, name: str, n_jobs: int | None, first
 
     run_in_pieces(check, len(rows), rows.shape[1], n_jobs)
     return max(peaks)
-
-
-def checked_queries(metric: Metric, Q: ArrayLike, n_jobs: int | None) -> Any:
-    """An array, or far rows, whose values are checked as they are searched."""
-    rows = rows_of(Q, "Q")
-    if rows.shape[1] != metric.width:
-        raise ValueError(f"Q has {rows.shape[1]} columns, but the index has {metric.width}")
-    if not rows.in_memory:
-        return rows
-    check_rows(metric, rows.read(), "Q", n_jobs)
-    return frozen(rows.read())

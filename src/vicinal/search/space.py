@@ -6,18 +6,21 @@ Without projection it also finds them no less than L / looseness / (1 + toleranc
 """
 
 import copy
+import functools
 import math
 from typing import Any, Self
 
 import numpy as np
 
+from vicinal._data.sampling import middle_of, sample_of
 from vicinal._kernels.search import norms
 from vicinal._kernels.search.blocks import place, slacks
 from vicinal._kernels.simd import rough_power
-from vicinal._runtime.arrays import Array, frozen
+from vicinal._runtime.arrays import Array, frozen, round_up, spans
 from vicinal._runtime.threads import run_in_pieces
 from vicinal.metrics import Metric
 from vicinal.metrics.products import Products
+from vicinal.search.request import Request
 
 # Coordinates are held within ±_LIMIT, which keeps squares finite in float32 and only ever shortens a length.
 _LIMIT = 1e15
@@ -135,6 +138,82 @@ class Space:
 
     def _project(self, points: Array) -> Array:
         return points if self._axes is None else frozen(np.ascontiguousarray(self._axes.keys(points)))
+
+
+class Ball:
+    """A ball that holds the points of all rows, so that a radius that covers it can count them at once."""
+
+    def __init__(self, space: Space, rows: Any) -> None:
+        self._space, self._rows, sample = space, rows, space.points(sample_of(rows, 32)[:])
+        self._centre = (sample[0] if isinstance(space.norm, norms.Mismatches) else middle_of(sample))[None].copy()
+        self._least_radius = self._lengths(sample).max()
+
+    def is_within(self, batch: Request) -> Array:
+        space, radii = self._space, batch.limits()
+        if space.certainty(radii.max(keepdims=True), np.zeros(1)) <= self._least_radius:
+            return np.zeros(len(radii), bool)
+        points, slack = space.queries(batch.rows())
+        farthest = (self._lengths(points) + self._radius + 2 * space.floor) * (1 + 4 * space.tolerance)
+        return farthest < space.certainty(radii, slack)
+
+    @functools.cached_property
+    def _radius(self) -> float:
+        pieces = spans(len(self._rows), (1 << 19) // self._space.width + 1)
+        return max(self._lengths(self._space.points(self._rows[piece])).max() for piece in pieces)
+
+    def _lengths(self, points: Array) -> Array:
+        return self._space.norm.length(Products(points, self._space.norm).keys(self._centre)[0].astype(np.float64))
+
+
+class SymbolSpace(Space):
+    """The rows as they are, for the Hamming distance, which only asks whether two values are equal."""
+
+    def __init__(self, metric: Metric, rows: Array) -> None:
+        super().__init__(metric, np.zeros_like(rows[:1]), 0.0, rows.dtype.type)
+        self.points_are_rows, self.scale = True, 1.0
+
+    def queries(self, rows: Array) -> tuple[Array, Array]:
+        with np.errstate(over="ignore"):
+            points = rows.astype(self.dtype)
+        points[points != rows] = np.inf  # what the rows' type cannot hold equals none of them
+        return frozen(points), np.zeros(len(rows))
+
+
+class BitSpace(Space):
+    """Rows of two values, packed 32 to a coordinate. Such points can be scanned, but have no boxes."""
+
+    def __init__(self, metric: Metric, values: tuple[float, float], row_type: np.dtype) -> None:
+        super().__init__(metric, np.zeros((1, metric.width)), 0.0, np.float32)
+        self.norm, self.scale, self._values = norms.BIT_MISMATCHES, 1.0, values
+        self._row_type = row_type
+        self.width = self.full_width = round_up(metric.width, 32) // 32
+
+    def queries(self, rows: Array) -> tuple[Array, Array]:
+        # A third value is packed like the first, which may hide one mismatch.
+        strangers = (rows != np.float64(self._values[0])) & (rows != np.float64(self._values[1]))
+        return self._placed(rows), strangers.sum(axis=1, dtype=np.float64) if strangers.any() else np.zeros(len(rows))
+
+    def _placed(self, rows: Array, out: Array | None = None) -> Array:
+        points = np.empty((len(rows), self.width), np.float32) if out is None else out
+        high = self._values[1] if rows.dtype == self._row_type else np.float64(self._values[1])
+        packed = np.packbits(rows == high, axis=1)
+        points[:, -1] = 0
+        points.view(np.uint8)[:, : packed.shape[1]] = packed
+        return frozen(points)
+
+
+def two_values(rows: Array, n_jobs: int | None) -> tuple[float, float] | None:
+    """The two values that all of `rows` hold, if the first few rows show two and there is no other."""
+    low, high, others = float(rows[:64].min()), float(rows[:64].max()), list[int]()
+
+    def count(piece: slice) -> None:
+        part = rows[piece]
+        others.append(int(part.size - np.count_nonzero(part == low) - np.count_nonzero(part == high)))
+
+    count(slice(64))
+    if not any(others):
+        run_in_pieces(count, len(rows), rows.shape[1], n_jobs)
+    return None if any(others) else (low, high)
 
 
 def _middle(rows: Array, factors: Array) -> tuple[Array, float]:

@@ -1,4 +1,4 @@
-"""A quick look at the data: how far neighbours are, compared with all other rows."""
+"""A quick look at the data: how far neighbours are, compared with all other rows, and along which axes rows vary."""
 
 import math
 
@@ -6,10 +6,11 @@ import numpy as np
 
 from vicinal._data.sampling import middle_of, sample_of
 from vicinal._runtime.arrays import Array
+from vicinal._runtime.blas import single_threaded
 from vicinal.metrics.products import Products
 from vicinal.search.space import Space
 
-_PROBES = 32
+_PROBES, _SAMPLES_PER_AXIS = 32, 8
 
 
 class Survey:
@@ -66,3 +67,29 @@ class Survey:
         """Whether rounding to the space's type hides the neighbours of many probes among other rows."""
         hidden = self.lengths < 20 * self._slack[self._probes, None]
         return bool(np.count_nonzero(hidden) > hidden.size / 200)
+
+
+def _orthonormal(rows: Array) -> Array:
+    """The rows' main directions, strongest first, without those that are mere rounding."""
+    wide = rows.astype(np.float64)
+    strengths, mixes = np.linalg.eigh(wide @ wide.T)
+    kept = np.flatnonzero(strengths > strengths[-1] * 1e-11)[::-1]
+    directions: Array = (mixes[:, kept] / np.sqrt(strengths[kept])).T @ wide
+    return directions.astype(np.float32)
+
+
+def principal_axes(points: Array, count: int) -> tuple[Array, Array]:
+    """Up to `count` axes as rows, by subspace iteration on a sample, and the points' coordinates along them.
+
+    Rough ones will do: partial distance needs the variance early, but any orthonormal axes give exact answers.
+    """
+    sample = sample_of(points, count * _SAMPLES_PER_AXIS)
+    sample = sample - middle_of(sample_of(sample, 32))
+    # An outlier counts for no more than a typical row.
+    sizes = np.sqrt(np.einsum("ij,ij->i", sample, sample))
+    sample /= np.maximum(sizes, max(np.sort(sizes)[len(sizes) * 3 // 4], 1e-15))[:, None]
+    with single_threaded():
+        axes = _orthonormal(sample_of(sample, count))
+        if len(axes):
+            axes = _orthonormal((sample @ axes.T).T @ sample)
+        return axes, points @ axes.T

@@ -6,20 +6,26 @@ whatever the guess, up to the reach that it led to: so a k-th exact distance wit
 
 import enum
 import functools
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from vicinal._kernels.search.blocks import PANEL, PITCH
+from vicinal._kernels.search.coders import code_scratch
+from vicinal._kernels.search.codes import ByteScreen, Codes, segments_for, words_for
 from vicinal._kernels.search.counting_sort import sorted_by_key
 from vicinal._kernels.search.ranking import Entries, Neighborhoods
-from vicinal._kernels.search.scan import Route
+from vicinal._kernels.search.scan import PAIRS, Route, ScanQueries, ScanScratch, scan
+from vicinal._kernels.search.selection import SPARE
+from vicinal._kernels.search.shortlist import HEADROOM, Shortlists
 from vicinal._kernels.simd.target import BLOCK
-from vicinal._runtime.arrays import Array, round_up
+from vicinal._runtime.arrays import Array, aligned, round_up
 from vicinal._runtime.threads import checkpoint
 from vicinal.metrics.products import Products
-from vicinal.search.engine import Request, entries_for, ranked
-from vicinal.search.scanner import Scanner, list_capacity
-from vicinal.search.single import SingleSearch
+from vicinal.search.engine import SingleSearch, pairs_for
+from vicinal.search.lists import entries_for, ranked
+from vicinal.search.request import Request
 
 if TYPE_CHECKING:
     from vicinal.search.scan import ScanEngine
@@ -28,6 +34,10 @@ if TYPE_CHECKING:
 _MOST_KEPT = 1 << 19
 # Near cells are those within this share of the way from a query's least gap to its mean gap.
 _NEAR = 0.3
+# Pairs that pile up before they are measured.
+_PILE = 1 << 16
+# A guess allows for this many times the error that a code has along one direction: about four standard deviations.
+_CAUTION = 5.5
 
 
 class Guess(enum.Enum):
@@ -64,10 +74,56 @@ def plot(route: Route, gaps: Array) -> None:
         route.bounds[2] = np.maximum(least, (1 - _NEAR) * least + _NEAR / len(gaps) * np.add.reduce(gaps))
 
 
+def list_capacity(k: int, width: int) -> int:
+    """Wide rows lie at more similar distances, so more of them are within the screen's error of the k-th."""
+    return 4 * k + min(width // 2, 512) + 128 + HEADROOM
+
+
+class Scanner:
+    """The arrays that the scan's kernel works in."""
+
+    def __init__(self, engine: "ScanEngine", points: Array, slack: Array, k: int) -> None:
+        screen, panels, space = engine.screen, engine.panels, engine.space
+        count, as_bytes = len(points), isinstance(screen, ByteScreen)
+        self._screen, self._panels = screen, panels
+        key_type, pitch = np.float32 if as_bytes else space.dtype, words_for(space.width) + segments_for(space.width)
+        numbers, counters = np.zeros((3, count), np.float32), np.empty(4 * count + 4, np.int64)
+        codes = Codes(np.empty((count, pitch), np.int32), numbers[0], numbers[1], numbers[2])
+        sizes, crowds, cells = counters[:count], counters[count : 2 * count], counters[2 * count : 3 * count]
+        self._counters, self.ends, self._progress = counters, counters[3 * count : -3], counters[-3:]
+        self._batch = ScanQueries(points, codes, cells, np.empty(4 * pitch, np.int32), code_scratch(space.width))
+
+        self.reach = np.empty(round_up(count, 16), space.dtype)
+        self.restart()
+        capacity = list_capacity(k, space.width)
+        keys, slots = np.empty((2, count * capacity), key_type), np.empty(count * capacity, np.int32)
+        # With exact keys a guess is a bound. Codes err in all directions, so little of their error lies along a pair.
+        stretch = space.metric.looseness * (1 + 10 * space.tolerance)
+        doubt = as_bytes * _CAUTION / math.sqrt(space.width)
+        self._lists = Shortlists(keys[0], keys[1], slots, sizes, crowds, self.reach, slack, capacity, stretch, doubt)
+
+        visitors, candidates = np.empty(count + SPARE, np.int32), np.empty(max(capacity, PANEL) + SPARE, key_type)
+        self._scratch = ScanScratch(visitors, aligned((5 * PITCH,), key_type), candidates, self.ends)
+        self.pairs = pairs_for(count * capacity + 4 * PANEL + min(_PILE, 1024 * count))
+
+    def restart(self) -> None:
+        """Forget the queries, whose points and slack may since have been overwritten."""
+        self._counters.fill(0)
+        self.reach.fill(np.inf)
+
+    def advance(self, route: Route) -> tuple[int, bool]:
+        """Scan on. Return how many `pairs` there are, which the next call overwrites, and whether the scan is done."""
+        self._progress[PAIRS] = 0
+        done = scan(
+            self._screen, self._panels, self._batch, route, self._lists, self.pairs, self._progress, self._scratch
+        )
+        return int(self._progress[PAIRS]), done
+
+
 class SingleSweep(SingleSearch):
     def __init__(self, engine: "ScanEngine", k: int) -> None:
         super().__init__(engine, k, list_capacity(k, engine.space.width))
-        self._scanner = Scanner(engine.screen, engine.panels, engine.space, self.point, self.slack, k)
+        self._scanner = Scanner(engine, self.point, self.slack, k)
         self.pairs, self.ends, self._route = (
             self._scanner.pairs,
             self._scanner.ends,
@@ -86,18 +142,19 @@ class SingleSweep(SingleSearch):
 
 
 class Sweep:
-    def __init__(self, engine: "ScanEngine", request: Request, guess: Guess) -> None:
-        space = engine.space
-        self._engine, self._request, self._guess, self._limits = engine, request, guess, request.radii.copy()
-        (self._points, self._slack), self._exact = space.queries(request.rows), engine.exact_form(request.rows)
+    def __init__(self, engine: "ScanEngine", request: Request, limits: Array, guess: Guess) -> None:
+        """It lowers the `limits` to radii that hold each query's k nearest."""
+        space, rows = engine.space, request.rows()
+        self._engine, self._request, self._guess, self._limits = engine, request, guess, limits
+        (self._points, self._slack), self._exact = space.queries(rows), engine.exact_form(rows)
         # Projected lengths fall short, so no guess from them holds. A first sweep then only looks for a good radius.
         self._scouting = guess is Guess.BOLD and space.is_projected and len(engine.centres) > 1
         self._k = request.k * 3 // 2 + 1 if space.is_projected and request.k else request.k
-        self._scanner = Scanner(engine.screen, engine.panels, space, self._points, self._slack, self._k)
+        self._scanner = Scanner(engine, self._points, self._slack, self._k)
         self._kept: list[tuple[Array, Array, Array]] = []
 
-    def run(self) -> tuple[Neighborhoods, Array | None, Array]:
-        """The lists; which of them are proven, or None if all are; and radii that hold each query's k nearest."""
+    def run(self) -> tuple[Neighborhoods, Array | None]:
+        """The lists, and which of them are proven, or None if all are."""
         scanner, space = self._scanner, self._engine.space
         route = route_for(self._engine, len(self._points), self._k, self._guess)
         if len(route.gaps) > 1:
@@ -120,9 +177,9 @@ class Sweep:
         else:
             found = ranked(self._request.numbers, scanner.ends, listed, self._limits, self._request.k)
         if self._guess is Guess.NONE:
-            return found, None, self._limits
+            return found, None
         proven = np.zeros(len(reach), bool) if self._scouting else space.reach(self._limits, self._slack) <= reach
-        return found, None if np.count_nonzero(proven) == len(proven) else proven, self._limits
+        return found, None if np.count_nonzero(proven) == len(proven) else proven
 
     def _shorten(self, reach: Array) -> None:
         # The factor makes up for rounding to the reach's type.
@@ -132,7 +189,7 @@ class Sweep:
         """Set measured pairs aside. When they have doubled, only the nearest stay; return whether that happened."""
         within = np.flatnonzero(listed.distances[: len(queries)] <= self._limits[queries])
         if (counts := self._request.counts) is not None:
-            counts += np.bincount(queries[within], minlength=len(counts))
+            counts[self._request.numbers] += np.bincount(queries[within], minlength=len(self._limits))
             return False
         self._kept.append((queries[within], listed.distances[within], listed.rows[within]))
         total = sum(len(part[0]) for part in self._kept)

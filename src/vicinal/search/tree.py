@@ -1,7 +1,6 @@
 """The search tree: sixteen boxes in a node and thirty-two rows in a leaf, each tested in one vector operation."""
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -11,13 +10,13 @@ from vicinal._kernels.search.build_tree import FAN, LEAF, LEAF_SHIFT, Splits, Sp
 from vicinal._kernels.search.counting_sort import sorted_by_key
 from vicinal._kernels.search.measuring import BlockRows, StoredRows
 from vicinal._kernels.search.norms import Norm
-from vicinal._kernels.search.ranking import Neighborhoods
 from vicinal._kernels.search.selection import SPARE
 from vicinal._kernels.search.traverse import GROUP, Goal, Tree, WalkScratch, traverse
 from vicinal._runtime.arrays import Array, aligned, spans
 from vicinal._runtime.threads import checkpoint, run, run_in_pieces, thread_count
-from vicinal.search.engine import Engine, Request, RowSource, packed, pairs_for, ranked
-from vicinal.search.single import SingleSearch
+from vicinal.search.engine import Engine, SingleSearch, packed, pairs_for
+from vicinal.search.lists import ranked
+from vicinal.search.request import Request, Visitor
 from vicinal.search.space import Space
 
 # Pairs listed at a time: few enough to stay in the cache from the walk to the ranking.
@@ -92,19 +91,17 @@ class TreeEngine(Engine):
             stored = StoredRows(packed(rows, order, 0, n_jobs), rows.shape[1], 0, order, True)
         super().__init__(space, stored, len(rows))
 
-    def batches(
-        self, queries: RowSource, numbers: range, k: int, n_jobs: int | None
-    ) -> list[tuple[Array, Array | None]]:
+    def batches(self, request: Request, numbers: range) -> list[Request]:
         """Queries go in spatial order, so that each finds its nodes in the cache and its branches predicted."""
-        count, width = len(numbers), self.space.width
+        count, width, k, n_jobs = len(numbers), self.space.width, request.k, request.n_jobs
         # How long a radius's lists are is unknown, but they are no longer than all rows.
         effort = min(self.size * width // 4, (150 + 25 * k) * width // 2) + 40 * k if k else self.size * width
         if count <= 64 or count * effort < _WORTH_A_THREAD:
-            return [(np.arange(numbers.start, numbers.stop), None)]
+            return [request.batch(np.arange(numbers.start, numbers.stop))]
         homes = np.empty(count, np.int32)
 
         def descend(piece: slice) -> None:
-            rows = queries[numbers.start + piece.start : numbers.start + piece.stop]
+            rows = request.queries[numbers.start + piece.start : numbers.start + piece.stop]
             locate(self.space.points(rows), self.splits, homes[piece])
 
         run_in_pieces(descend, count, self.rows.width + 16, n_jobs)
@@ -113,14 +110,15 @@ class TreeEngine(Engine):
         parts = thread_count(n_jobs) * min(1 + count * effort // (4 * _WORTH_A_THREAD), 4)
         size = min(_PAIRS // (max(k, 8) + 2), (1 << 18) // self.rows.width, -(-count // parts))
         numbered, homes = np.add(order, numbers.start, dtype=np.int64), homes.take(order)
-        return [(numbered[span], homes[span]) for span in spans(count, max(size, 32))]
+        return [request.batch(numbered[span], homes[span]) for span in spans(count, max(size, 32))]
 
-    def search(self, request: Request, visits: Array | None = None) -> Iterator[Neighborhoods]:
-        (points, slack), exact = self.space.queries(request.rows), self.exact_form(request.rows)
-        goal, ends, homes = _goal(self.space, request, slack), np.empty(len(points) + 1, np.int64), request.hints
+    def search(self, batch: Request, visit: Visitor, visits: Array | None = None) -> None:
+        rows, radii, homes, k = batch.rows(), batch.limits(), batch.hints, batch.k
+        (points, slack), exact = self.space.queries(rows), self.exact_form(rows)
+        goal, ends = _goal(self.space, k, radii, slack, batch.counts is not None), np.empty(len(rows) + 1, np.int64)
         if homes is None:
             locate(points, self.splits, homes := np.empty(len(points), np.int32))
-        first, room = 0, min(_PAIRS, 256 * len(points)) + 4 * request.k + 256
+        first, room = 0, min(_PAIRS, 256 * len(points)) + 4 * k + 256
         while first < len(points):
             checkpoint()
             pairs = pairs_for(room)
@@ -129,16 +127,17 @@ class TreeEngine(Engine):
                 room *= 4
             if last > first:
                 listed, done = self.measured(exact, pairs, int(ends[last])), slice(first, last)
-                yield ranked(request.numbers[done], ends[first : last + 1], listed, request.radii[done], request.k)
+                visit(ranked(batch.numbers[done], ends[first : last + 1], listed, radii[done], k))
             first = last
+        if batch.counts is not None:
+            batch.counts[batch.numbers] += goal.counts
 
     def single_search(self, k: int) -> SingleSearch:
         return _SingleWalk(self, k)
 
     def leaves_per_query(self, rows: Array, k: int) -> float:
         visits = np.zeros(1, np.int64)
-        for _ in self.search(Request(np.arange(len(rows)), rows, k, np.full(len(rows), np.inf)), visits):
-            pass
+        self.search(Request(rows, slice(0, len(rows)), k, None, None, 1).batch(np.arange(len(rows))), id, visits)
         return int(visits[0]) / len(rows)
 
     def is_blurred(self) -> bool:
@@ -156,13 +155,8 @@ class _SingleWalk(SingleSearch):
     def __init__(self, engine: TreeEngine, k: int) -> None:
         room = 4 * k + 512
         super().__init__(engine, k, room)
-        self._tree, self._splits, self._home, self.pairs = (
-            engine.tree,
-            engine.splits,
-            np.empty(1, np.int32),
-            pairs_for(room),
-        )
-        self._goal = _goal(engine.space, Request(self.ends, self.point, k, np.full(1, np.inf)), self.slack)
+        self._tree, self._splits, self._home = engine.tree, engine.splits, np.empty(1, np.int32)
+        self._goal, self.pairs = _goal(engine.space, k, np.full(1, np.inf), self.slack, False), pairs_for(room)
         self._walk_scratch = _scratch(engine.tree, room, None)
 
     def screen(self) -> bool:
@@ -188,12 +182,11 @@ def _scratch(tree: Tree, room: int, visits: Array | None) -> WalkScratch:
     )
 
 
-def _goal(space: Space, request: Request, slack: Array) -> Goal:
+def _goal(space: Space, k: int, radii: Array, slack: Array, counts: bool) -> Goal:
     outer, inner = np.full(len(slack), space.largest_key, space.dtype), np.zeros(len(slack), space.dtype)
-    if not request.k or request.radii.min() < np.inf:
-        outer[:] = np.minimum(space.norm.key(space.reach(request.radii, slack)), space.largest_key)
-    if request.counts is not None:
-        inner[:] = space.norm.key(space.certainty(request.radii, slack))
-    counts = np.empty(len(slack), np.int64) if request.counts is None else request.counts
+    if not k or radii.min() < np.inf:
+        outer[:] = np.minimum(space.norm.key(space.reach(radii, slack)), space.largest_key)
+    if counts:
+        inner[:] = space.norm.key(space.certainty(radii, slack))
     stretch = space.metric.looseness * (1 + 4 * space.tolerance)
-    return Goal(request.k, outer, inner, counts, stretch, slack, space.norm.key(space.ceiling))
+    return Goal(k, outer, inner, np.empty(len(slack), np.int64), stretch, slack, space.norm.key(space.ceiling))

@@ -57,7 +57,6 @@ def append_near(
     distance: Any,
     rows: Array,
     extent: tuple[bool, int, int],
-    removed: Array,
     queries: Array,
     k: int,
     radii: Array,
@@ -69,7 +68,7 @@ def append_near(
     """Copy each list of `found`, with the rows that are within its radius, if any, and among the k nearest, unless 0.
 
     `extent` says whether the rows lie transposed, for which the distance must be a plain norm; how many there are; and
-    the number of the first. `removed` may be shorter. `out` gets offsets, distances and row numbers, and the scratch
+    the number of the first. `out` gets offsets, distances and row numbers, and the scratch
     has k spare elements at its end. `line` has room for one row. Plain tuples are quicker to pass than named ones.
 
     Return the entries that `out` needs, or -1 if a distance must be rescaled; and whether the lists are ranked already.
@@ -97,7 +96,7 @@ def append_near(
             if transposed:
                 stop, near = _skip_far(distance.norm, rows, stop, queries, query, limit)
             for row in range(max(stop - _LANES, 0), stop):  # forwards, as the processor prefetches
-                if not near >> row - stop + _LANES & 1 or (row < len(removed) and removed[row]):
+                if not near >> row - stop + _LANES & 1:
                     continue
                 for column in range(width * transposed):
                     store(line, column, item(rows, column * rows.shape[1] + row))

@@ -5,19 +5,18 @@ points whose Chebyshev distance is a lower bound, and an `Index` of those points
 """
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from vicinal._data.sampling import sample_of
-from vicinal._data.validation import as_rows
 from vicinal._kernels.search.ranking import Neighborhoods
 from vicinal._runtime.arrays import Array
 from vicinal.metrics.measures import Measure, PairMeasure
 from vicinal.search import Index
-from vicinal.search.pairwise.batches import Batch, BatchedIndex, Matrix, Queries, cut_graph, cut_table
+from vicinal.search.pairwise.shard import Matrix, PairwiseShard, cut_graph, cut_table
 from vicinal.search.pairwise.sparse import checked_csr
+from vicinal.search.request import Request
 
 _FEWEST_ROWS_FOR_PIVOTS = 128
 # Covers a function that computes in float32.
@@ -25,31 +24,33 @@ _TOLERANCE = 1e-6
 _PAIRS_PER_PART = 1 << 18
 
 
-class MeasuredIndex(BatchedIndex):
+class Measured(PairwiseShard):
     """`tries_pivots` says whether the measure may be taken for a metric, if no triangle at the pivots denies it."""
 
-    def __init__(self, X: Matrix, metric: Any, measure: Measure, tries_pivots: bool, expected_k: int) -> None:
+    def __init__(self, X: Matrix, measure: Measure, tries_pivots: bool, expected_k: int) -> None:
         if sparse.issparse(X):
             # A user's function must get the kind that it was written for: `*` is another product for matrices.
             X = (sparse.csr_matrix if sparse.isspmatrix(X) else sparse.csr_array)(checked_csr(X, "X"))
-        super().__init__(X if sparse.issparse(X) else measure.checked(X, "X"), metric)
+        super().__init__(X if sparse.issparse(X) else measure.checked(X, "X"))
         self._measure, self.uses_threads, self._pivots = measure, measure.is_compiled, None
         if tries_pivots and isinstance(measure, PairMeasure) and self.n_rows >= _FEWEST_ROWS_FOR_PIVOTS:
             self._pivots = _find_pivots(measure, self.rows, min(expected_k, self.n_rows))
         self.algorithm = "brute" if self._pivots is None else "tree"
 
-    def _checked(self, Q: Matrix) -> Matrix:
+    def _checked(self, Q: Matrix, n_jobs: int | None) -> Matrix:
         if not isinstance(self.rows, np.ndarray):
             return type(self.rows)(checked_csr(Q, "Q"))
-        return self._measure.checked(as_rows(Q, "Q"), "Q")
+        return Q if sparse.issparse(Q) else self._measure.checked(Q, "Q")
 
-    def _batch_size(self, queries: Queries) -> int:
+    def _batch_size(self, queries: Matrix) -> int:
         return 1024 if self._pivots is not None else int(np.clip((1 << 20) // self.n_rows, 16, 1024))
 
-    def _answer(self, batch: Batch) -> Iterator[Neighborhoods]:
+    def _answer(self, batch: Request, rows: Matrix) -> Iterator[Neighborhoods]:
+        if isinstance(self.rows, np.ndarray) and not isinstance(rows, np.ndarray):
+            rows = self._measure.checked(rows.toarray(), "Q")
         if self._pivots is not None:
-            return self._pivots.answer(batch)
-        return cut_table(batch, self._measure.table(batch.rows, self.rows))
+            return self._pivots.answer(batch, rows)
+        return cut_table(batch, self._measure.table(rows, self.rows))
 
 
 class _Pivots:
@@ -57,36 +58,37 @@ class _Pivots:
         self._measure, self._rows, self._pivots = measure, rows, rows[chosen]
         self._screen, self._largest = Index(points, "chebyshev", "tree", n_jobs=1), points.max()
 
-    def answer(self, batch: Batch) -> Iterator[Neighborhoods]:
-        points, reaches = self.plan(batch)
+    def answer(self, batch: Request, queries: Array) -> Iterator[Neighborhoods]:
+        points, reaches = self.plan(batch, queries)
         counts = self._screen.count_radius(points, reaches)
         parts = counts.cumsum() // _PAIRS_PER_PART
         for part in np.split(np.arange(len(points)), np.flatnonzero(np.diff(parts)) + 1):
-            some = Batch(batch.numbers[part], batch.rows[part], batch.k, batch.radii[part], batch.are_own)
+            some = batch.part(part)
             _, rows, offsets = self._screen.query_radius(points[part], reaches[part])
-            yield from cut_graph(some, self._measured(some, rows, np.diff(offsets)), offsets, rows)
+            yield from cut_graph(some, self._measured(some, queries[part], rows, np.diff(offsets)), offsets, rows)
 
-    def plan(self, batch: Batch) -> tuple[Array, Array]:
+    def plan(self, batch: Request, queries: Array) -> tuple[Array, Array]:
         """The queries' points, and how far from each the points of its neighbours may lie."""
-        points = self._measure.lengths(self._measure.table(batch.rows, self._pivots))
+        points = self._measure.lengths(self._measure.table(queries, self._pivots))
         is_lost = ~np.isfinite(points).all(axis=1)
-        points[is_lost], radii = 0, batch.radii
+        points[is_lost], radii = 0, batch.limits()
         if batch.k:
             # The k-th nearest of any rows bounds the k-th nearest of all.
             _, rows = self._screen.query(points, min(2 * batch.k + 2, len(self._rows)))
-            distances = self._measured(batch, rows.ravel(), rows.shape[1]).reshape(rows.shape)
+            distances = self._measured(batch, queries, rows.ravel(), rows.shape[1]).reshape(rows.shape)
             radii = np.fmin(radii, np.partition(distances, batch.k - 1)[:, batch.k - 1])
         slack = _TOLERANCE * (self._largest + np.abs(points).max(axis=1))
         return points, np.where(is_lost, np.inf, np.maximum(self._measure.lengths(radii), 0) + slack)
 
     def share_listed(self, k: int) -> float:
         probes = sample_of(self._rows, 16)
-        batch = Batch(np.arange(len(probes)), probes, min(k + 1, len(self._rows)), np.full(len(probes), np.inf), False)
-        return float(self._screen.count_radius(*self.plan(batch)).mean()) / len(self._rows)
+        request = Request(probes, slice(0, len(probes)), min(k + 1, len(self._rows)), None, None, 1)
+        counts = self._screen.count_radius(*self.plan(request.batch(np.arange(len(probes))), probes))
+        return float(counts.mean()) / len(self._rows)
 
-    def _measured(self, batch: Batch, rows: Array, counts: Array | int) -> Array:
+    def _measured(self, batch: Request, queries: Array, rows: Array, counts: Array | int) -> Array:
         owners = np.arange(len(batch.numbers)).repeat(counts)
-        distances = self._measure.pairs(batch.rows, owners, self._rows, rows)
+        distances = self._measure.pairs(queries, owners, self._rows, rows)
         if batch.are_own:
             distances[batch.numbers[owners] == rows] = 0
         return distances

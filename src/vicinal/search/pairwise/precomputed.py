@@ -1,55 +1,57 @@
 """Distances that the user has computed: a table of all of them, or a sparse graph of the nearest."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from vicinal._data import Rows
 from vicinal._data.validation import largest_magnitude
 from vicinal._kernels.search.ranking import Neighborhoods
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.threads import run_in_pieces
-from vicinal.search.engine import Visitor
-from vicinal.search.pairwise.batches import Batch, BatchedIndex, Matrix, Queries, cut_graph, cut_table
+from vicinal.search.pairwise.shard import Matrix, PairwiseShard, cut_graph, cut_table
+from vicinal.search.request import Request, Visitor
 
 _DISTANCES_PER_BATCH = 1 << 19
 
 
-class PrecomputedIndex(BatchedIndex):
-    """A query is a line of distances to the rows. In a graph, only the stored entries are neighbours, zeros included.
-
-    A full table is not copied: it can be very large, and only leave-one-out reads it.
-    """
+class Precomputed(PairwiseShard):
+    """A query is a line of distances to the rows. In a graph, only stored entries are neighbours, zeros included."""
 
     def __init__(self, X: Matrix, n_jobs: int | None) -> None:
+        if isinstance(X, Rows) and not X.is_local:
+            X.whole("metric='precomputed'")
         if X.shape[0] != X.shape[1]:
             raise ValueError(f"Precomputed matrix must be square. Input is a {X.shape[0]}x{X.shape[1]} matrix.")
         distances = _checked(X, "X", n_jobs)
-        super().__init__(distances.copy() if sparse.issparse(X) else distances, "precomputed")
+        super().__init__(distances if isinstance(X, Rows) else distances.copy())  # a large map stays in its file
 
-    def _checked(self, Q: Matrix) -> Matrix:
-        return _checked(Q, "Q", self.n_jobs)
-
-    def _search(
-        self, queries: Any, visit: Visitor, k: int, radii: Array | None = None, counts: Array | None = None
-    ) -> None:
-        if isinstance(queries.matrix, sparse.csr_array) and (fewest := np.diff(queries.matrix.indptr).min()) < k:
+    def search(self, request: Request, visit: Visitor) -> None:
+        graph, k = request.queries, request.k
+        if isinstance(graph, sparse.csr_array) and request.size and (fewest := np.diff(graph.indptr).min()) < k:
             raise ValueError(
                 f"{k} neighbors per samples are required, but some samples have only {fewest} neighbors in the "
                 "precomputed graph. Lower n_neighbors, or compute the graph with more neighbors."
             )
-        super()._search(queries, visit, k, radii, counts)
+        super().search(request, visit)
 
-    def _batch_size(self, queries: Queries) -> int:
-        return 1 + _DISTANCES_PER_BATCH * len(queries) // max(int(queries.matrix.size), 1)
+    def _checked(self, Q: Matrix, n_jobs: int | None) -> Matrix:
+        return _checked(Q, "Q", n_jobs)
 
-    def _answer(self, batch: Batch) -> Iterator[Neighborhoods]:
-        graph = batch.rows
-        if isinstance(graph, np.ndarray):
-            return cut_table(batch, graph)
-        parts = graph.data, graph.indptr, graph.indices
+    def _batch_size(self, queries: Matrix) -> int:
+        per_query = queries.nnz // queries.shape[0] if isinstance(queries, sparse.csr_array) else self.n_rows
+        return 1 + _DISTANCES_PER_BATCH // max(per_query, 1)
+
+    def _answer(self, batch: Request, rows: Matrix) -> Iterator[Neighborhoods]:
+        if not isinstance(rows, sparse.csr_array):
+            return cut_table(batch, _read(rows))
+        parts = rows.data, rows.indptr, rows.indices
         return cut_graph(batch, *(_with_own_rows(batch.numbers, *parts) if batch.are_own else parts))
+
+
+def _read(table: Matrix) -> Array:
+    return table.read() if isinstance(table, Rows) else table
 
 
 def as_graph(distances: Matrix) -> Matrix:
@@ -63,7 +65,7 @@ def as_graph(distances: Matrix) -> Matrix:
 def _checked(distances: Matrix, name: str, n_jobs: int | None) -> Matrix:
     if not sparse.issparse(distances):
         count, width = distances.shape
-        run_in_pieces(lambda at: _check_values(distances[at], name, at.start), count, width, n_jobs)
+        run_in_pieces(lambda at: _check_values(_read(distances[at]), name, at.start), count, width, n_jobs)
         return distances
     graph = as_graph(distances)
     graph.check_format()

@@ -3,26 +3,25 @@
 import copy
 import functools
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy import sparse
 
+from vicinal._data.mapped import LazyRows
+from vicinal._data.validation import as_rows, float_type
 from vicinal._kernels.search.duplicates import Duplicates
 from vicinal._kernels.search.postings import BLOCK, GROUP, Lines, SparseRows, fill_blocks, search_postings, start_keys
 from vicinal._kernels.search.ranking import Neighborhoods
-from vicinal._runtime.arrays import Array, aligned, frozen, round_up, spans, unit_for
-from vicinal.search.engine import Visitor
-from vicinal.search.pairwise.batches import Batch, BatchedIndex, Matrix, Queries, cut_in_parts
-from vicinal.search.searchable import Searchable
+from vicinal._runtime.arrays import Array, aligned, frozen, round_up, unit_for
+from vicinal.search.pairwise.shard import Matrix, PairwiseShard, cut_in_parts
+from vicinal.search.request import Request
 
 _MOST_COLUMNS = 2**31 - 1
 # A column is held dense if at least this share of the rows have a value in it.
 _FREQUENT = 1 / 4
 # Queries may be this much larger than the rows, and squares still fit in a float64.
 _LARGEST_RATIO = 1e100
-# Values of sparse queries that are made dense at a time.
-_DENSE_VALUES = 1 << 22
 
 
 def checked_csr(matrix: Matrix, name: str) -> Matrix:
@@ -72,27 +71,19 @@ class _Columns:
         return frequent, np.where(places >= 0, empty, lines).astype(np.int32)
 
 
-class SparseIndex(BatchedIndex):
+class Sparse(PairwiseShard):
     """A query costs a step for each row, and at most one for each value that the rows have in its columns."""
 
     def __init__(self, X: Matrix, metric: str) -> None:
-        super().__init__(checked_csr(X, "X"), metric)
-        self._peak = _peak(self.rows) or 1.0
+        super().__init__(checked_csr(X, "X"))
+        self.name, self._peak = metric, _peak(self.rows) or 1.0
         self._unit = 1.0 if metric == "cosine" or 1e-20 < self._peak < 1e20 else unit_for(self._peak)
         self._prepared = self._prepare(self.rows)
-        self._columns = _Columns(self._prepared.lines, self.n_columns + 1)
-        self._most_ties = self.n_rows
+        self._columns = _Columns(self._prepared.lines, self.rows.shape[1] + 1)
 
-    def query(self, Q: Any = None, k: int = 1) -> tuple[Array, Array]:
-        # Under cosine, a query that overlaps few rows is equally far from all others, and a table needs only k of them.
-        frugal = copy.copy(self)
-        frugal._most_ties, frugal.copies = self._wanted(k, Q is None), None
-        return BatchedIndex.query(frugal, Q, k)
-
-    def snapshot(self, Q: Any, k: int) -> Self:
-        # A vote needs them all, and counts them a group at a time.
+    def for_votes(self) -> Self:
         grouped = copy.copy(self)
-        grouped.copies = self._groups
+        grouped.duplicates = self._groups
         return grouped
 
     @functools.cached_property
@@ -104,78 +95,68 @@ class SparseIndex(BatchedIndex):
         offsets = np.append(rows, self.n_rows + np.arange(0, self.n_rows + 1, GROUP))
         return Duplicates(offsets, np.tile(rows, 2)[: offsets[-1]], rows)
 
-    def _checked(self, Q: Matrix) -> Matrix:
+    def _checked(self, Q: Matrix, n_jobs: int | None) -> Matrix:
         rows = checked_csr(Q, "Q")
-        if self.metric != "cosine" and _peak(rows) / _LARGEST_RATIO > self._peak:
+        if self.name != "cosine" and _peak(rows) / _LARGEST_RATIO > self._peak:
             raise ValueError(f"Q has a value of magnitude {_peak(rows):g}, over {_LARGEST_RATIO:g} times X's largest")
         return rows
 
-    def _batch_size(self, queries: Queries) -> int:
+    def _batch_size(self, queries: Matrix) -> int:
         return max(1, min(8, (1 << 23) // self.n_rows), (1 << 20) // self.n_rows)
 
-    def _answer(self, batch: Batch) -> Iterator[Neighborhoods]:
-        squares, queries, columns = self.metric != "manhattan", self._prepare(batch.rows), self._columns
-        # A pickle gives the arrays back writeable.
-        rows = self._prepared._replace(lines=_lines(*self._prepared.lines), sizes=frozen(self._prepared.sizes))
+    def _answer(self, batch: Request, rows: Matrix) -> Iterator[Neighborhoods]:
+        squares, queries, columns = self.name != "manhattan", self._prepare(rows), self._columns
         frequent, posting_lines = columns.divide(queries.lines)
-        keys = aligned((len(batch.numbers), len(rows.sizes)), np.float64)
-        start_keys(squares, frozen(columns.blocks), rows.sizes, frequent, keys)
-        n_groups = 0 if self.copies is None else self.n_rows // GROUP
-        arguments = squares, rows, _lines(*columns.postings), queries, posting_lines, keys, self._most_ties, n_groups
-        limits = self._keys_of(batch.radii)
+        keys = aligned((len(batch.numbers), len(self._prepared.sizes)), np.float64)
+        start_keys(squares, frozen(columns.blocks), self._prepared.sizes, frequent, keys)
+        # Under cosine, a query that overlaps few rows is equally far from all others. A table needs only k of them.
+        most_ties = self.n_rows if batch.all_ties or not batch.k else batch.k
+        n_groups = 0 if self.duplicates is None or most_ties < self.n_rows else self.n_rows // GROUP
+        arguments = squares, self._prepared, columns.postings, queries, posting_lines, keys, most_ties, n_groups
+        limits = self._keys_of(batch.limits())
         return cut_in_parts(batch, limits, self.n_rows, lambda *at: search_postings(*arguments, *at), self._unscale)
 
     def _prepare(self, rows: Matrix) -> SparseRows:
         offsets, columns, values = rows.indptr, rows.indices, rows.data
-        if self.metric == "cosine":
-            offsets, columns, values = _unit_rows(offsets, columns, values, self.n_columns)
+        if self.name == "cosine":
+            offsets, columns, values = _unit_rows(offsets, columns, values, self.rows.shape[1])
             sizes = np.ones(len(offsets) - 1)
         else:
             values = values if self._unit == 1 else values * self._unit
-            sizes = _by_row(np.add, np.abs(values) if self.metric == "manhattan" else values * values, offsets)
+            sizes = _by_row(np.add, np.abs(values) if self.name == "manhattan" else values * values, offsets)
         sizes = np.append(sizes, np.zeros(-len(sizes) % BLOCK))
         tolerance = (int(np.diff(offsets).max()) + 8) * 2.0**-51
         return SparseRows(_lines(offsets, columns, values), frozen(sizes), tolerance)
 
     def _keys_of(self, distances: Array) -> Array:
         with np.errstate(over="ignore"):
-            lengths = (np.sqrt(distances) if self.metric == "sqeuclidean" else distances) * self._unit
-            return lengths if self.metric == "manhattan" else 2 * lengths if self.metric == "cosine" else lengths**2
+            lengths = (np.sqrt(distances) if self.name == "sqeuclidean" else distances) * self._unit
+            return lengths if self.name == "manhattan" else 2 * lengths if self.name == "cosine" else lengths**2
 
     def _unscale(self, keys: Array) -> None:
         """Turn keys into distances, in place."""
-        if self.metric == "euclidean":
+        if self.name == "euclidean":
             np.sqrt(keys, out=keys)
-        elif self.metric == "cosine":
+        elif self.name == "cosine":
             keys *= 0.5
         if self._unit != 1:
             with np.errstate(over="ignore"):
                 keys /= self._unit
-                if self.metric == "sqeuclidean":
+                if self.name == "sqeuclidean":
                     keys /= self._unit
 
 
-class SparseQueries(Searchable):
-    """An index of dense rows that takes sparse queries, which it makes dense a few at a time."""
+class DenseView(LazyRows):
+    """Sparse queries for an index of dense rows, which are made dense a block at a time."""
 
-    def __init__(self, index: Searchable) -> None:
-        self._index, self.n_rows, self.n_jobs, self.copies = index, index.n_rows, index.n_jobs, index.copies
+    def __init__(self, matrix: Matrix) -> None:
+        self._matrix, self.shape, self.dtype = matrix, matrix.shape, float_type(matrix.dtype)
 
-    def _queries(self, Q: Any) -> Any:
-        return Queries(Q.tocsr(), are_own=False)
+    def __getitem__(self, chosen: slice | Array) -> Self:
+        return type(self)(self._matrix[chosen])
 
-    def _search(
-        self, queries: Any, visit: Visitor, k: int, radii: Array | None = None, counts: Array | None = None
-    ) -> None:
-        def search(span: slice) -> None:
-            def renumber(found: Neighborhoods) -> None:
-                visit(found._replace(queries=found.queries + span.start))
-
-            dense = self._index._queries(queries.matrix[span].toarray())
-            self._index._search(dense, renumber, k, None if radii is None else radii[span])
-
-        for span in spans(len(queries), max(1, _DENSE_VALUES // queries.matrix.shape[1])):
-            search(span)
+    def read(self) -> Array:
+        return as_rows(self._matrix.toarray(), "Q")
 
 
 def _peak(rows: Matrix) -> float:

@@ -1,43 +1,77 @@
-"""Which kind of index serves an input and a metric."""
+"""Which kind of shard serves an input and a metric."""
 
 import re
 import warnings
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn, Self
 
 import numpy as np
-from scipy.sparse import issparse
+from scipy.sparse import issparse, vstack
 
-from vicinal._data import whole
-from vicinal._runtime.threads import check_n_jobs
+from vicinal._data import Rows, whole
 from vicinal.metrics import measures
 from vicinal.metrics.parameters import IndefiniteMatrixError
 from vicinal.metrics.registry import names, traits_of
 from vicinal.search import Index
-from vicinal.search.index import main_algorithm
-from vicinal.search.pairwise import sparse
-from vicinal.search.pairwise.batches import BatchedIndex, Matrix
-from vicinal.search.pairwise.measured import MeasuredIndex
-from vicinal.search.pairwise.precomputed import PrecomputedIndex, as_graph
-from vicinal.search.searchable import Searchable
+from vicinal.search.pairwise.measured import Measured
+from vicinal.search.pairwise.precomputed import Precomputed, as_graph
+from vicinal.search.pairwise.shard import Matrix, PairwiseShard
+from vicinal.search.pairwise.sparse import DenseView, Sparse
+from vicinal.search.request import Options
 
 _NAMES = sorted([*names("name"), "precomputed", "pyfunc"])
 # In more columns the triangle inequality rules little out. scikit-learn stops relying on it at the same width.
 _MOST_COLUMNS_FOR_PIVOTS = 15
 
 
+class PairwiseIndex(Index):
+    """An index of one shard without a screen. It takes more rows by building that again, and cannot remove any."""
+
+    def __init__(self, X: Matrix, options: Options, n_jobs: int | None) -> None:
+        self._configure(options, n_jobs)
+        self._build(X)
+
+    def extended(self, X: Matrix) -> Self:
+        """New rows are held as the first ones were, dense or sparse."""
+        old, other = self._shards[0].rows, self._with()
+        if isinstance(old, np.ndarray | Rows):
+            other._build(np.concatenate([old, X.toarray() if hasattr(X, "toarray") else X]))
+        else:
+            other._build(vstack([old, type(old)(X)], "csr"))
+        return other
+
+    def _segments(self) -> NoReturn:
+        raise TypeError(f"Rows cannot be removed from an index of sparse rows, or under metric={self.metric!r}")
+
+    def _build(self, X: Matrix) -> None:
+        metric, algorithm, p, parameters, expected_k = self._options
+        shard: PairwiseShard
+        if metric == "precomputed":
+            shard = Precomputed(X, self.n_jobs)
+        elif issparse(X) and isinstance(metric, str) and metric != "pyfunc":
+            shard = Sparse(X, metric := _sparse_metric(metric, p, parameters))
+        else:
+            measure = _measure(metric, parameters, X.shape[1])
+            is_metric = self._options.traits.obeys_triangle or getattr(measure, "has_metric_lengths", False)
+            # No sample can prove that a function is a metric, so only the user's asking for a tree vouches for one.
+            is_vouched_for = algorithm == "tree" and (is_metric or not measure.is_compiled)
+            pays = is_metric and algorithm == "auto" and X.shape[1] <= _MOST_COLUMNS_FOR_PIVOTS
+            tries_pivots = (is_vouched_for or pays) and not issparse(X)
+            shard = Measured(whole(X, f"metric={metric!r}"), measure, tries_pivots, expected_k)
+        self._shards, self.n_columns, self.metric, self.algorithm = (shard,), X.shape[1], metric, shard.algorithm
+
+
 def build_index(
     X: Matrix, metric: Any, algorithm: str, n_jobs: int | None, p: float, metric_params: Any, expected_k: int
-) -> Index | BatchedIndex:
-    """An `Index` wherever it takes the rows and the metric, and otherwise something that answers the same queries."""
+) -> Index:
+    """An index for any rows and metric that the estimators take."""
     if hasattr(metric, "pairwise"):
         metric, metric_params = _by_name(metric, issparse(X))
     traits = traits_of(metric)
-    name = traits.name or None
-    if name not in _NAMES and not (callable(metric) or hasattr(metric, "pairwise")):
+    if traits.name not in _NAMES and not (callable(metric) or hasattr(metric, "pairwise")):
         raise ValueError(f"Unknown metric {metric!r}; give a function of two rows, or one of {', '.join(_NAMES)}")
-    needs_scipy = name == "hamming" and (metric_params or {}).get("w") is not None
+    needs_scipy = traits.name == "hamming" and (metric_params or {}).get("w") is not None
     if traits.screened and not issparse(X) and not needs_scipy:
         try:
             return Index(X, metric, algorithm, n_jobs, p=p, metric_params=metric_params, expected_k=expected_k)
@@ -45,48 +79,30 @@ def build_index(
             if algorithm != "brute" or "VI" not in metric_params:
                 raise
             warnings.warn(f"{error}. Pairs without a real distance count as infinitely far apart.", stacklevel=4)
-    check_n_jobs(n_jobs)
-    X = whole(X, f"metric={metric!r}")
-    parameters, algorithm = dict(metric_params or {}), main_algorithm(algorithm)
-    index: BatchedIndex
-    if name == "precomputed":
-        index = PrecomputedIndex(X, n_jobs)
-    elif issparse(X) and name not in (None, "pyfunc"):
-        index = sparse.SparseIndex(X, _sparse_metric(metric, p, parameters))
-    else:
-        measure = _measure(metric, parameters, X.shape[1])
-        # No sample can prove that a function is a metric, so only the user's asking for a tree vouches for one.
-        is_metric = traits.obeys_triangle or getattr(measure, "has_metric_lengths", False)
-        is_narrow = algorithm == "auto" and X.shape[1] <= _MOST_COLUMNS_FOR_PIVOTS
-        tries_pivots = (is_metric and is_narrow) or (algorithm == "tree" and (is_metric or not measure.is_compiled))
-        index = MeasuredIndex(X, metric, measure, tries_pivots and not issparse(X), expected_k)
-    index.n_jobs, index.definition = n_jobs, {"metric": metric, "p": p, "metric_params": parameters}
-    return index
+    return PairwiseIndex(X, Options.checked(metric, algorithm, p, metric_params, expected_k), n_jobs)
 
 
-def definition_of(index: Any) -> dict[str, Any]:
+def definition_of(index: Index) -> dict[str, Any]:
     """The rows of an index as `X`, and the `metric`, `p` and `metric_params` that it was built with."""
-    state = {"X": index.rows, **index.definition} if isinstance(index, BatchedIndex) else index.__getstate__()
+    state = index.__getstate__()
     return {name: state[name] for name in ("X", "metric", "p", "metric_params")}
 
 
-def for_sparse_queries(index: Index | BatchedIndex, Q: Matrix, algorithm: str) -> tuple[Searchable, Matrix]:
-    """The index as one that takes sparse queries, and those in CSR format."""
-    if isinstance(index, PrecomputedIndex):
-        return index, as_graph(Q)
-    if isinstance(index, BatchedIndex) and issparse(index.rows):
-        return index, Q.tocsr()
-    if algorithm in ("kd_tree", "ball_tree"):
+def sparse_queries(index: Index, Q: Matrix, algorithm: str) -> Any:
+    """Sparse queries in the form that an index takes them."""
+    shard = index._shards[0]
+    if isinstance(shard, Precomputed):
+        return as_graph(Q)
+    if algorithm in ("kd_tree", "ball_tree") and not issparse(getattr(shard, "rows", None)):
         raise ValueError(f"{algorithm} does not work with sparse matrices. Use algorithm='auto', or dense queries.")
-    return sparse.SparseQueries(index), Q.tocsr()
+    return Q.tocsr() if isinstance(shard, PairwiseShard) else DenseView(Q.tocsr())
 
 
 def _by_name(metric: Any, is_sparse: bool) -> tuple[Any, dict[str, Any]]:
     """One of scikit-learn's DistanceMetric objects as a name and parameters, or as it is if no name would serve."""
     name = re.sub(r"distance(32|64)$", "", type(metric).__name__.lower())
-    if not type(metric).__module__.startswith("sklearn.") or name not in (
-        names("takes_sparse") if is_sparse else _NAMES
-    ):
+    served = names("takes_sparse") if is_sparse else _NAMES
+    if not type(metric).__module__.startswith("sklearn.") or name not in served:
         return metric, {}
     p, vector, matrix, *_ = metric.__getstate__()
     parameters = {
