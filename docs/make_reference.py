@@ -19,6 +19,7 @@ TOPICS = {
     "Nearest-neighbour estimators": "classify",
     "Densities and their classifiers": "density",
     "Choosing k, error bounds and suspect labels": "selection bounds",
+    "A learned space": "learned",
     "Editing and cells": "editing voronoi",
     "Tables, reports and model files": "tables study report storage",
 }
