@@ -42,10 +42,6 @@ def pytest_configure():
     ours, theirs = import_module("vicinal.neighbors"), import_module("sklearn.neighbors")
     for name in theirs.__all__:
         setattr(theirs, name, getattr(ours, name))
-    # One test asks through this class whether an estimator takes a k or a radius.
-    import_module("sklearn.neighbors._base").KNeighborsMixin = import_module(
-        "vicinal.classify.neighbors"
-    ).KNeighborsQueries
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -119,7 +119,7 @@ def test_a_saved_model_predicts_the_same_with_the_same_vote_kernels(estimator, t
     for copy in (pickle.loads(pickle.dumps(model)), joblib.load(tmp_path / "model", mmap_mode="r")):
         np.testing.assert_array_equal(copy.predict(Q), model.predict(Q))
         np.testing.assert_array_equal(copy.predict(None), model.predict(None))
-    assert max(len(kernel.signatures) for kernel in (votes.share_places, votes.elect, votes.sum_targets)) == 1
+    assert max(len(kernel.signatures) for kernel in (votes.share_places, votes.weighted_mode, votes.sum_targets)) == 1
 
 
 @pytest.mark.parametrize("estimator", PREDICTORS)
@@ -136,7 +136,6 @@ def test_voting_parameters_can_change_without_a_new_fit(estimator):
     [
         (5, Q * np.nan, "NaN"),
         (5, Q * np.inf, "inf"),
-        (5, Q[:0], "0 sample"),
         (5, Q[:, :3], "3 features"),
         (5, np.ma.masked_less(Q, 0), "masked"),
         (81, Q, "81"),
@@ -188,5 +187,5 @@ def test_a_bad_weight_function_names_its_cause(estimator, weights, cause):
 
 def test_scikit_learn_is_imported_only_with_an_estimator():
     code = "import sys, vicinal; vicinal.Index; print('sklearn' in sys.modules); vicinal.NearestNeighbors; "
-    code += "print('sklearn' in sys.modules, 'sklearn.neighbors' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["False", "True", "False"]
+    code += "print('sklearn' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["False", "True"]

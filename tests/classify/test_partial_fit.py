@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 import vicinal as v
-from vicinal.classify import ballots
+from vicinal.classify import targets
 
 ENDS = [1, 8, 40, 300, 310, 311, 330, 400, 520, 530, 560]
 N = ENDS[-1]
@@ -65,8 +65,8 @@ def test_batches_give_one_fit_s_answers(case, rows):
 
 @pytest.mark.parametrize("case", ["priors", "regressor"])
 def test_votes_are_seldom_made_anew(case, monkeypatch):
-    sizes, split = [], ballots.split_exactly
-    monkeypatch.setattr(ballots, "split_exactly", lambda values: sizes.append(len(values)) or split(values))
+    sizes, split = [], targets.split_exactly
+    monkeypatch.setattr(targets, "split_exactly", lambda values: sizes.append(len(values)) or split(values))
     model, y, weights = clone(CASES[case][0]), LABELS[::-1] % 2, rng.random(N)
     for start in range(0, N, 5):
         model.partial_fit(X[start : start + 5], **about(slice(start, start + 5), y, weights)).predict(Q)

@@ -9,8 +9,6 @@ from sklearn import neighbors as peer
 from oracle import assert_exact, assert_same
 from vicinal import Index, RadiusNeighborsClassifier, RadiusNeighborsRegressor
 from vicinal.classify import voting
-from vicinal.classify.ballots import make_ballots
-from vicinal.classify.counting import count_by_class
 
 rng = np.random.default_rng(0)
 GRID, Y = rng.integers(0, 5, (600, 2)).astype(float), rng.integers(0, 4, (600, 2))
@@ -71,8 +69,7 @@ def test_a_query_without_neighbours():
 def test_counting_gives_what_lists_give(ties, monkeypatch):
     X, queries, labels = rng.random((2000, 2)), rng.uniform(-0.5, 1.5, (3000, 2)), rng.integers(0, 3, 2000)
     model = RadiusNeighborsClassifier(0.5, ties=ties, outlier_label=1).fit(X, labels)
-    ballots = make_ballots(labels.astype(np.int32), 3, None, None, None)
-    counts = np.sort(count_by_class(model.index_, queries, 0.5, ballots))
+    counts = np.sort(voting.count_by_class(model.index_, queries, model._rule(), model._labels))
     assert (counts[:, 2] == 0).any() and (counts[:, 2] == counts[:, 1])[counts[:, 2] > 0].any()
     counted = model.predict(queries), model.predict_proba(queries)
     monkeypatch.setattr(voting, "count_by_class", lambda *_: None)

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 from vicinal import KNeighborsClassifier, KNeighborsRegressor
-from vicinal.classify import ballots, voting
+from vicinal._runtime.growing import Growing
+from vicinal.classify import voting
+from vicinal.classify.targets import Labels, Targets, encode
 from vicinal.search import Duplicates, Neighborhoods
 
 
@@ -128,13 +130,13 @@ def test_grouping_copies_changes_no_bit_of_a_prediction(weights):
     for seed in range(40):
         rng, X, y, Q, k, _ = random_problem(seed)
         sample_weight = rng.lognormal(0, 3, len(X)) if seed % 2 else None
-        classes, labels = ballots.encode(y)
+        classes, labels = encode(y)
         priors = rng.random(len(classes)) if seed % 3 else None
         y_real, rule = rng.lognormal(0, 8, (len(X), 2)), voting.Rule(k, weights, share_ties=True)
-        answers = []
+        given = None if sample_weight is None else Growing(sample_weight)
+        outputs = [Labels(classes, Growing(labels), priors, given and Targets(Growing(y_real[:, :0]), given))]
+        targets, answers = Targets(Growing(y_real), given), []
         for index in (NaiveIndex(X, grouped=False), NaiveIndex(X, grouped=True)):
-            outputs = [ballots.make_ballots(labels, len(classes), sample_weight, priors, index.copies)]
-            targets, _ = ballots.make_targets(y_real, sample_weight, index.copies)
             posteriors = [voting.estimate_posteriors(index, queries, rule, outputs)[0] for queries in (Q, None)]
             means = [voting.regress(index, queries, rule, targets) for queries in (Q, None)]
             answers.append(np.hstack([np.vstack(posteriors), np.vstack(means)]))

@@ -1,16 +1,13 @@
 """The k-nearest-neighbour rule, with scikit-learn's interface.
 
-neighbors, classifier, regressor   the estimators
-radius, graphs                     those that vote within a radius, and those that make graphs
-inputs                             checks on what they are given
-voting                             the rule: search an index and count the votes
-counting                           radius votes by counts alone
-weighing                           a user's function from distances to weights
-extending, records                 partial_fit, and the labels and targets that it adds to
-ballots                            what each row, and each group of identical rows, votes for
+estimator                                  what every estimator of the package shares
+neighbors, classifier, regressor, graphs   the estimators, each for k neighbours and for a radius
+inputs                                     checks on what they are given
+targets                                    the training rows' labels, targets and weights
+voting                                     the rule: search an index and count the votes
 """
 
-from vicinal.classify.classifier import KNeighborsClassifier
+from vicinal.classify.classifier import KNeighborsClassifier, RadiusNeighborsClassifier
 from vicinal.classify.graphs import (
     KNeighborsTransformer,
     RadiusNeighborsTransformer,
@@ -18,8 +15,7 @@ from vicinal.classify.graphs import (
     radius_neighbors_graph,
 )
 from vicinal.classify.neighbors import NearestNeighbors
-from vicinal.classify.radius import RadiusNeighborsClassifier, RadiusNeighborsRegressor
-from vicinal.classify.regressor import KNeighborsRegressor
+from vicinal.classify.regressor import KNeighborsRegressor, RadiusNeighborsRegressor
 
 __all__ = [
     "KNeighborsClassifier",

@@ -1,30 +1,36 @@
-"""The k-nearest-neighbour classifier."""
+"""The classifiers: a vote of the k nearest training rows, or of all within a radius."""
 
+import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassifierMixin, MultiOutputMixin
+from sklearn import neighbors as sklearn_neighbors
 
-from vicinal._kernels.learning.votes import Ballots
+from vicinal._kernels.learning.votes import NO_WINNER
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.growing import Growing
 from vicinal.classify import inputs, voting
-from vicinal.classify.ballots import codes_among
-from vicinal.classify.estimator import State, atomic
-from vicinal.classify.extending import if_extensible
-from vicinal.classify.neighbors import KNeighborsQueries, NeighborsEstimator, with_unlisted_weights
-from vicinal.classify.records import Labels, Weights
-from vicinal.search import Index
+from vicinal.classify.estimator import CheckedScore, State, atomic
+from vicinal.classify.neighbors import (
+    KNeighborsQueries,
+    NeighborsEstimator,
+    RadiusQueries,
+    if_extensible,
+    with_unlisted_weights,
+)
+from vicinal.classify.targets import Labels, Targets, positions_in
 
 
-class NeighborsClassifier(MultiOutputMixin, ClassifierMixin, NeighborsEstimator):
+class NeighborsClassifier(CheckedScore, NeighborsEstimator):
     """A vote among the neighbours that `_rule` picks."""
 
-    _saved_attributes = ("classes_",)
-    _fixed_by_fit = ("priors",)
+    _saved_attributes: ClassVar[tuple[str, ...]] = ("classes_",)
+    _fixed_by_fit: ClassVar[tuple[str, ...]] = ("priors",)
+    # Weights that are routed to other steps pass this one by, as they do scikit-learn's class, which takes none.
+    __metadata_request__fit: ClassVar = {"sample_weight": False}
 
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: ArrayLike, y: Any, sample_weight: ArrayLike | None = None) -> Self:  # type: ignore[override]
         """Index a copy of the training rows.
 
         Parameters
@@ -57,7 +63,8 @@ class NeighborsClassifier(MultiOutputMixin, ClassifierMixin, NeighborsEstimator)
         If X is None, classify each training row by the others.
         """
         model = self._snapshot()
-        winners = voting.classify(*model._prepare_vote(X))
+        rule = model._rule()
+        winners = voting.classify(*model._prepare_search(X, rule), rule, model._labels)
         if model.outputs_2d_:
             return np.column_stack([classes[codes] for classes, codes in zip(model.classes_, winners, strict=True)])
         return model.classes_[winners[0]]
@@ -68,45 +75,53 @@ class NeighborsClassifier(MultiOutputMixin, ClassifierMixin, NeighborsEstimator)
         The winner of a tied vote is raised by the least possible step, so that argmax agrees with `predict`.
         If X is None, classify each training row by the others.
         """
-        posteriors = voting.estimate_posteriors(*self._snapshot()._prepare_vote(X))
-        return posteriors if self.outputs_2d_ else posteriors[0]
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label = True
-        return tags
+        model = self._snapshot()
+        rule = model._rule()
+        posteriors = voting.estimate_posteriors(*model._prepare_search(X, rule), rule, model._labels)
+        return posteriors if model.outputs_2d_ else posteriors[0]
 
     @atomic
     def _fit(self, X: ArrayLike, y: ArrayLike, declared: Any, sample_weight: ArrayLike | None) -> Self:
-        rows = self._start_fit(X)
-        self._rule()
-        seen, codes = zip(*inputs.check_labels(inputs.check_targets(self, y, rows.shape[0])), strict=True)
-        weights = Weights.of(rows.shape[0], inputs.check_unscaled_weights(sample_weight, rows.shape[0]))
-        classes = _with_declared(list(seen), declared)
-        labels = Labels(seen, list(map(Growing, codes)), [None] * len(seen), weights)
-        self._keep(labels.with_classes(classes, inputs.check_priors(self.priors, classes)))
+        rows = self._training_rows(X)
+        n_rows = rows.shape[0]
+        seen, codes = zip(*inputs.check_labels(inputs.check_targets(self, y, n_rows)), strict=True)
+        classes, given = _with_declared(list(seen), declared), inputs.check_unscaled_weights(sample_weight, n_rows)
+        if declared is not None:
+            codes = tuple(positions_in(new, old)[each] for new, old, each in zip(classes, seen, codes, strict=True))
+        weights = None if given is None else Targets(Growing(np.empty((n_rows, 0))), Growing(given))
+        outputs = zip(classes, codes, inputs.check_priors(self.priors, classes), strict=True)
+        self._keep_labels([Labels(names, Growing(each), priors, weights) for names, each, priors in outputs])
         index = self._build_index(rows)
-        self._labels.ballots(index, leaves_out=True)  # now, and not in the first prediction
-        return self._finish_fit(index)
+        for labels in self._labels:
+            labels.votes(index.copies)  # now, and not in the first prediction
+        return self._keep_index(index)
 
-    def _learn_more(self, n_rows: int, *about_rows: Any) -> None:
-        y, declared, sample_weight = about_rows
-        columns = inputs.check_targets(self, y, n_rows).reshape(n_rows, -1).T
-        weights = inputs.check_unscaled_weights(sample_weight, n_rows, are_all=False)
-        labels = self._labels
+    def _add_targets(self, n_rows: int, *about_rows: Any) -> None:
+        (y, declared, sample_weight), first = about_rows, self._labels[0]
+        columns = list(inputs.check_targets(self, y, n_rows).reshape(n_rows, -1).T)
+        given, weights = inputs.check_unscaled_weights(sample_weight, n_rows, are_all=False), first.weights
+        if given is not None or weights is not None:
+            weights = weights or Targets(Growing(np.empty((self.n_samples_fit_, 0))), None)
+            weights = weights.extended(np.empty((n_rows, 0)), given)
         # Most batches have one output and bring nothing new, and checking that in general takes as long as the rest.
-        is_simple = len(columns) == len(labels.classes) == 1 and declared is self.priors is labels.priors[0] is None
-        if is_simple and (known := codes_among(labels.classes[0], columns[0])) is not None:
-            codes = [known]
-        else:
-            classes = _with_declared(inputs.check_more_classes(labels.classes, list(columns), "y"), declared)
-            labels = labels.with_classes(classes, inputs.check_priors(self.priors, classes))
-            codes = [each.searchsorted(column).astype(np.int32) for each, column in zip(classes, columns, strict=True)]
-        self._keep(labels.extended(codes, weights))
+        is_simple = len(columns) == len(self._labels) == 1 and declared is self.priors is None
+        if is_simple and (codes := inputs.codes_among(first.classes, columns[0])) is not None:
+            return self._keep_labels([first.extended(first.classes, codes, None, weights)])
+        classes = _with_declared(
+            inputs.check_more_classes([each.classes for each in self._labels], columns, "y"), declared
+        )
+        outputs = zip(self._labels, classes, columns, inputs.check_priors(self.priors, classes), strict=True)
+        self._keep_labels(
+            [old.extended(names, positions_in(names, new), priors, weights) for old, names, new, priors in outputs]
+        )
+
+    def _keep_labels(self, outputs: list[Labels]) -> None:
+        self._labels, self.outputs_2d_ = outputs, len(outputs) > 1
+        self.classes_: Any = [each.classes for each in outputs] if self.outputs_2d_ else outputs[0].classes
 
     def _saved_data(self) -> State:
-        labels = np.column_stack([codes.values for codes in self._labels.codes])
-        return super()._saved_data() | {"labels": labels, "sample_weight": self._labels.weights.values}
+        labels, weights = np.column_stack([each.codes.values for each in self._labels]), self._labels[0].weights
+        return super()._saved_data() | {"labels": labels, "sample_weight": weights and weights.given_weights}
 
     def _restore(self, state: State) -> None:
         classes = self.classes_ if isinstance(self.classes_, list) else [self.classes_]
@@ -114,18 +129,9 @@ class NeighborsClassifier(MultiOutputMixin, ClassifierMixin, NeighborsEstimator)
         y = np.column_stack(outputs) if len(outputs) > 1 else outputs[0]
         self._fit(state["X"], y, self.classes_, state["sample_weight"])
 
-    def _keep(self, labels: Labels) -> None:
-        self._labels, self.outputs_2d_ = labels, len(labels.classes) > 1
-        self.classes_: Any = list(labels.classes) if self.outputs_2d_ else labels.classes[0]
-
-    def _prepare_vote(self, X: ArrayLike | None) -> tuple[Index, Array | None, voting.Rule, list[Ballots]]:
-        self._check_fitted()
-        rule = self._rule()
-        index, Q = self._prepare_search(X, rule.least_voters)
-        return index, Q, rule, self._labels.ballots(index, leaves_out=Q is None)
-
-    def _rule(self) -> voting.Rule:
-        raise NotImplementedError
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        self._rule()
 
 
 def _with_declared(classes: list[Array], declared: Any) -> list[Array]:
@@ -134,7 +140,7 @@ def _with_declared(classes: list[Array], declared: Any) -> list[Array]:
     return inputs.check_more_classes(classes, list(declared) if len(classes) > 1 else [declared], "classes")
 
 
-class KNeighborsClassifier(KNeighborsQueries, NeighborsClassifier):
+class KNeighborsClassifier(KNeighborsQueries, NeighborsClassifier, sklearn_neighbors.KNeighborsClassifier):
     """Give each query the class with the most votes among its k nearest training rows.
 
     Parameters
@@ -169,7 +175,6 @@ class KNeighborsClassifier(KNeighborsQueries, NeighborsClassifier):
     """
 
     fit = with_unlisted_weights(NeighborsClassifier.fit)
-    __metadata_request__fit: ClassVar = {"sample_weight": None}
 
     def __init__(
         self,
@@ -185,16 +190,132 @@ class KNeighborsClassifier(KNeighborsQueries, NeighborsClassifier):
         priors: inputs.Priors | list[inputs.Priors] = None,
         ties: str = "nearest",
     ) -> None:
-        self.n_neighbors = n_neighbors
-        self.weights = weights
-        self.algorithm = algorithm
-        self.leaf_size = leaf_size
-        self.p = p
-        self.metric = metric
-        self.metric_params = metric_params
-        self.n_jobs = n_jobs
-        self.priors = priors
-        self.ties = ties
+        options = {"algorithm": algorithm, "leaf_size": leaf_size, "p": p, "metric": metric, "n_jobs": n_jobs}
+        super().__init__(n_neighbors, weights=weights, metric_params=metric_params, **options)
+        self.priors, self.ties = priors, ties
 
     def _rule(self) -> voting.Rule:
         return inputs.check_rule(self.n_neighbors, self.weights, self.ties)
+
+
+class RadiusNeighborsClassifier(RadiusQueries, NeighborsClassifier, sklearn_neighbors.RadiusNeighborsClassifier):
+    """Give each query the class with the most votes among the training rows within a radius, its edge included.
+
+    Parameters
+    ----------
+    radius : float, default=1.0
+    weights : {"uniform", "distance"} or callable, default="uniform"
+        As for `KNeighborsClassifier`, but a function gets an object array that holds an array of sorted distances for
+        each of some queries, and returns an array of weights for each.
+    outlier_label : label, "most_frequent", or a list with a label for each output, optional
+        The answer for a query that gets no vote. By default such a query raises a ValueError. "most_frequent" is the
+        class with the greatest total `sample_weight`.
+    algorithm, leaf_size, p, metric, metric_params, n_jobs
+        As for `NearestNeighbors`.
+    priors
+        As for `KNeighborsClassifier`.
+    ties : {"nearest", "first"}, default="nearest"
+        A tied vote goes to the class with more votes at the nearest distance where they differ, or to the lowest label.
+
+    Attributes
+    ----------
+    outlier_label_ : list with a label for each output, or None
+    classes_, outputs_2d_
+        As for `KNeighborsClassifier`.
+    index_, effective_metric_, effective_metric_params_, n_samples_fit_, n_features_in_, feature_names_in_
+        As for `NearestNeighbors`.
+
+    Examples
+    --------
+    >>> model = RadiusNeighborsClassifier(1.0, outlier_label="most_frequent").fit([[0], [3], [4]], ["a", "b", "b"])
+    >>> model.predict([[1], [-9]]).tolist()
+    ['a', 'b']
+    """
+
+    _saved_attributes = ("classes_", "outlier_label_")
+    _fixed_by_fit = ("priors", "outlier_label")
+
+    def __init__(
+        self,
+        radius: float = 1.0,
+        *,
+        weights: voting.Weights = "uniform",
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        p: float | None = 2,
+        metric: inputs.Metric = "minkowski",
+        outlier_label: Any = None,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        priors: inputs.Priors | list[inputs.Priors] = None,
+        ties: str = "nearest",
+    ) -> None:
+        options = {"algorithm": algorithm, "leaf_size": leaf_size, "p": p, "metric": metric, "n_jobs": n_jobs}
+        super().__init__(radius, weights=weights, outlier_label=outlier_label, metric_params=metric_params, **options)
+        self.priors, self.ties = priors, ties
+
+    def predict(self, X: ArrayLike | None) -> Array:
+        """Return the class of each query, with shape (n_queries,) or (n_queries, n_outputs).
+
+        If X is None, classify each training row by the others.
+        """
+        model, answers = self._snapshot(), []
+        rule = model._rule()
+        for output, winners in enumerate(voting.classify(*model._prepare_search(X, rule), rule, model._labels)):
+            classes = model._labels[output].classes
+            if len(outliers := np.flatnonzero(winners == NO_WINNER)):  # That code, -1, picks the label added last.
+                classes = inputs.joined(classes, np.array([model._label_for(outliers, output)]), "outlier_label")
+            answers.append(classes[winners])
+        return np.column_stack(answers) if self.outputs_2d_ else answers[0]
+
+    def predict_proba(self, X: ArrayLike | None) -> Any:
+        """Return each class's share of the vote, with shape (n_queries, n_classes), or a list for several outputs.
+
+        Where there is no vote, `outlier_label` has it all, or no class has any if that label is not one of them.
+        If X is None, classify each training row by the others.
+        """
+        model = self._snapshot()
+        posteriors = NeighborsClassifier.predict_proba(model, X)
+        for output, shares in enumerate(posteriors if self.outputs_2d_ else [posteriors]):
+            if len(outliers := np.flatnonzero(~shares.any(axis=1))):
+                shares[outliers] = model._labels[output].classes == model._label_for(outliers, output)
+        return posteriors
+
+    def _keep_labels(self, outputs: list[Labels]) -> None:
+        super()._keep_labels(outputs)
+        given = self.outlier_label
+        if isinstance(given, str) and given == "most_frequent":
+            given = [each.classes[each.sizes.sum(axis=1).argmax()] for each in outputs]
+        classes = [each.classes for each in outputs]
+        self.outlier_label_ = None if given is None else _check_outlier_labels(given, classes)
+
+    def _label_for(self, outliers: Array, output: int) -> Any:
+        if self.outlier_label_ is None:
+            raise ValueError(
+                f"No neighbors found for test samples {np.array2string(outliers, threshold=10)}: no row within "
+                f"radius={self.radius} has a vote. Give a larger radius, or an outlier_label such as 'most_frequent'."
+            )
+        label = self.outlier_label_[output]
+        if label not in self._labels[output].classes:
+            message = (
+                f"Outlier label {label} is not in training classes, so outliers have probability 0 in every class."
+            )
+            warnings.warn(message, stacklevel=3)
+        return label
+
+    def _rule(self) -> voting.Rule:
+        return inputs.check_radius_rule(self.radius, self.weights, self.ties)
+
+
+def _check_outlier_labels(given: Any, classes_by_output: list[Array]) -> list[Any]:
+    labels: list[Any] = [given] * len(classes_by_output) if np.isscalar(given) else list(given)
+    if len(labels) != len(classes_by_output):
+        raise ValueError(f"outlier_label has {len(labels)} labels for {len(classes_by_output)} outputs.")
+    for label, classes in zip(labels, classes_by_output, strict=True):
+        if np.ndim(label):
+            raise TypeError(f"outlier_label must be one label for each output, not {label!r}.")
+        if classes.dtype == object:  # as pandas gives strings; the answers can then hold anything
+            continue
+        if isinstance(label, str) != isinstance(classes[0], str) or (classes.dtype.kind in "biu" and label % 1):
+            raise TypeError(f"outlier_label {label!r} is not of the same kind as the classes, such as {classes[0]}.")
+    return labels

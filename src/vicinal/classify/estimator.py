@@ -6,10 +6,13 @@ from collections.abc import Callable
 from typing import Any, ClassVar, Self, TypeVar, cast
 
 import joblib
-from sklearn.base import BaseEstimator
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin, is_classifier
 from sklearn.exceptions import NotFittedError
 
 from vicinal._runtime.threads import check_n_jobs
+from vicinal.classify import inputs
 
 State = dict[str, Any]
 Fit = TypeVar("Fit", bound=Callable[..., Any])
@@ -100,3 +103,16 @@ class Estimator(BaseEstimator):
     def _saved_among(cls, values: State) -> State:
         names = ("n_features_in_", "feature_names_in_", *cls._saved_attributes)
         return {name: values[name] for name in names if name in values}
+
+
+class CheckedScore:
+    """scikit-learn's `score` would read what lies under a mask, and round large labels."""
+
+    def score(self: Any, X: ArrayLike | None, y: Any, sample_weight: ArrayLike | None = None) -> float:
+        """Return a classifier's accuracy, or a regressor's R²."""
+        y = inputs.check_targets(self, y, None, None if is_classifier(self) else np.float64)
+        return super().score(X, y, inputs.readable(sample_weight, "sample_weight"))  # type: ignore[misc]
+
+
+class Classifier(CheckedScore, ClassifierMixin, Estimator):
+    """The base of the classifiers that scikit-learn has no class for."""

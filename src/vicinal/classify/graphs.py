@@ -1,13 +1,12 @@
 """Graphs of neighbours as sparse matrices, which scikit-learn's estimators take under metric="precomputed"."""
 
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn import neighbors as sklearn_neighbors
 
 from vicinal.classify import inputs
-from vicinal.classify.estimator import atomic
 from vicinal.classify.neighbors import (
     Graph,
     KNeighborsQueries,
@@ -18,22 +17,17 @@ from vicinal.classify.neighbors import (
 )
 
 
-class _GraphTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NeighborsEstimator):
-    mode: str
-
-    @atomic
-    def fit(self, X: ArrayLike, y: object = None) -> Self:
-        """Index a copy of X, of shape (n_samples, n_features). `y` is ignored."""
-        rows = self._start_fit(X)
-        inputs.check_mode(self.mode)
-        return self._finish_fit(self._build_index(rows))
-
+class _GraphTransformer(NeighborsEstimator):
     @property
     def _n_features_out(self) -> int:
         return self.n_samples_fit_
 
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        inputs.check_mode(self.mode)
 
-class KNeighborsTransformer(KNeighborsQueries, _GraphTransformer):
+
+class KNeighborsTransformer(KNeighborsQueries, _GraphTransformer, sklearn_neighbors.KNeighborsTransformer):
     """Turn rows into the graph of their k nearest training rows.
 
     Parameters
@@ -53,34 +47,13 @@ class KNeighborsTransformer(KNeighborsQueries, _GraphTransformer):
            [1., 0., 0.]])
     """
 
-    def __init__(
-        self,
-        *,
-        mode: str = "distance",
-        n_neighbors: int = 5,
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        metric: inputs.Metric = "minkowski",
-        p: float | None = 2,
-        metric_params: dict[str, Any] | None = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.mode = mode
-        self.n_neighbors = n_neighbors
-        self.algorithm = algorithm
-        self.leaf_size = leaf_size
-        self.metric = metric
-        self.p = p
-        self.metric_params = metric_params
-        self.n_jobs = n_jobs
-
     def transform(self, X: ArrayLike) -> Graph:
         """Return a CSR matrix of shape (n_queries, n_samples_fit_), with each line in order of (distance, row)."""
         k = inputs.check_neighbor_count(self.n_neighbors)
         return self.kneighbors_graph(X, k + (self.mode == "distance"), self.mode)
 
 
-class RadiusNeighborsTransformer(RadiusQueries, _GraphTransformer):
+class RadiusNeighborsTransformer(RadiusQueries, _GraphTransformer, sklearn_neighbors.RadiusNeighborsTransformer):
     """Turn rows into the graph of the training rows within a radius, its edge included.
 
     Parameters
@@ -91,27 +64,6 @@ class RadiusNeighborsTransformer(RadiusQueries, _GraphTransformer):
     algorithm, leaf_size, metric, p, metric_params, n_jobs
         As for `NearestNeighbors`, whose attributes it also has.
     """
-
-    def __init__(
-        self,
-        *,
-        mode: str = "distance",
-        radius: float = 1.0,
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        metric: inputs.Metric = "minkowski",
-        p: float | None = 2,
-        metric_params: dict[str, Any] | None = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.mode = mode
-        self.radius = radius
-        self.algorithm = algorithm
-        self.leaf_size = leaf_size
-        self.metric = metric
-        self.p = p
-        self.metric_params = metric_params
-        self.n_jobs = n_jobs
 
     def transform(self, X: ArrayLike) -> Graph:
         """Return a CSR matrix of shape (n_queries, n_samples_fit_), with each line in order of (distance, row)."""

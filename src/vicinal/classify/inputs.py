@@ -10,15 +10,16 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
+from scipy.sparse import issparse
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import check_array, validate_data
 
 from vicinal._data import is_out_of_core, rows_of
-from vicinal._data.validation import as_rows, refuse_dask
+from vicinal._data.validation import as_rows, large_integers, refuse_dask, refuse_masked, refuse_merging
 from vicinal._kernels.learning.votes import Floats
 from vicinal._runtime.arrays import Array
-from vicinal.classify.ballots import codes_among, encode
+from vicinal.classify.targets import Codes, encode
 from vicinal.classify.voting import EVERY_PLACE, Rule, Weights
 from vicinal.search.request import whole_number
 
@@ -27,7 +28,7 @@ Priors = str | Mapping[Any, float] | ArrayLike | None
 
 
 def check_rows(estimator: Any, X: Any, *, fitting: bool, accept_sparse: bool = False) -> Array:
-    """Return X as a matrix, and record its columns in the estimator or compare them with the record."""
+    """Return X as a matrix, and record its columns in the estimator or compare them with those recorded."""
     is_plain = type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and X.dtype.kind in "biuf"
     if is_plain and not hasattr(estimator, "feature_names_in_"):
         if fitting:
@@ -35,16 +36,19 @@ def check_rows(estimator: Any, X: Any, *, fitting: bool, accept_sparse: bool = F
         if X.shape[1] == estimator.n_features_in_:
             return X
     refuse_dask(X, "X")
-    if isinstance(X, np.ma.MaskedArray):  # scikit-learn would drop the mask.
-        X = as_rows(X, "X")
-    return validate_data(
-        estimator,
-        X,
-        reset=fitting,
-        accept_sparse=accept_sparse,
-        ensure_all_finite=False,
-        ensure_min_samples=int(fitting),
-    )
+    options = {"accept_sparse": accept_sparse, "ensure_all_finite": False, "ensure_min_samples": int(fitting)}
+    rows = validate_data(estimator, readable(X, "X"), reset=fitting, **options)
+    if not issparse(rows):
+        refuse_merging(large_integers(X, rows), "X")
+    return rows
+
+
+def readable(values: Any, name: str) -> Any:
+    """The values as NumPy and scikit-learn can take them: they would drop a mask, and know no bfloat16."""
+    refuse_masked(values, name)
+    if "bfloat16" in str(getattr(values, "dtype", "")):
+        return as_rows(values.reshape(-1, 1), name, may_be_empty=True).reshape(values.shape)
+    return values
 
 
 def check_any_rows(estimator: Any, X: Any, *, fitting: bool, accept_sparse: bool = False) -> Any:
@@ -80,7 +84,7 @@ def check_mode(mode: str) -> None:
         raise ValueError(f'Unsupported mode, must be one of "connectivity", or "distance" but got "{mode}" instead.')
 
 
-def check_targets(estimator: Any, y: Any, n_rows: int, dtype: type | None = None) -> Array:
+def check_targets(estimator: Any, y: Any, n_rows: int | None, dtype: type | None = None) -> Array:
     """Return y as an array of one or two dimensions, with a line for each row."""
     if y is None:
         caller = "This function" if estimator is None else type(estimator).__name__
@@ -89,17 +93,45 @@ def check_targets(estimator: Any, y: Any, n_rows: int, dtype: type | None = None
     if is_plain and (dtype is None or dtype == y.dtype) and (y.dtype.kind != "f" or np.isfinite(y).all()):
         targets = y
     else:
+        y = y.toarray() if issparse(y) else readable(y, "y")
         targets = check_array(y, ensure_2d=False, dtype=dtype, input_name="y")
-    if len(targets) != n_rows:
+        targets = targets if dtype else with_exact_integers(y, targets, "y")
+    if n_rows not in (None, len(targets)):
         raise ValueError(f"X and y have inconsistent numbers of samples: {n_rows} and {len(targets)}.")
     return targets
 
 
-def check_labels(y: Array) -> list[tuple[Array, NDArray[np.int32]]]:
+def with_exact_integers(given: Any, array: Array, name: str) -> Array:
+    """`array`, unless it is in floats that may have merged large integers. Then `given` in a type that holds them."""
+    if array.dtype.kind != "f" or getattr(getattr(given, "dtype", None), "kind", "") == "f":
+        return array
+    if not (np.abs(array) >= 2.0**53).any() or not np.isfinite(array).all() or (array % 1).any():
+        return array
+    cells = given.astype(object) if hasattr(given, "iloc") else given.rows() if hasattr(given, "rows") else given
+    integers = np.frompyfunc(int, 1, 1)(np.array(cells, object))
+    for dtype in (np.int64, np.uint64):
+        if np.iinfo(dtype).min <= integers.min() and integers.max() <= np.iinfo(dtype).max:
+            return integers.astype(dtype)
+    if (integers != array.astype(object)).any():
+        raise ValueError(f"{name} has integers from {integers.min()} to {integers.max()}, which no one type can hold.")
+    return array
+
+
+def joined(classes: Array, more: Array, name: str) -> Array:
+    """Two lists of labels as one, in a type that keeps all apart."""
+    both = np.concatenate([classes, more])
+    if both.dtype == classes.dtype == more.dtype:
+        return both
+    both = with_exact_integers([*classes.tolist(), *more.tolist()], both, name)
+    is_promoted = both.dtype.kind == "f" and "f" not in (classes.dtype.kind, more.dtype.kind)  # uint64 with int64
+    return both.astype(np.int64) if is_promoted else both
+
+
+def check_labels(y: Array) -> list[tuple[Array, Codes]]:
     """Return for each output its classes, and the position of each row's label among them."""
     if y.ndim == 2 and y.shape[1] == 1:
         message = "A column-vector y was passed when a 1d array was expected. Please pass y.ravel()."
-        warnings.warn(message, DataConversionWarning, stacklevel=3)
+        warnings.warn(message, DataConversionWarning, stacklevel=4)
     try:
         outputs = [encode(column) for column in y.reshape(len(y), -1).T]
     except TypeError as error:
@@ -115,7 +147,21 @@ def check_more_classes(known: Sequence[Array], by_output: Sequence[Any], name: s
     """Return for each output the known classes together with those among some more labels."""
     if len(by_output) != len(known):
         raise ValueError(f"{name} has {len(by_output)} outputs, but the estimator has {len(known)}.")
-    return [_with_labels(classes, np.asarray(labels), name) for classes, labels in zip(known, by_output, strict=True)]
+    return [
+        _with_labels(classes, as_labels(labels, name), name) for classes, labels in zip(known, by_output, strict=True)
+    ]
+
+
+def as_labels(given: Any, name: str) -> Array:
+    return with_exact_integers(given, np.asarray(readable(given, name)), name)
+
+
+def codes_among(classes: Array, labels: Array) -> Codes | None:
+    """Return each label's position among the classes, if it is quickly seen that they are all there."""
+    if labels.dtype != classes.dtype or labels.dtype.hasobject:
+        return None
+    places = classes.searchsorted(labels)
+    return places.astype(np.int32) if classes.take(places, mode="clip").tobytes() == labels.tobytes() else None
 
 
 def _with_labels(classes: Array, labels: Array, name: str) -> Array:
@@ -128,10 +174,10 @@ def _with_labels(classes: Array, labels: Array, name: str) -> Array:
         raise ValueError(
             f"{name} has labels such as {more[0]}, of another kind than the classes, such as {classes[0]}."
         )
-    return encode(np.concatenate([classes, more]))[0]
+    return encode(joined(classes, more, name))[0]
 
 
-def check_classes(estimator: Any, y: ArrayLike | None, n_rows: int) -> tuple[Array, NDArray[np.int32]]:
+def check_classes(estimator: Any, y: ArrayLike | None, n_rows: int) -> tuple[Array, Codes]:
     """Return the classes of a single output, and the position of each row's label among them."""
     targets = check_targets(estimator, y, n_rows)
     if targets.size > n_rows:
@@ -139,9 +185,9 @@ def check_classes(estimator: Any, y: ArrayLike | None, n_rows: int) -> tuple[Arr
     return check_labels(targets)[0]
 
 
-def check_groups(groups: ArrayLike, n_rows: int) -> NDArray[np.int32]:
+def check_groups(groups: ArrayLike, n_rows: int) -> Codes:
     """Return the number of each row's group."""
-    names = np.asarray(groups)
+    names = as_labels(groups, "groups")
     if names.shape != (n_rows,):
         raise ValueError(f"groups needs one value for each row, shape {(n_rows,)}, but has shape {names.shape}.")
     try:
@@ -162,9 +208,10 @@ def check_unscaled_weights(sample_weight: ArrayLike | None, n_rows: int, *, are_
     """Return a weight for each row. They may all be zero only if other rows came before."""
     if sample_weight is None:
         return None
-    if np.ndim(sample_weight) == 0:
-        sample_weight = np.full(n_rows, sample_weight)
-    return _check_proportions(sample_weight, "sample_weight", n_rows, "row", are_all)
+    weights = np.asarray(readable(sample_weight, "sample_weight"))
+    return _check_proportions(
+        weights if weights.ndim else np.full(n_rows, weights), "sample_weight", n_rows, "row", are_all
+    )
 
 
 def check_priors(priors: Any, classes_by_output: list[Array]) -> list[Floats | None]:
@@ -189,11 +236,11 @@ def _check_priors_of_output(priors: Priors, classes: Array) -> Floats | None:
         if missing := [label for label in classes.tolist() if label not in priors]:
             raise ValueError(f"priors has no value for the classes {missing}.")
         priors = [priors[label] for label in classes.tolist()]
-    return _scaled(_check_proportions(priors, "priors", len(classes), "class"))
+    return _scaled(_check_proportions(readable(priors, "priors"), "priors", len(classes), "class"))
 
 
 def _check_proportions(values: ArrayLike, name: str, size: int, owner: str, are_all: bool = True) -> Floats:
-    array = np.asarray(values, np.float64)
+    array = np.array(values, np.float64)
     if array.shape != (size,):
         raise ValueError(f"{name} needs one value for each {owner}, shape {(size,)}, but has shape {array.shape}.")
     largest = array.max()

@@ -3,66 +3,63 @@
 import functools
 import inspect
 import warnings
-from collections.abc import Callable
-from typing import Any, Self, TypeVar, cast
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn import get_config
-from sklearn.base import BaseEstimator
+from sklearn import neighbors as sklearn_neighbors
+from sklearn.utils.metaestimators import available_if
 
 from vicinal._runtime.arrays import Array, split_at
 from vicinal.classify import inputs
-from vicinal.classify.estimator import State, atomic
-from vicinal.classify.extending import Extensible, if_extensible
+from vicinal.classify.estimator import Estimator, Fit, State, atomic
+from vicinal.classify.voting import Rule
 from vicinal.search import Index
 from vicinal.search.pairwise import build_index, definition_of, sparse_queries
 
 Graph = sparse.csr_matrix | sparse.csr_array
-Fit = TypeVar("Fit", bound=Callable[..., Any])
 
 
-class NeighborsEstimator(Extensible):
-    """An estimator that keeps an index of its training rows."""
+@available_if
+def if_extensible(estimator: Any) -> bool:
+    if estimator.metric == "precomputed":
+        raise AttributeError("partial_fit needs rows: new distances would have more columns than the old ones.")
+    return True
+
+
+class NeighborsEstimator(Estimator):
+    """An estimator that keeps an index of its training rows.
+
+    Each public class also derives from scikit-learn's of the same name, which gives it its type, its tags and, unless
+    it has more parameters, its constructor. No search or vote of scikit-learn's is left.
+    """
 
     n_neighbors: Any = None
-    algorithm: str
-    metric: inputs.Metric
-    p: float | None
-    metric_params: dict[str, Any] | None
-    n_jobs: int | None
+    _parameter_constraints: ClassVar[dict[str, Any]] = {}
+    # With `_fit_X`, what scikit-learn reads of a fitted estimator that it is given as X.
+    _tree, _fit_method = None, "brute"
+
+    @atomic
+    def fit(self, X: ArrayLike, y: object = None) -> Self:
+        """Index a copy of X, of shape (n_samples, n_features). `y` is ignored."""
+        return self._keep_index(self._build_index(self._training_rows(X)))
 
     @if_extensible
     def partial_fit(self, X: ArrayLike, y: object = None) -> Self:
         """Add rows to the training set, with the results of one fit to all of it. `y` is ignored."""
         return self._extend(X) if self.__sklearn_is_fitted__() else self.fit(X)
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse, tags.input_tags.allow_nan = True, self.metric == "nan_euclidean"
-        tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
-        return tags
+    def __setstate__(self, state: State) -> None:
+        super().__setstate__(state)
+        if "index_" in state:
+            self.index_.is_lent = True
 
-    def _start_fit(self, X: ArrayLike) -> Array:
-        rows = training_rows(X)
-        if self.p is not None and "p" in (self.metric_params or {}):
-            warnings.warn("Parameter p is found in metric_params, so p itself is ignored.", SyntaxWarning, stacklevel=4)
-        return inputs.check_any_rows(self, rows, fitting=True, accept_sparse=True)
-
-    def _build_index(self, rows: Array) -> Any:
-        k = 1 if self.n_neighbors is None else inputs.check_neighbor_count(self.n_neighbors)
-        p = 2 if self.p is None else self.p
-        return build_index(rows, self.metric, self.algorithm, self.n_jobs, p, self.metric_params, k)
-
-    def _finish_fit(self, index: Any) -> Self:
-        self.n_samples_fit_ = index.n_rows
-        self.effective_metric_ = index.metric
-        self.effective_metric_params_ = dict(self.metric_params or {})
-        if index.metric == "minkowski":
-            self.effective_metric_params_ = {"p": self.p, "w": None, **self.effective_metric_params_}
-        self.index_, index.is_lent = index, True
-        return self
+    @property
+    def _fit_X(self) -> Any:
+        self._check_fitted()
+        return definition_of(self.index_)["X"]
 
     def _saved_data(self) -> State:
         fitted_with = definition_of(self.index_)
@@ -71,12 +68,48 @@ class NeighborsEstimator(Extensible):
     def _restore(self, state: State) -> None:
         self.fit(state["X"], *(state[key] for key in ("y", "sample_weight") if key in state))
 
-    def _prepare_search(self, X: ArrayLike | None, vote_of: int = 0) -> tuple[Index, Array | None]:
-        """For a vote of some neighbours, the index is one whose `copies` stay as they are."""
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        if self.n_neighbors is not None:
+            inputs.check_neighbor_count(self.n_neighbors)
+
+    def _training_rows(self, X: ArrayLike) -> Array:
+        self._check_parameters()
+        if self.p is not None and "p" in (self.metric_params or {}):
+            warnings.warn("Parameter p is found in metric_params, so p itself is ignored.", SyntaxWarning, stacklevel=4)
+        return inputs.check_any_rows(self, training_rows(X), fitting=True, accept_sparse=True)
+
+    def _build_index(self, rows: Array) -> Index:
+        p, k = 2 if self.p is None else self.p, self.n_neighbors or 1
+        return build_index(rows, self.metric, self.algorithm, self.n_jobs, p, self.metric_params, k)
+
+    def _keep_index(self, index: Index) -> Self:
+        self.effective_metric_, self.effective_metric_params_ = index.metric, dict(self.metric_params or {})
+        if index.metric == "minkowski":
+            self.effective_metric_params_ = {"p": self.p, "w": None, **self.effective_metric_params_}
+        self.index_, self.n_samples_fit_, index.is_lent = index, index.n_rows, True
+        return self
+
+    def _extend(self, X: ArrayLike, *about_rows: Any) -> Self:
+        with self.index_.lock():
+            return self._add_rows(X, *about_rows)
+
+    @atomic
+    def _add_rows(self, X: ArrayLike, *about_rows: Any) -> Self:
+        rows: Any = inputs.check_rows(self, X, fitting=False, accept_sparse=True)
+        self._add_targets(rows.shape[0], *about_rows)
+        is_made_dense = sparse.issparse(rows) and type(self.index_) is Index
+        return self._keep_index(self.index_.extended(rows.toarray() if is_made_dense else rows))
+
+    def _add_targets(self, n_rows: int, *about_rows: Any) -> None:
+        """Extend what is kept for each row."""
+
+    def _prepare_search(self, X: ArrayLike | None, rule: Rule | None = None) -> tuple[Index, Array | None]:
+        """For a vote, the index is one whose duplicates stay as they are."""
         self._check_fitted()
         self.index_.n_jobs = self.n_jobs
         Q = None if X is None else inputs.check_any_rows(self, X, fitting=False, accept_sparse=True)
-        index: Any = self.index_.snapshot(Q, vote_of) if vote_of else self.index_
+        index = self.index_.snapshot(Q, rule.k if rule.radius is None else 1) if rule else self.index_
         return index, sparse_queries(index, Q, self.algorithm) if sparse.issparse(Q) else Q
 
     def _make_graph(self, distances: Array, indices: Array, offsets: Array, mode: str) -> Graph:
@@ -178,7 +211,7 @@ class RadiusQueries(NeighborsEstimator):
         return index.query_radius(Q, radius=self.radius if radius is None else radius)
 
 
-class NearestNeighbors(KNeighborsQueries, RadiusQueries):
+class NearestNeighbors(KNeighborsQueries, RadiusQueries, sklearn_neighbors.NearestNeighbors):
     """Exact neighbour search, with scikit-learn's interface.
 
     Parameters
@@ -220,32 +253,6 @@ class NearestNeighbors(KNeighborsQueries, RadiusQueries):
     (array([[0.5, 1.5]]), array([[1, 2]]))
     """
 
-    def __init__(
-        self,
-        *,
-        n_neighbors: int = 5,
-        radius: float = 1.0,
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        metric: inputs.Metric = "minkowski",
-        p: float | None = 2,
-        metric_params: dict[str, Any] | None = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.n_neighbors = n_neighbors
-        self.radius = radius
-        self.algorithm = algorithm
-        self.leaf_size = leaf_size
-        self.metric = metric
-        self.p = p
-        self.metric_params = metric_params
-        self.n_jobs = n_jobs
-
-    @atomic
-    def fit(self, X: ArrayLike, y: object = None) -> Self:
-        """Index a copy of X, of shape (n_samples, n_features). `y` is ignored."""
-        return self._finish_fit(self._build_index(self._start_fit(X)))
-
 
 def with_unlisted_weights(fit: Fit) -> Fit:
     """The same method, without `sample_weight` in its signature.
@@ -261,8 +268,6 @@ def with_unlisted_weights(fit: Fit) -> Fit:
 
 def training_rows(X: Any) -> Any:
     """X itself, or its rows if it is a fitted neighbours estimator or one of scikit-learn's trees."""
-    if isinstance(X, NeighborsEstimator):
-        return definition_of(X._prepare_search(None)[0])["X"]
-    if type(X).__module__.startswith("sklearn.neighbors."):
-        return X._fit_X if isinstance(X, BaseEstimator) else np.asarray(X.data)
-    return X
+    if isinstance(X, sklearn_neighbors.KDTree | sklearn_neighbors.BallTree):
+        return np.asarray(X.data)
+    return X._fit_X if hasattr(X, "get_params") else X

@@ -1,25 +1,33 @@
-"""The k-nearest-neighbour regressor."""
+"""The regressors: a mean over the k nearest training rows, or over all within a radius."""
 
+import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn import neighbors as sklearn_neighbors
 
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.growing import Growing
 from vicinal.classify import inputs, voting
-from vicinal.classify.estimator import State, atomic
-from vicinal.classify.extending import if_extensible
-from vicinal.classify.neighbors import KNeighborsQueries, NeighborsEstimator, with_unlisted_weights
-from vicinal.classify.records import Responses, Weights
+from vicinal.classify.estimator import CheckedScore, State, atomic
+from vicinal.classify.neighbors import (
+    KNeighborsQueries,
+    NeighborsEstimator,
+    RadiusQueries,
+    if_extensible,
+    with_unlisted_weights,
+)
+from vicinal.classify.targets import Targets
 
 
-class NeighborsRegressor(MultiOutputMixin, RegressorMixin, NeighborsEstimator):
+class NeighborsRegressor(CheckedScore, NeighborsEstimator):
     """A mean over the neighbours that `_rule` picks."""
 
+    __metadata_request__fit: ClassVar = {"sample_weight": False}
+
     @atomic
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: ArrayLike, y: Any, sample_weight: ArrayLike | None = None) -> Self:  # type: ignore[override]
         """Index a copy of the training rows.
 
         Parameters
@@ -29,14 +37,14 @@ class NeighborsRegressor(MultiOutputMixin, RegressorMixin, NeighborsEstimator):
         sample_weight : array-like of shape (n_samples,), optional
             Multiplies each row's weight in a mean. Among k neighbours, a row takes one place whatever its weight.
         """
-        rows = self._start_fit(X)
-        self._rule()
+        rows = self._training_rows(X)
         targets = inputs.check_targets(self, y, rows.shape[0], np.float64)
-        weights = Weights.of(rows.shape[0], inputs.check_unscaled_weights(sample_weight, rows.shape[0]))
-        index = self._build_index(rows)
-        self._responses = Responses(Growing(targets.copy()), weights)
-        self._responses.targets(index)  # now, and not in the first prediction
-        return self._finish_fit(index)
+        weights = inputs.check_unscaled_weights(sample_weight, rows.shape[0])
+        index, self._target_shape = self._build_index(rows), targets.shape[1:]
+        columns = Growing(targets.reshape(len(targets), -1).copy())
+        self._targets = Targets(columns, None if weights is None else Growing(weights))
+        self._targets.summands(index.copies)  # now, and not in the first prediction
+        return self._keep_index(index)
 
     @if_extensible
     def partial_fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
@@ -48,28 +56,27 @@ class NeighborsRegressor(MultiOutputMixin, RegressorMixin, NeighborsEstimator):
 
         If X is None, predict each training row from the others.
         """
-        self._check_fitted()
         model, rule = self._snapshot(), self._rule()
-        index, Q = model._prepare_search(X, rule.least_voters)
-        targets, scales = model._responses.targets(index)
-        return (voting.regress(index, Q, rule, targets) * scales).reshape(-1, *model._responses.y.values.shape[1:])
+        return voting.regress(*model._prepare_search(X, rule), rule, model._targets).reshape(-1, *model._target_shape)
+
+    def _add_targets(self, n_rows: int, *about_rows: Any) -> None:
+        (y, sample_weight), n_outputs = about_rows, len(self._targets.scales)
+        targets = inputs.check_targets(self, y, n_rows, np.float64).reshape(n_rows, -1)
+        if targets.shape[1] != n_outputs:
+            raise ValueError(f"y has {targets.shape[1]} outputs, but the estimator has {n_outputs}.")
+        weights = inputs.check_unscaled_weights(sample_weight, n_rows, are_all=False)
+        self._targets = self._targets.extended(targets, weights)
 
     def _saved_data(self) -> State:
-        return super()._saved_data() | {"y": self._responses.y.values, "sample_weight": self._responses.weights.values}
+        y = self._targets.y.values.reshape(-1, *self._target_shape)
+        return super()._saved_data() | {"y": y, "sample_weight": self._targets.given_weights}
 
-    def _learn_more(self, n_rows: int, *about_rows: Any) -> None:
-        (y, sample_weight), known = about_rows, self._responses.y.values
-        targets = inputs.check_targets(self, y, n_rows, np.float64)
-        if targets[0].size != known[0].size:
-            raise ValueError(f"y has {targets[0].size} outputs, but the estimator has {known[0].size}.")
-        weights = inputs.check_unscaled_weights(sample_weight, n_rows, are_all=False)
-        self._responses = self._responses.extended(targets.reshape(n_rows, *known.shape[1:]), weights)
-
-    def _rule(self) -> voting.Rule:
-        raise NotImplementedError
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        self._rule()
 
 
-class KNeighborsRegressor(KNeighborsQueries, NeighborsRegressor):
+class KNeighborsRegressor(KNeighborsQueries, NeighborsRegressor, sklearn_neighbors.KNeighborsRegressor):
     """Give each query the mean target of its k nearest training rows.
 
     Parameters
@@ -94,7 +101,6 @@ class KNeighborsRegressor(KNeighborsQueries, NeighborsRegressor):
     """
 
     fit = with_unlisted_weights(NeighborsRegressor.fit)
-    __metadata_request__fit: ClassVar = {"sample_weight": None}
 
     def __init__(
         self,
@@ -109,15 +115,46 @@ class KNeighborsRegressor(KNeighborsQueries, NeighborsRegressor):
         n_jobs: int | None = None,
         ties: str = "nearest",
     ) -> None:
-        self.n_neighbors = n_neighbors
-        self.weights = weights
-        self.algorithm = algorithm
-        self.leaf_size = leaf_size
-        self.p = p
-        self.metric = metric
-        self.metric_params = metric_params
-        self.n_jobs = n_jobs
+        options = {"algorithm": algorithm, "leaf_size": leaf_size, "p": p, "metric": metric, "n_jobs": n_jobs}
+        super().__init__(n_neighbors, weights=weights, metric_params=metric_params, **options)
         self.ties = ties
 
     def _rule(self) -> voting.Rule:
         return inputs.check_rule(self.n_neighbors, self.weights, self.ties)
+
+
+class RadiusNeighborsRegressor(RadiusQueries, NeighborsRegressor, sklearn_neighbors.RadiusNeighborsRegressor):
+    """Give each query the mean target of the training rows within a radius, its edge included.
+
+    Parameters
+    ----------
+    radius, weights
+        As for `RadiusNeighborsClassifier`.
+    algorithm, leaf_size, p, metric, metric_params, n_jobs
+        As for `NearestNeighbors`.
+
+    Attributes
+    ----------
+    index_, effective_metric_, effective_metric_params_, n_samples_fit_, n_features_in_, feature_names_in_
+        As for `NearestNeighbors`.
+
+    Examples
+    --------
+    >>> RadiusNeighborsRegressor(1.0).fit([[0], [1], [3]], [2, 4, 9]).predict([[0]])
+    array([3.])
+    """
+
+    def predict(self, X: ArrayLike | None) -> Array:
+        """Return the mean for each query, or NaN with a warning if no row within the radius has any weight.
+
+        If X is None, predict each training row from the others.
+        """
+        means = super().predict(X)
+        if np.isnan(means).any():
+            warnings.warn(
+                "One or more samples have no neighbors within specified radius; predicting NaN.", stacklevel=2
+            )
+        return means
+
+    def _rule(self) -> voting.Rule:
+        return inputs.check_radius_rule(self.radius, self.weights, "nearest")

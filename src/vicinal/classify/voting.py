@@ -2,17 +2,19 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from vicinal._data.sampling import sample_of
 from vicinal._kernels.learning import votes
-from vicinal._kernels.learning.votes import Ballots, Floats, Integers, Poll, Tally, Targets
-from vicinal._runtime.arrays import frozen, spans
-from vicinal.classify.counting import count_by_class
-from vicinal.classify.weighing import weigh_lists, weigh_places, without_own_rows
+from vicinal._kernels.learning.votes import NO_WINNER, Floats, Integers, NeighborBatch, VoteScratch
+from vicinal._runtime.arrays import Array, frozen, spans, split_at
+from vicinal.classify.targets import Labels, Targets
+from vicinal.metrics import traits_of
 from vicinal.search import Index, Neighborhoods
+from vicinal.search.pairwise import definition_of
 
 Weights = str | Callable[[Floats], ArrayLike] | None
 Queries = NDArray[Any] | None  # None asks for every training row, each left out of its own vote.
@@ -21,7 +23,9 @@ Queries = NDArray[Any] | None  # None asks for every training row, each left out
 EVERY_PLACE = 1 << 62
 
 _NEIGHBORS_PER_BATCH = 1 << 20
-_NO_INTEGERS = np.empty(0, np.int64)
+# Counting a class for one query, and indexing one row, each cost less than listing this many neighbours.
+_COST_OF_CLASS, _COST_OF_ROW, _FEWEST_PAIRS = 32, 16, 1 << 18
+_NO_INTEGERS = frozen(np.empty(0, np.int64))
 _NO_TABLE = np.empty((0, 0))
 
 
@@ -34,20 +38,48 @@ class Rule(NamedTuple):
     radius: float | None = None
 
     @property
-    def least_voters(self) -> int:
-        return self.k if self.radius is None else 1
+    def is_plain_radius(self) -> bool:
+        return self.radius is not None and self.weights in (None, "uniform")
 
 
-def classify(index: Index, Q: Queries, rule: Rule, outputs: Sequence[Ballots]) -> Integers:
-    """Return the winning class of each query, with a line for each output."""
-    return _elect(index, Q, rule, outputs, [_NO_TABLE] * len(outputs))
+def classify(
+    index: Index, Q: Queries, rule: Rule, outputs: Sequence[Labels], totals: Sequence[Floats] = ()
+) -> Integers:
+    """Return the winning class of each query, with a line for each output. Any `totals` get the classes' votes."""
+    winners, asked = np.empty((len(outputs), _count_queries(index, Q)), np.int64), None
+    if rule.is_plain_radius and (counts := count_by_class(index, Q, rule, outputs)) is not None:
+        if totals:
+            totals[0][:] = counts
+        most = counts.max(axis=1, keepdims=True)
+        winners[0] = np.where(most[:, 0] > 0, counts.argmax(axis=1), NO_WINNER)
+        # Only a tied vote needs the distances.
+        asked = np.flatnonzero(((counts == most).sum(axis=1) > 1) & (most[:, 0] > 0) & rule.share_ties)
+        Q, totals = cast(Array, Q)[asked], ()
+    decided = winners if asked is None else winners[:, asked]
+    entries_by_output = [labels.votes(index.copies, Q is None) for labels in outputs]
+
+    def count(batch: NeighborBatch) -> None:
+        for output, entries in enumerate(entries_by_output):
+            n_classes, n_votes = entries.n_classes, rule.k + 1 + entries.n_classes
+            if rule.radius is not None:  # A group has a vote for each of its classes.
+                longest = int(np.diff(batch.offsets).max(initial=0))
+                n_votes = min(longest * (n_classes if batch.grouped else 1), len(entries.labels))
+            pending = np.zeros((n_classes, entries.amounts.shape[1]))
+            scratch = VoteScratch(pending, np.zeros(n_classes, votes.CLASS_TOTAL), np.zeros(n_votes, votes.VOTE))
+            votes.weighted_mode(batch, entries, scratch, decided[output], totals[output] if totals else _NO_TABLE)
+
+    _visit_neighbors(index, Q, rule, count)
+    if asked is not None:
+        winners[:, asked] = decided
+    _check_total_weight(rule, winners != NO_WINNER)
+    return winners
 
 
-def estimate_posteriors(index: Index, Q: Queries, rule: Rule, outputs: Sequence[Ballots]) -> list[Floats]:
+def estimate_posteriors(index: Index, Q: Queries, rule: Rule, outputs: Sequence[Labels]) -> list[Floats]:
     """Return for each output the classes' shares of each query's vote. The first largest share is the winner's."""
-    posteriors = [np.zeros((_count_queries(index, Q), ballots.n_classes)) for ballots in outputs]
-    for shares, winners in zip(posteriors, _elect(index, Q, rule, outputs, posteriors), strict=True):
-        has_winner = winners != votes.NO_WINNER
+    posteriors = [np.zeros((_count_queries(index, Q), len(labels.classes))) for labels in outputs]
+    for shares, winners in zip(posteriors, classify(index, Q, rule, outputs, posteriors), strict=True):
+        has_winner = winners != NO_WINNER
         shares /= shares.sum(axis=1, keepdims=True) + ~has_winner[:, None]
         leaders = shares.argmax(axis=1)
         (tied,) = ((leaders != winners) & has_winner).nonzero()
@@ -58,98 +90,77 @@ def estimate_posteriors(index: Index, Q: Queries, rule: Rule, outputs: Sequence[
 
 def regress(index: Index, Q: Queries, rule: Rule, targets: Targets) -> Floats:
     """Return the weighted mean of the targets of each query's neighbours, with a column for each output."""
-    totals = np.zeros((_count_queries(index, Q), len(targets.part_offsets) - 1))
-    targets = Targets(frozen(targets.amounts), frozen(targets.part_offsets), targets.n_rows)
-    is_plain_mean = rule.radius is not None and rule.weights in (None, "uniform")
-    _hold_polls(index, Q, rule, lambda poll: votes.sum_targets(poll, targets, totals), as_one_level=is_plain_mean)
-    _check_turnout(rule, totals[:, 0] > 0)
-    return totals[:, 1:] / np.where(totals[:, :1] > 0, totals[:, :1], np.nan)
+    totals, summands = np.zeros((_count_queries(index, Q), 1 + len(targets.scales))), targets.summands(index.copies)
+    _visit_neighbors(index, Q, rule, lambda batch: votes.sum_targets(batch, summands, totals), rule.is_plain_radius)
+    _check_total_weight(rule, totals[:, 0] > 0)
+    return totals[:, 1:] / np.where(totals[:, :1] > 0, totals[:, :1], np.nan) * targets.scales
 
 
-def _elect(index: Index, Q: Queries, rule: Rule, outputs: Sequence[Ballots], totals: list[Floats]) -> Integers:
-    if rule.radius is not None and rule.weights in (None, "uniform") and len(outputs) == 1:
-        counts = count_by_class(index, Q, rule.radius, outputs[0])
-        if counts is not None:
-            return _elect_by_counts(index, Q, rule, outputs, totals, counts)
-    return _elect_by_lists(index, Q, rule, outputs, totals)
+def count_by_class(index: Any, Q: Any, rule: Rule, outputs: Sequence[Labels]) -> Floats | None:
+    """The number of each class's rows around each query, or None where lists are needed or would be quicker.
+
+    An index counts the rows that are well inside a radius without measuring them. That repays building one for each
+    class when a query has many neighbours in each. Duplicates are already counted as one.
+    """
+    labels, radius = outputs[0], cast(float, rule.radius)
+    is_unweighted = len(outputs) == 1 and labels.weights is None and labels.priors is None
+    if not (is_unweighted and type(index) is Index and type(Q) is np.ndarray and index.copies is None):
+        return None
+    cost = _FEWEST_PAIRS + _COST_OF_ROW * index.n_rows + _COST_OF_CLASS * len(labels.classes) * len(Q)
+    if len(Q) * index.n_rows < cost or traits_of(index.metric).depends_on_rows:
+        return None
+    probes = sample_of(Q, 16)  # If one is bad, the search of all will say which row it is.
+    if not np.isfinite(probes).all() or index.count_radius(probes, radius).mean() * len(Q) <= cost:
+        return None
+    options, codes = definition_of(index), labels.codes.values
+    if type(X := options.pop("X")) is not np.ndarray:
+        return None
+    counts = np.zeros((len(Q), len(labels.classes)))
+    for code in np.flatnonzero(np.bincount(codes)):
+        members = Index(X[codes == code], algorithm=index.algorithm, n_jobs=index.n_jobs, **options)
+        counts[:, code] = members.count_radius(Q, radius)
+    return counts
 
 
-def _elect_by_counts(
-    index: Index, Q: Any, rule: Rule, outputs: Sequence[Ballots], totals: list[Floats], counts: Floats
-) -> Integers:
-    if totals[0].size:
-        totals[0][:] = counts
-    most = counts.max(axis=1)
-    winners = np.where(most > 0, counts.argmax(axis=1), votes.NO_WINNER)[None]
-    is_tied = (most > 0) & ((counts == most[:, None]).sum(axis=1) > 1)
-    if rule.share_ties and is_tied.any():
-        winners[:, is_tied] = _elect_by_lists(index, Q[is_tied], rule, outputs, [_NO_TABLE])
-    return winners
-
-
-def _elect_by_lists(index: Index, Q: Queries, rule: Rule, outputs: Sequence[Ballots], totals: list[Floats]) -> Integers:
-    winners = np.empty((len(outputs), _count_queries(index, Q)), np.int64)
-
-    def count(poll: Poll) -> None:
-        for output, (labels, amounts, offsets, factors, n_classes) in enumerate(outputs):
-            ballots = Ballots(frozen(labels), frozen(amounts), frozen(offsets), frozen(factors), n_classes)
-            pending = np.zeros((n_classes, amounts.shape[1]))
-            n_votes = rule.k + 1 + n_classes if rule.radius is None else _most_votes(poll, ballots)
-            tally = Tally(pending, np.zeros(n_classes, votes.STANDING), np.zeros(n_votes, votes.VOTE))
-            votes.elect(poll, ballots, tally, winners[output], totals[output])
-
-    _hold_polls(index, Q, rule, count)
-    _check_turnout(rule, winners != votes.NO_WINNER)
-    return winners
-
-
-def _most_votes(poll: Poll, ballots: Ballots) -> int:
-    """A bound on the ballots in one list, where a group has one for each of its classes."""
-    longest = int(np.diff(poll.offsets).max(initial=0))
-    return min(longest * (ballots.n_classes if poll.grouped else 1), len(ballots.labels))
-
-
-def _hold_polls(
-    index: Index, Q: Queries, rule: Rule, count: Callable[[Poll], None], as_one_level: bool = False
+def _visit_neighbors(
+    index: Index, Q: Queries, rule: Rule, count: Callable[[NeighborBatch], None], as_one_level: bool = False
 ) -> None:
-    """Call `count`, perhaps from several threads at once, on polls that together cover every query once."""
+    """Call `count`, perhaps from several threads at once, on batches that together cover every query once."""
+    if not _count_queries(index, Q):
+        return
     place_weights, table = _NO_TABLE, None
     weighs_lists = callable(rule.weights) and rule.radius is not None
     if callable(rule.weights) and rule.radius is None:
         # The function sees all queries at once, as in scikit-learn, so its answer cannot depend on the chunks.
         table = index.query(Q, rule.k)
-        place_weights = weigh_places(rule.weights, table[0])
+        place_weights = _weigh_places(rule.weights, table[0])
 
-    copies = index.copies if rule.share_ties and not weighs_lists else None
-    group_offsets = _NO_INTEGERS if copies is None else copies.offsets
-    left_out = _NO_INTEGERS
+    duplicates = index.copies if rule.share_ties and not weighs_lists else None
+    group_offsets, left_out = _NO_INTEGERS if duplicates is None else frozen(duplicates.offsets), _NO_INTEGERS
     if Q is None:
-        left_out = np.arange(index.n_rows) if copies is None else copies.group_of.astype(np.int64)
-    group_offsets, left_out = frozen(group_offsets), frozen(left_out)
-    options = (copies is not None, rule.weights == "distance", rule.share_ties)
-
-    # The user's function is called from one thread at a time.
-    lock = threading.Lock()
+        left_out = frozen(np.arange(index.n_rows) if duplicates is None else duplicates.group_of.astype(np.int64))
+    options = (left_out, duplicates is not None, rule.weights == "distance", rule.share_ties)
+    one_at_a_time = threading.Lock()  # for the user's function
 
     def visit(found: Neighborhoods) -> None:
-        found = without_own_rows(found) if weighs_lists and Q is None else found
+        found = _without_own_rows(found) if weighs_lists and Q is None else found
         level_ends, shares = np.zeros(len(found.rows), np.int64), np.empty(len(found.rows))
-        poll = Poll(found.queries, found.offsets, found.distances, found.rows, level_ends, shares, left_out, *options)
+        batch = NeighborBatch(found.queries, found.offsets, found.distances, found.rows, level_ends, shares, *options)
         if as_one_level:
             is_filled = found.offsets[1:] > found.offsets[:-1]
             starts = found.offsets[:-1][is_filled]
             level_ends[starts], shares[starts] = found.offsets[1:][is_filled], 1
         else:
-            votes.share_places(poll, rule.k, group_offsets, place_weights)
+            votes.share_places(batch, rule.k, group_offsets, place_weights)
         if weighs_lists and len(found.rows):
-            with lock:
-                weights = weigh_lists(rule.weights, found)
+            with one_at_a_time:
+                weights = _weigh_lists(rule.weights, found)
             starts = np.flatnonzero(level_ends)
             shares[starts] = np.add.reduceat(weights, starts) / (level_ends[starts] - starts)
-        count(poll)
+        count(batch)
 
     if rule.radius is not None:
-        index.visit_within(Q, rule.radius, visit, as_rows=copies is None)
+        index.visit_within(Q, rule.radius, visit, as_rows=duplicates is None)
     elif rule.share_ties:
         index.visit_nearest(Q, rule.k, visit)
     else:
@@ -171,7 +182,43 @@ def _visit_first(
         visit(Neighborhoods(queries, np.arange(0, rows.size + 1, k), distances.ravel(), rows.ravel()))
 
 
-def _check_turnout(rule: Rule, has_votes: NDArray[np.bool_]) -> None:
+def _weigh_places(function: Callable[[Floats], ArrayLike], distances: Floats) -> Floats:
+    """The weights for a table of distances."""
+    weights = np.array(function(distances.copy()), np.float64, order="C")
+    if weights.shape == distances[:1].shape:  # one line for all queries, such as weights by rank
+        weights = weights.repeat(len(distances), axis=0)
+    if weights.shape != distances.shape:
+        raise ValueError(
+            f"The weights function returned shape {weights.shape} for distances of shape {distances.shape}."
+        )
+    return _scaled(weights.ravel(), np.arange(0, weights.size + 1, weights.shape[1])).reshape(weights.shape)
+
+
+def _weigh_lists(function: Any, found: Neighborhoods) -> Floats:
+    """The weights for lists of any lengths. The function sees an array of those that are not empty."""
+    offsets = np.unique(found.offsets)
+    lists = function(split_at(found.distances.copy(), offsets))
+    if not np.iterable(lists) or [np.shape(each) for each in lists] != [(size,) for size in np.diff(offsets).tolist()]:
+        raise ValueError("The weights function must return weights in the shape of each array of distances.")
+    return _scaled(np.concatenate(list(lists)).astype(np.float64), offsets)
+
+
+def _without_own_rows(found: Neighborhoods) -> Neighborhoods:
+    """For leave-one-out within a radius, where each list holds its query's row once."""
+    kept = found.rows != found.queries.repeat(np.diff(found.offsets))
+    offsets = found.offsets - np.arange(len(found.offsets))
+    return Neighborhoods(found.queries, offsets, found.distances[kept], found.rows[kept])
+
+
+def _scaled(weights: Array, offsets: Integers) -> Floats:
+    """Scale each query's weights to at most 1, so that no sum overflows. Infinite ones take the whole vote."""
+    if not (weights >= 0).all():
+        raise ValueError("The weights function returned a negative weight or NaN.")
+    largest = np.maximum.reduceat(weights, offsets[:-1]).repeat(np.diff(offsets))
+    return np.where(largest == np.inf, weights == np.inf, np.ldexp(weights, -np.frexp(largest)[1]))
+
+
+def _check_total_weight(rule: Rule, has_votes: NDArray[np.bool_]) -> None:
     if rule.radius is None and np.count_nonzero(has_votes) < has_votes.size:
         # The first two sentences are scikit-learn's, which programs may match.
         raise ValueError(

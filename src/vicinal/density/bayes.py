@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassifierMixin, clone
+from sklearn.base import clone
 
 from vicinal._runtime.arrays import Array
 from vicinal.classify import inputs
-from vicinal.classify.estimator import Estimator, State, atomic
+from vicinal.classify.estimator import Classifier, State, atomic
 from vicinal.density.bandwidth import column_widths
 from vicinal.density.base import finite_rows
 from vicinal.density.parzen import KernelDensity
@@ -20,7 +20,7 @@ from vicinal.density.sample import NoSpreadWarning, Sample, listed, warn_of_no_s
 _PLAIN_METRICS = ("euclidean", "manhattan", "chebyshev")
 
 
-class BayesClassifier(ClassifierMixin, Estimator):
+class BayesClassifier(Classifier):
     """P(ωᵢ|x) in proportion to p(x|ωᵢ) P(ωᵢ), and the decision with the least expected loss.
 
     Where every class has density 0, the posteriors are the priors.

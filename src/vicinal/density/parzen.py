@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn import neighbors as sklearn_neighbors
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
@@ -29,7 +30,7 @@ from vicinal.density.sums import ROUND
 _ALGORITHMS = ("auto", "ball_tree", "kd_tree")
 
 
-class KernelDensity(Density):
+class KernelDensity(Density, sklearn_neighbors.KernelDensity):
     """The mean of a window placed on each training row.
 
     Parameters

@@ -8,13 +8,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
-from sklearn.base import ClassifierMixin
 
 from vicinal._data.sampling import sample_of
 from vicinal._runtime.arrays import Array, spans
 from vicinal._runtime.threads import check_n_jobs
 from vicinal.classify import inputs
-from vicinal.classify.estimator import Estimator, State, atomic
+from vicinal.classify.estimator import Classifier, State, atomic
 from vicinal.density.bandwidth import as_parameter, given_window
 from vicinal.density.base import finite_rows
 from vicinal.density.electorate import Electorate
@@ -27,7 +26,7 @@ _EFFORT, _LEAST_PROBES, _MOST_PROBES = 1 << 32, 500, 10_000
 _MOST_VOTES = 1 << 21
 
 
-class ParzenClassifier(ClassifierMixin, Estimator):
+class ParzenClassifier(Classifier):
     """Give each query the class with the most votes in a window around it, each vote weighted by the kernel.
 
     A window that is empty grows until it reaches the nearest row, so those queries follow the nearest-neighbour rule.

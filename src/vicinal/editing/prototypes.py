@@ -5,7 +5,6 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassifierMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.extmath import randomized_svd
 from sklearn.utils.validation import check_is_fitted
@@ -16,7 +15,7 @@ from vicinal._runtime.arrays import Array, round_up, spans, unit_for
 from vicinal._runtime.blas import single_threaded
 from vicinal._runtime.threads import check_n_jobs
 from vicinal.classify import inputs
-from vicinal.classify.estimator import Estimator, State, atomic
+from vicinal.classify.estimator import Classifier, State, atomic
 from vicinal.editing.learning import RIVALS, Plan, Prototypes, learn
 from vicinal.search import Index
 
@@ -25,7 +24,7 @@ _FEWEST_AXES, _MOST_AXES, _VARIANCE = 64, 128, 0.85
 _SAMPLE, _PIECE = 4096, 1 << 22
 
 
-class PrototypeClassifier(ClassifierMixin, Estimator):
+class PrototypeClassifier(Classifier):
     """Learn the positions of a few prototypes, and give each query the class of the nearest.
 
     Parameters

@@ -3,8 +3,9 @@
 import numpy as np
 
 from vicinal._runtime.arrays import Array
+from vicinal._runtime.growing import Growing
 from vicinal.classify import voting
-from vicinal.classify.ballots import make_ballots
+from vicinal.classify.targets import Labels
 from vicinal.editing.training_set import TrainingSet
 
 
@@ -14,5 +15,5 @@ def wilson(training: TrainingSet, rule: voting.Rule) -> Array:
         return np.arange(1)
     rule = rule._replace(k=min(rule.k, len(training) - 1))
     index = training.index(k=rule.k + 1)
-    ballots = make_ballots(training.labels, int(training.labels.max()) + 1, None, None, index.copies)
-    return np.flatnonzero(voting.classify(index, None, rule, [ballots])[0] == training.labels)
+    labels = Labels(np.arange(training.labels.max() + 1), Growing(training.labels))
+    return np.flatnonzero(voting.classify(index, None, rule, [labels])[0] == training.labels)

@@ -5,7 +5,6 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from vicinal import scaling as scalings
@@ -13,7 +12,7 @@ from vicinal._data import Rows, rows_of, whole
 from vicinal._data.validation import as_rows, largest_magnitude
 from vicinal._runtime.arrays import Array
 from vicinal.classify import KNeighborsClassifier, inputs
-from vicinal.classify.estimator import Estimator, State, atomic
+from vicinal.classify.estimator import Classifier, State, atomic
 from vicinal.metrics.registry import traits_of
 from vicinal.scaling import LinearMap
 from vicinal.scaling.learned import learn_metrics
@@ -37,7 +36,7 @@ _WIDEST_FOR_MANHATTAN = 100
 View = tuple[LinearMap, Array]
 
 
-class KNeighborsClassifierCV(ClassifierMixin, Estimator):
+class KNeighborsClassifierCV(Classifier):
     """Choose k, the weighting, the metric and the scaling by leave-one-out error, and classify with the best.
 
     One search for each pair of a scaling and a metric scores every k and weighting.

@@ -9,7 +9,7 @@ from vicinal._data import AnyRows, is_out_of_core, rows_of, whole
 from vicinal._data.duplicates import distinct
 from vicinal._data.sampling import sample_of
 from vicinal._runtime.arrays import Array, spans
-from vicinal.classify.ballots import encode
+from vicinal.classify.targets import encode
 from vicinal.density import sample as summaries
 from vicinal.search import Index
 from vicinal.selection.folds import strata

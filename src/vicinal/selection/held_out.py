@@ -9,7 +9,7 @@ from vicinal._kernels.learning import every_k
 from vicinal._kernels.learning.every_k import N_FOLDS, Desk, Electorate, Rules, Sample
 from vicinal._kernels.learning.votes import VOTE
 from vicinal._runtime.arrays import Array
-from vicinal.classify.ballots import encode
+from vicinal.classify.targets import encode
 from vicinal.search import Index, Neighborhoods
 from vicinal.selection.folds import Partition
 

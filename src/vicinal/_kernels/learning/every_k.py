@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vicinal._kernels.learning.votes import TIED, closeness_of, lead_of
+from vicinal._kernels.learning.votes import TIED, closeness_of, wins_tie
 from vicinal._kernels.search.ranking import Neighborhoods
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.compiling import inline, kernel
@@ -118,10 +118,10 @@ def _winner(desk: Desk, last: int, ceiling: float, share: float, tie_votes: int)
     for seat in range(levels[last].classes):
         best = max(best, contenders[seat].total)
     for seat in range(levels[last].classes):
-        if contenders[seat].total >= best * TIED:
-            lead = 1.0 if winner < 0 else lead_of(votes, tie_votes, seat, winner)
-            if lead > 0 or (lead == 0 and contenders[seat].label < contenders[winner].label):
-                winner = seat
+        if contenders[seat].total >= best * TIED and (
+            winner < 0 or wins_tie(votes, tie_votes, seat, winner, contenders[seat].label < contenders[winner].label)
+        ):
+            winner = seat
     return winner
 
 

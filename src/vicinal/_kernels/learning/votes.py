@@ -1,9 +1,9 @@
 """The k-nearest-neighbour rule: turn lists of neighbours into a class or a mean.
 
 A query has k places. A *level* is the rows at one distance, which share equally the places that they reach.
-`share_places` finds the levels; `elect` and `sum_targets` count them.
+`share_places` finds the levels; `weighted_mode` and `sum_targets` count them.
 
-Amounts come split into parts whose sums are exact (see `classify.ballots`). A level is summed before anything is
+Amounts come split into parts whose sums are exact (see `classify.targets`). A level is summed before anything is
 multiplied or rounded, so neither the order of its rows nor their grouping can change one bit of the result.
 """
 
@@ -21,27 +21,27 @@ Integers = NDArray[np.int64]
 NO_WINNER = -1
 # Votes this close are tied: they may differ only by the rounding of shares, weights and priors.
 TIED = 1 - 2.0**-44
-# Neighbours lie all over the training set, so their ballots are fetched this many positions early.
+# Neighbours lie all over the training set, so their labels are fetched this many positions early.
 _AHEAD = 32
 
 
-class Poll(NamedTuple):
+class NeighborBatch(NamedTuple):
     """The sorted lists of neighbours of some queries, and the levels in them."""
 
     queries: Integers
     offsets: Integers
     distances: Floats
-    voters: Integers  # Rows, or groups of copies if `grouped`.
+    neighbors: Integers  # Rows, or groups of duplicates if `grouped`.
     level_ends: Integers  # Where a level starts, its end. Zero past the k-th place.
     shares: Floats  # Where a level starts, the part of a place that each of its rows has.
-    left_out: Integers  # For leave-one-out, the voter in which each query finds itself; otherwise empty.
+    left_out: Integers  # For leave-one-out, the row or group in which each query finds itself; otherwise empty.
     grouped: bool
     by_distance: bool
     share_ties: bool  # If not, each row is a level of its own, and the lowest label wins a tied vote.
 
 
-class Ballots(NamedTuple):
-    """Row i's ballot is entry i. The entries of group g, one for each class in it, follow from offsets[g]."""
+class ClassVotes(NamedTuple):
+    """Row i's vote is entry i. The entries of group g, one for each class in it, follow from offsets[g]."""
 
     labels: NDArray[np.int32]
     amounts: Floats  # (entries, parts), or one line that serves every entry.
@@ -50,7 +50,7 @@ class Ballots(NamedTuple):
     n_classes: int
 
 
-class Targets(NamedTuple):
+class Summands(NamedTuple):
     """A line for each row, then for each group: its weight and then its weighted targets, each in several parts."""
 
     amounts: Floats
@@ -60,37 +60,39 @@ class Targets(NamedTuple):
 
 # A vote is what one level gives one class.
 VOTE = np.dtype([("label", np.int64), ("level", np.int64), ("amount", np.float64)])
-STANDING = np.dtype([("total", np.float64), ("last_level", np.int64)])
+CLASS_TOTAL = np.dtype([("total", np.float64), ("last_level", np.int64)])
 
 
-class Tally(NamedTuple):
+class VoteScratch(NamedTuple):
     """Scratch space that starts as zeros."""
 
     pending: Floats  # (classes, parts): the sums of the level at hand.
-    standings: NDArray[np.void]  # A STANDING for each class.
+    class_totals: NDArray[np.void]  # A CLASS_TOTAL for each class.
     votes: NDArray[np.void]  # A VOTE for each place, one for a row left out, and one for each class.
 
 
 @kernel
-def share_places(poll: Poll, k: int, group_offsets: Integers, place_weights: Floats) -> None:
+def share_places(batch: NeighborBatch, k: int, group_offsets: Integers, place_weights: Floats) -> None:
     """Fill in the levels. Each place weighs 1, unless `place_weights` has a line of k for each query."""
-    for i in range(poll.queries.size):
-        query, end, stop = poll.queries[i], poll.offsets[i], poll.offsets[i + 1]
-        own = poll.left_out[query] if poll.left_out.size else -1
+    for i in range(batch.queries.size):
+        query, end, stop = batch.queries[i], batch.offsets[i], batch.offsets[i + 1]
+        own = batch.left_out[query] if batch.left_out.size else -1
         place = 0
         while place < k and end < stop:
             start, n_rows, weight = end, 0, 0.0
-            distance = item(poll.distances, start)
-            while end == start or (poll.share_ties and end < stop and item(poll.distances, end) == distance):
-                voter = item(poll.voters, end)
-                n_rows += (group_offsets[voter + 1] - group_offsets[voter] if poll.grouped else 1) - (voter == own)
+            distance = item(batch.distances, start)
+            while end == start or (batch.share_ties and end < stop and item(batch.distances, end) == distance):
+                neighbor = item(batch.neighbors, end)
+                n_rows += (group_offsets[neighbor + 1] - group_offsets[neighbor] if batch.grouped else 1) - (
+                    neighbor == own
+                )
                 end += 1
             next_place = place + n_rows
             while place < next_place and place < k:
                 weight += place_weights[query, place] if place_weights.size else 1.0
                 place += 1
-            poll.level_ends[start] = end
-            poll.shares[start] = weight / n_rows if n_rows else 0.0
+            batch.level_ends[start] = end
+            batch.shares[start] = weight / n_rows if n_rows else 0.0
 
 
 @inline
@@ -100,54 +102,58 @@ def closeness_of(by_distance: bool, distance: float, nearest: float) -> float:
 
 
 @inline
-def lead_of(votes: NDArray[np.void], n_votes: int, label: int, rival: int) -> float:
-    """How far a class is ahead of its rival at the nearest level where they differ."""
+def wins_tie(votes: NDArray[np.void], n_votes: int, label: int, rival: int, is_lower: bool) -> bool:
+    """The rule for a tied vote: the class that leads at the nearest level where the two differ, or else the lower."""
     lead, i = 0.0, 0
     while i < n_votes and (lead == 0 or votes[i].level == votes[i - 1].level):
         lead += votes[i].amount * ((votes[i].label == label) - (votes[i].label == rival))
         i += 1
-    return lead
+    return lead > 0 or (lead == 0 and is_lower)
 
 
 @kernel
-def elect(poll: Poll, ballots: Ballots, tally: Tally, winners: Integers, totals: Floats) -> None:
+def weighted_mode(
+    batch: NeighborBatch, entries: ClassVotes, scratch: VoteScratch, winners: Integers, totals: Floats
+) -> None:
     """Write each query's winning class, and add its votes for each class to `totals` unless that is empty."""
-    pending, standings, votes = tally
-    line_step = ballots.amounts.shape[0] > 1
-    for i in range(poll.queries.size):
-        query, start = poll.queries[i], poll.offsets[i]
-        own, own_label = (poll.left_out[query], ballots.labels[query]) if poll.left_out.size else (-1, -1)
+    pending, class_totals, votes = scratch
+    line_step = entries.amounts.shape[0] > 1
+    for i in range(batch.queries.size):
+        query, start = batch.queries[i], batch.offsets[i]
+        own, own_label = (batch.left_out[query], entries.labels[query]) if batch.left_out.size else (-1, -1)
         n_votes, nearest, best = 0, np.inf, 0.0
-        while start < poll.offsets[i + 1] and poll.level_ends[start]:
-            end, distance, first_vote = poll.level_ends[start], poll.distances[start], n_votes
-            if start + _AHEAD < poll.voters.size:
-                prefetch(ballots.labels, poll.voters[start + _AHEAD])
+        while start < batch.offsets[i + 1] and batch.level_ends[start]:
+            end, distance, first_vote = batch.level_ends[start], batch.distances[start], n_votes
+            if start + _AHEAD < batch.neighbors.size:
+                prefetch(entries.labels, batch.neighbors[start + _AHEAD])
             for part in range(pending.shape[1]):  # outermost, since a level may hold nearly all rows
                 for position in range(start, end):
-                    voter = item(poll.voters, position)
+                    neighbor = item(batch.neighbors, position)
                     entry, stop = (
-                        (ballots.offsets[voter], ballots.offsets[voter + 1]) if poll.grouped else (voter, voter + 1)
+                        (entries.offsets[neighbor], entries.offsets[neighbor + 1])
+                        if batch.grouped
+                        else (neighbor, neighbor + 1)
                     )
                     while entry < stop:
-                        label = np.uint32(item(ballots.labels, entry))  # unsigned, which spares the test for -1
-                        if standings[label].last_level != end:
-                            standings[label].last_level = votes[n_votes].level = end
+                        label = np.uint32(item(entries.labels, entry))  # unsigned, which spares the test for -1
+                        if class_totals[label].last_level != end:
+                            class_totals[label].last_level = votes[n_votes].level = end
                             votes[n_votes].label = label
                             n_votes += 1
-                        pending[label, part] += ballots.amounts[np.uint64(entry * line_step), part]
-                        if voter == own and label == own_label:
-                            pending[label, part] -= ballots.amounts[query * line_step, part]
+                        pending[label, part] += entries.amounts[np.uint64(entry * line_step), part]
+                        if neighbor == own and label == own_label:
+                            pending[label, part] -= entries.amounts[query * line_step, part]
                         entry += 1
-            share = poll.shares[start] * closeness_of(poll.by_distance, distance, nearest)
+            share = batch.shares[start] * closeness_of(batch.by_distance, distance, nearest)
             for vote in range(first_vote, n_votes):
                 candidate, amount = votes[vote].label, 0.0
                 for part in range(pending.shape[1]):
                     amount += pending[candidate, part]
                     pending[candidate, part] = 0.0
-                has_own_factor = candidate == own_label and ballots.factors.size > ballots.n_classes
-                amount *= ballots.factors[ballots.n_classes + query if has_own_factor else candidate] * share
+                has_own_factor = candidate == own_label and entries.factors.size > entries.n_classes
+                amount *= entries.factors[entries.n_classes + query if has_own_factor else candidate] * share
                 votes[vote].amount = amount
-                total = standings[candidate].total = standings[candidate].total + amount
+                total = class_totals[candidate].total = class_totals[candidate].total + amount
                 if total > best:
                     best = total
                 if amount > 0 and distance < nearest:
@@ -156,39 +162,57 @@ def elect(poll: Poll, ballots: Ballots, tally: Tally, winners: Integers, totals:
         winner = NO_WINNER
         for vote in range(n_votes):
             candidate = votes[vote].label
-            total, standings[candidate].total = standings[candidate].total, 0.0
+            total, class_totals[candidate].total = class_totals[candidate].total, 0.0
             if totals.size:
                 totals[query, candidate] += total
-            if total > 0 and total >= best * TIED:
-                lead = lead_of(votes, n_votes, candidate, winner) if poll.share_ties else 0.0
-                if winner == NO_WINNER or lead > 0 or (lead == 0 and candidate < winner):
-                    winner = candidate
+            if total == 0 or total < best * TIED:
+                continue
+            if winner == NO_WINNER or wins_tie(
+                votes, n_votes * batch.share_ties, candidate, winner, candidate < winner
+            ):
+                winner = candidate
         winners[query] = winner
 
 
 @kernel
-def sum_targets(poll: Poll, targets: Targets, totals: Floats) -> None:
+def sum_targets(batch: NeighborBatch, targets: Summands, totals: Floats) -> None:
     """Add to each query's line of `totals` the weight of its neighbours, and then their weighted targets."""
-    first_line = targets.n_rows if poll.grouped else 0
-    for i in range(poll.queries.size):
-        query, start = poll.queries[i], poll.offsets[i]
-        own = poll.left_out[query] if poll.left_out.size else -1
+    first_line = targets.n_rows if batch.grouped else 0
+    for i in range(batch.queries.size):
+        query, start = batch.queries[i], batch.offsets[i]
+        own = batch.left_out[query] if batch.left_out.size else -1
         nearest = np.inf
-        while start < poll.offsets[i + 1] and poll.level_ends[start]:
-            end, distance = poll.level_ends[start], poll.distances[start]
-            share = poll.shares[start] * closeness_of(poll.by_distance, distance, nearest)
-            if start + _AHEAD < poll.voters.size:
-                prefetch(targets.amounts, (first_line + poll.voters[start + _AHEAD]) * targets.amounts.shape[1])
+        while start < batch.offsets[i + 1] and batch.level_ends[start]:
+            end, distance = batch.level_ends[start], batch.distances[start]
+            share = batch.shares[start] * closeness_of(batch.by_distance, distance, nearest)
+            if start + _AHEAD < batch.neighbors.size:
+                prefetch(targets.amounts, (first_line + batch.neighbors[start + _AHEAD]) * targets.amounts.shape[1])
             for column in range(totals.shape[1]):
                 amount = 0.0
                 for part in range(targets.part_offsets[column], targets.part_offsets[column + 1]):
                     exact = 0.0
                     for position in range(start, end):
-                        exact += targets.amounts[first_line + poll.voters[position], part]
-                        if poll.voters[position] == own:
+                        exact += targets.amounts[first_line + batch.neighbors[position], part]
+                        if batch.neighbors[position] == own:
                             exact -= targets.amounts[query, part]
                     amount += exact
                 totals[query, column] += amount * share
             if totals[query, 0] > 0 and distance < nearest:
                 nearest = distance
             start = end
+
+
+@kernel
+def split_alike(values: Floats, part_offsets: Integers, units: Floats, bounds: Floats, out: Floats) -> bool:
+    """Split each column into multiples of its parts' units. Fail if a part reaches its bound, or something is left."""
+    for row in range(values.shape[0]):
+        for column in range(values.shape[1]):
+            rest = values[row, column]
+            for part in range(part_offsets[column], part_offsets[column + 1]):
+                if rest != 0 and abs(rest) >= bounds[part]:
+                    return False
+                out[row, part] = np.trunc(rest / units[part]) * units[part]
+                rest -= out[row, part]
+            if rest != 0:
+                return False
+    return True

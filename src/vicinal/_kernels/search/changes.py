@@ -152,19 +152,3 @@ def drop_removed(
                 break
         store(ends, position + 1, at)
     return n_lacking
-
-
-@kernel
-def split_alike(values: Array, part_offsets: Array, units: Array, bounds: Array, out: Array) -> bool:
-    """Split each column into multiples of its parts' units. Fail if a part reaches its bound, or something is left."""
-    for row in range(values.shape[0]):
-        for column in range(values.shape[1]):
-            rest = values[row, column]
-            for part in range(part_offsets[column], part_offsets[column + 1]):
-                if rest != 0 and abs(rest) >= bounds[part]:
-                    return False
-                out[row, part] = np.trunc(rest / units[part]) * units[part]
-                rest -= out[row, part]
-            if rest != 0:
-                return False
-    return True

@@ -3,7 +3,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from vicinal.classify.ballots import encode, split_exactly
+from vicinal.classify.targets import encode, split_exactly
 
 
 @pytest.mark.parametrize(
