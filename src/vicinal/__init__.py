@@ -24,6 +24,7 @@ Names load on first use, so that searching does not pay for importing scikit-lea
 """
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
@@ -144,11 +145,11 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        if name in ("neighbors", "plot", "theory"):
-            return import_module(f"{__name__}.{name}")
         if name in _LEFT_TO_SCIKIT_LEARN:
             return getattr(import_module(f"{__name__}.neighbors"), name)
         if name not in _PACKAGE_OF:
+            if name.isidentifier() and not name.startswith("_") and find_spec(f"{__name__}.{name}"):
+                return import_module(f"{__name__}.{name}")
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         value = globals()[name] = getattr(import_module(f"{__name__}.{_PACKAGE_OF[name]}"), name)
         return value

@@ -143,6 +143,28 @@ def test_a_read_only_install_uses_the_users_folder_or_runs_uncached(cold):
     assert cold.run() == "42 compiled"
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX modes")
+def test_what_others_can_write_is_passed_over_and_made_private(cold):
+    assert cold.run("os.umask(0); call()") == "42 compiled"
+    (entry,) = cold.entries()
+    for path in (entry, entry.parent):
+        assert not path.stat().st_mode & 0o022
+        path.chmod(path.stat().st_mode | 0o020)
+        assert cold.run() == "42 compiled"
+    assert cold.run() == "42 loaded"
+
+
+@pytest.mark.skipif(sys.platform == "win32" or os.geteuid() != 0, reason="only root can give a file away")
+def test_only_the_users_and_the_installations_entries_are_loaded(warm):
+    (entry,) = warm.entries()
+    for path in (entry, entry.parent):
+        os.chown(path, 54321, -1)
+    assert warm.run() == "42 compiled"
+    shutil.rmtree(warm.user_cache / "vicinal")
+    os.chown(warm.kernels, 54321, -1)
+    assert warm.run() == "42 loaded"
+
+
 def test_numba_cache_dir_is_the_only_folder_used_when_set(warm):
     chosen = warm.root / "chosen"
     assert warm.run(NUMBA_CACHE_DIR=str(chosen)) == "42 compiled"

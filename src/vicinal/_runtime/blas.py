@@ -1,18 +1,28 @@
-"""Small factorisations on one thread: BLAS's own threads ignore n_jobs, and spin afterwards on the kernels' cores."""
+"""The thread pools of BLAS and OpenMP: keeping them out of our work, and obeying the limits that users put on them."""
 
 import contextlib
 import functools
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from typing import Any
 
+# OpenBLAS uses no more than this of its own accord.
+_MOST_OPENBLAS_THREADS = 64
 # The limit is the whole process's, so two threads must not set and restore it in turn.
 _locks: dict[int, threading.RLock] = {}
+# While BLAS has our limit, the user's.
+_outer_limits: list[int] = []
+
+
+def _libraries(api: str) -> Any:
+    return _find_libraries(api, "scipy.linalg" in sys.modules, "sklearn" in sys.modules)
 
 
 @functools.cache
-def _libraries(api: str) -> Any:
+def _find_libraries(api: str, *loaded: bool) -> Any:
+    """Looking takes milliseconds, so it is repeated only once a package has `loaded` libraries of its own."""
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api=api)
@@ -20,20 +30,39 @@ def _libraries(api: str) -> Any:
 
 @contextlib.contextmanager
 def single_threaded() -> Iterator[None]:
+    """For small factorisations. BLAS's threads ignore n_jobs, change last bits, and spin on the kernels' cores."""
     # A lock for each process, since a forked child could inherit one that is held.
-    with _locks.setdefault(os.getpid(), threading.RLock()):
-        # threadpoolctl's own `limit` describes every library first, which takes longer than a small factorisation.
-        libraries = _libraries("blas").lib_controllers
-        counts = [(library, count) for library in libraries if (count := library.get_num_threads()) != 1]
-        try:
-            for library, _ in counts:
-                library.set_num_threads(1)
-            yield
-        finally:
-            for library, count in counts:
-                library.set_num_threads(count)
+    with _locks.setdefault(os.getpid(), threading.RLock()), contextlib.ExitStack() as stack:
+        blas = _libraries("blas")
+        if any(library.num_threads != 1 for library in blas.lib_controllers):
+            _outer_limits.append(_blas_limit())
+            stack.callback(_outer_limits.pop)
+            stack.enter_context(blas.limit(limits=1))
+        yield
 
 
 def without_openmp() -> contextlib.AbstractContextManager[object]:
     """Keep scikit-learn's compiled loops, once imported, to the calling thread. OpenMP's limit is each thread's own."""
     return _libraries("openmp").limit(limits=1)
+
+
+def users_limit() -> int:
+    """The number of threads that `OMP_NUM_THREADS` and threadpoolctl's `threadpool_limits` allow."""
+    variable = os.environ.get("OMP_NUM_THREADS", "")  # joblib sets it in its worker processes
+    limits = [int(variable) if variable.isdigit() else sys.maxsize]
+    if "threadpoolctl" in sys.modules:
+        limits += _outer_limits[:1] or [_blas_limit()]
+        limits += [library.num_threads for library in _libraries("openmp").lib_controllers]
+    return max(1, min(limits))
+
+
+def _blas_limit() -> int:
+    """A count that OpenBLAS has from its own variable, or from how it was built, is no limit on anything else."""
+    variable = os.environ.get("OPENBLAS_NUM_THREADS", "")
+    default = int(variable) if variable.isdigit() and int(variable) else _MOST_OPENBLAS_THREADS
+    counts = (
+        library.num_threads
+        for library in _libraries("blas").lib_controllers
+        if library.internal_api == "openblas" and library.threading_layer != "disabled"
+    )
+    return min((count for count in counts if count < default), default=sys.maxsize)

@@ -2,11 +2,13 @@
 
 An entry is one file, put in place atomically and sealed with a digest of the kernel sources, its key and its contents.
 There is no index for processes to fight over, and a file that is stale, damaged or under the wrong name is a miss.
+Entries are code, so one that another user could have written is a miss too.
 """
 
 import contextlib
 import hashlib
 import os
+import stat
 import sys
 from pathlib import Path
 
@@ -14,6 +16,7 @@ from numba import config
 
 KERNEL_FOLDER = Path(__file__).resolve().parents[1] / "_kernels"
 _SEAL_SIZE = hashlib.sha256().digest_size
+_OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH
 
 
 def _short_digest(data: bytes) -> str:
@@ -37,10 +40,12 @@ def load(name: str, key: str) -> bytes | None:
     """Return what was saved for a kernel under this key, or None."""
     for folder in _folders():
         with contextlib.suppress(OSError):
-            entry = (folder / _file_name(name, key)).read_bytes()
-            seal, contents = entry[:_SEAL_SIZE], entry[_SEAL_SIZE:]
-            if seal == _seal(name, key, contents):
-                return contents
+            if not _is_private(folder.stat()):
+                continue
+            with open(folder / _file_name(name, key), "rb") as file:
+                seal, contents = file.read(_SEAL_SIZE), file.read()
+                if _is_private(os.fstat(file.fileno())) and seal == _seal(name, key, contents):
+                    return contents
     return None
 
 
@@ -50,10 +55,22 @@ def save(name: str, key: str, contents: bytes) -> None:
         return  # The sources changed under this process, which may have imported some of each version.
     for folder in _folders():
         with contextlib.suppress(OSError):
-            folder.mkdir(parents=True, exist_ok=True)
+            # Those in the package serve every user of the installation.
+            folder.mkdir(0o755 if folder.parent == KERNEL_FOLDER else 0o700, parents=True, exist_ok=True)
+            if not _is_private(status := folder.stat()):
+                if status.st_uid != os.geteuid():
+                    continue
+                folder.chmod(stat.S_IMODE(status.st_mode) & ~_OTHERS_WRITE)
             _remove_stale_entries(folder)
             _write_atomically(folder / _file_name(name, key), _seal(name, key, contents) + contents)
             return
+
+
+def _is_private(status: os.stat_result) -> bool:
+    """Whether only this user can write, or only the owner of the sources. Windows has no such owners and modes."""
+    if sys.platform == "win32":
+        return True
+    return status.st_uid in (os.geteuid(), KERNEL_FOLDER.stat().st_uid) and not status.st_mode & _OTHERS_WRITE
 
 
 def _folders() -> list[Path]:
@@ -86,7 +103,8 @@ def _seal(name: str, key: str, contents: bytes) -> bytes:
 def _write_atomically(path: Path, contents: bytes) -> None:
     draft = path.with_name(f"{path.name}.{os.urandom(8).hex()}")
     try:
-        draft.write_bytes(contents)
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o644)) as file:
+            file.write(contents)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -17,6 +17,7 @@ import numba
 import numpy as np
 
 from vicinal._runtime import cache
+from vicinal._runtime.threads import result_of
 
 _CODE_SETTINGS = ("BOUNDSCHECK", "OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "DEBUGINFO_DEFAULT")
 
@@ -89,7 +90,7 @@ def compile_off_main_thread(dispatcher: Any) -> None:
         except RuntimeError:  # No thread can start, as at interpreter shutdown.
             return compile_for_args(*arguments)
         pool.shutdown(wait=False)
-        return compilation.result()
+        return result_of(compilation)
 
     dispatcher._compile_for_args = compile_and_wait
 

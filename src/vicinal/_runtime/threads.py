@@ -11,14 +11,19 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from concurrent import futures
 from typing import TypeVar
 
 from vicinal._runtime.arrays import round_up, spans
+from vicinal._runtime.blas import users_limit
 
 Item = TypeVar("Item")
 
 # Numbers read or written in one piece of a simple pass over an array: about a millisecond's worth.
 _PIECE = 1 << 19
+
+# On Windows, Ctrl-C cannot end a wait that has no timeout.
+_PATIENCE = 0.1
 
 _job = threading.local()
 
@@ -40,18 +45,17 @@ def _cores() -> int:
 
 
 def thread_count(n_jobs: int | None) -> int:
-    """Negative numbers count back from all cores. None is all cores, less what joblib or OMP_NUM_THREADS withholds."""
+    """Negative numbers count back from all cores. None is all cores, less what joblib or the user's limits withhold."""
     if getattr(_job, "is_alone", False):
         return 1
     if n_jobs is None and "joblib" in sys.modules:
         import joblib  # waits, if another thread is still importing it
 
         backend, n_jobs = joblib.parallel.get_active_backend()
-        if n_jobs is None and backend.nesting_level and backend.uses_threads and not _in_worker_process():
+        if n_jobs is None and backend.nesting_level and backend.uses_threads and not _has_own_share():
             return 1
     if n_jobs is None:
-        limit = os.environ.get("OMP_NUM_THREADS", "")  # joblib sets it in its worker processes
-        return max(1, min(_cores(), int(limit))) if limit.isdigit() else _cores()
+        return min(_cores(), users_limit())
     return int(n_jobs) if n_jobs > 0 else max(1, _cores() + 1 + int(n_jobs))
 
 
@@ -65,8 +69,31 @@ def alone() -> Iterator[None]:
         _job.is_alone = outer
 
 
-def _in_worker_process() -> bool:
-    return threading.current_thread() is threading.main_thread()
+def _has_own_share() -> bool:
+    """joblib tells loky's workers how many threads to use, but not its threads or those of a multiprocessing pool."""
+    import multiprocessing
+
+    return threading.current_thread() is threading.main_thread() and not multiprocessing.current_process().daemon
+
+
+def result_of(future: futures.Future[Item]) -> Item:
+    while not futures.wait([future], _PATIENCE).done:
+        pass
+    return future.result()
+
+
+def run_interruptibly(function: Callable[[], Item]) -> Item:
+    """Wait for a function that releases the GIL. After Ctrl-C it runs on unheeded, and does not hold up the exit."""
+    future: futures.Future[Item] = futures.Future()
+
+    def work() -> None:
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=work, name="vicinal", daemon=True).start()
+    return result_of(future)
 
 
 def checkpoint() -> None:
@@ -107,7 +134,8 @@ def run(task: Callable[[Item], object], items: Iterable[Item], n_jobs: int | Non
         # After Ctrl-C, threads stop by themselves; one may be compiling, which takes too long to wait for.
         if not any(isinstance(failure, KeyboardInterrupt) for failure in failures):
             for thread in threads:
-                thread.join()
+                while thread.is_alive():
+                    thread.join(_PATIENCE)
     except BaseException as error:
         failures.append(error)
         raise

@@ -18,7 +18,7 @@ from vicinal._data.validation import largest_magnitude
 from vicinal._kernels.learning.shadows import MIXED
 from vicinal._runtime.arrays import Array, spans, unit_for
 from vicinal._runtime.blas import single_threaded
-from vicinal._runtime.interruptible import run_interruptibly
+from vicinal._runtime.threads import run_interruptibly
 from vicinal.search import Index
 
 # For each dimension, the distinct rows that take Qhull up to a minute.
