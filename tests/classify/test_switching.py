@@ -9,6 +9,7 @@ import pytest
 import sklearn
 from scipy import sparse
 from sklearn import neighbors as peer
+from sklearn.datasets import make_classification, make_multilabel_classification
 from sklearn.ensemble import BaggingClassifier, BaggingRegressor
 from sklearn.metrics import pairwise_distances
 from sklearn.model_selection import GridSearchCV
@@ -166,3 +167,49 @@ def test_the_verdict_on_scikit_learns_suite():
     assert judge(outcomes | {listed: {"passed"}})[1] == [f"{listed} passes, so take it off the list"]
     del outcomes[listed]
     assert judge(outcomes)[1] == [f"{listed} is listed but did not run"]
+
+
+def test_each_class_is_an_instance_of_scikit_learns():
+    for name in peer.__all__:
+        if isinstance(theirs := getattr(peer, name), type):
+            assert issubclass(getattr(vicinal, name), theirs) and issubclass(getattr(vicinal.neighbors, name), theirs)
+
+
+@pytest.mark.parametrize("sampler", ["OneSidedSelection", "CondensedNearestNeighbour", "NeighbourhoodCleaningRule"])
+def test_imbalanced_learn_takes_our_classifier(sampler):
+    kind = getattr(pytest.importorskip("imblearn.under_sampling"), sampler)
+    rows, labels = make_classification(60, 4, weights=[0.8], random_state=0)
+    options = {"random_state": 0} if "random_state" in kind().get_params() else {}
+    ours, theirs = (
+        kind(n_neighbors=module.KNeighborsClassifier(1), **options).fit_resample(rows, labels)
+        for module in (vicinal, peer)
+    )
+    np.testing.assert_equal(ours, theirs)
+
+
+@pytest.mark.parametrize(
+    "name", ["KNeighborsClassifier", "KNeighborsRegressor", "RadiusNeighborsClassifier", "RadiusNeighborsRegressor"]
+)
+def test_weights_may_be_routed_past_the_estimator(name):
+    rows, labels = make_classification(60, 4, random_state=0)
+    with sklearn.config_context(enable_metadata_routing=True):
+        ours, theirs = (
+            make_pipeline(StandardScaler().set_fit_request(sample_weight=True), getattr(module, name)())
+            .fit(rows, labels, sample_weight=np.arange(60))
+            .predict(rows)
+            for module in (vicinal, peer)
+        )
+    assert np.isclose(ours, theirs).mean() > 0.9  # Some votes within a radius are tied.
+
+
+def test_sparse_multilabel_targets():
+    rows, labels = make_multilabel_classification(60, 4, return_indicator="sparse", random_state=0)
+    model, dense = (vicinal.KNeighborsClassifier().fit(rows, y) for y in (labels, labels.toarray()))
+    np.testing.assert_array_equal(model.predict(rows), dense.predict(rows))
+    assert model.score(rows, labels) == dense.score(rows, labels.toarray())
+
+
+def test_scikit_learn_takes_a_fitted_estimator_as_its_rows():
+    rows = make_classification(60, 4, random_state=0)[0]
+    model = peer.NearestNeighbors().fit(vicinal.NearestNeighbors().fit(rows))
+    np.testing.assert_array_equal(model.kneighbors()[1], vicinal.NearestNeighbors().fit(rows).kneighbors()[1])
