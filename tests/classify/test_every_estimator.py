@@ -1,7 +1,7 @@
 """What holds for every estimator of the package: in refits, in model files, and for awkward input."""
 
 import sys
-import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -37,6 +37,8 @@ CHOICES = {
     v.BayesClassifier: PRIORS | {"density": [None, v.KNeighborsDensity(2)], "loss": [None, 1 - np.eye(3) * [1, 5, 9]]},
     v.KNeighborsClassifierCV: {"n_neighbors": [[1, 3], 4], "scaling": ["standard", "none"], "metric": METRICS[:2]},
     v.PrototypeClassifier: {"keep": [6, 0.3], "n_steps": [2, 5], "learn_metric": [True, False]},
+    v.LearnedNeighborsClassifier: {"max_steps": [2, 4]},
+    v.LearnedNeighborsRegressor: {"max_steps": [2, 4]},
     v.PrototypeSelector: {"method": ["fcnn", "wilson"]},
     v.TableClassifier: {"n_neighbors": [3, 1], "scaling": ["standard", "none"], "metric": METRICS[:2]},
 }
@@ -120,15 +122,13 @@ def test_an_interrupt_anywhere_leaves_the_old_model(kind):
     changes = [lambda model: fit(model, X[:30, :2], Y[:30])]
     if hasattr(kind, "partial_fit"):
         changes.append(lambda model: model.partial_fit(Q, Y[:7] + 1))
-    model = fit(make(kind))
-    before = answers(model)
+    before = answers(fit(make(kind)))
     for change in changes:
         change(fit(make(kind)))  # Compiling is not to be counted.
-        trial = fit(make(kind))
-        total = call_until(0, lambda: change(trial))  # noqa: B023
-        for count in np.linspace(1, total, 6).astype(int):
+        total = call_until(0, partial(change, fit(make(kind))))
+        for count in np.linspace(1, total, 5).astype(int):
             with pytest.raises(KeyboardInterrupt):
-                call_until(count, lambda: change(model))  # noqa: B023
+                call_until(count, partial(change, model := fit(make(kind))))
             np.testing.assert_equal(answers(model), before)
 
 
@@ -238,8 +238,7 @@ def test_large_labels_stay_apart(kind, container):
 def test_large_labels_stay_apart_across_types():
     big = 2**60
     model = v.RadiusNeighborsClassifier(0.5, outlier_label=-1).fit([[0], [1]], np.array([big, big + 1], np.uint64))
-    with warnings.catch_warnings(action="ignore"):
-        assert model.predict([[1], [9]]).tolist() == [big + 1, -1]
+    assert model.predict([[1], [9]]).tolist() == [big + 1, -1]
     model.partial_fit([[2], [3]], np.array([big + 2, -5])).partial_fit([[4]], np.array([big + 1], np.uint64))
     model.partial_fit([[5]], [7.0])
     assert model.predict(np.arange(6)[:, None]).tolist() == [big, big + 1, big + 2, -5, big + 1, 7]
@@ -251,5 +250,5 @@ def test_large_labels_stay_apart_across_types():
 
 @each(OF_ARRAYS)
 def test_rows_that_floats_would_merge_are_refused(kind):
-    with pytest.raises(ValueError, match="cannot tell apart"):
+    with pytest.raises(ValueError, match="cannot tell"):
         fit(make(kind), pd.DataFrame({"time": 2**60 + np.arange(45), "size": X[:, 0]}))

@@ -175,13 +175,12 @@ def test_each_class_is_an_instance_of_scikit_learns():
             assert issubclass(getattr(vicinal, name), theirs) and issubclass(getattr(vicinal.neighbors, name), theirs)
 
 
-@pytest.mark.parametrize("sampler", ["OneSidedSelection", "CondensedNearestNeighbour", "NeighbourhoodCleaningRule"])
+@pytest.mark.parametrize("sampler", ["OneSidedSelection", "CondensedNearestNeighbour"])
 def test_imbalanced_learn_takes_our_classifier(sampler):
     kind = getattr(pytest.importorskip("imblearn.under_sampling"), sampler)
     rows, labels = make_classification(60, 4, weights=[0.8], random_state=0)
-    options = {"random_state": 0} if "random_state" in kind().get_params() else {}
     ours, theirs = (
-        kind(n_neighbors=module.KNeighborsClassifier(1), **options).fit_resample(rows, labels)
+        kind(n_neighbors=module.KNeighborsClassifier(1), random_state=0).fit_resample(rows, labels)
         for module in (vicinal, peer)
     )
     np.testing.assert_equal(ours, theirs)

@@ -174,7 +174,9 @@ def dask_refusal(name: str, purpose: str = "this call") -> TypeError:
 def largest_magnitude(rows: Array, name: str, first_row: int = 0) -> float:
     """The largest absolute value. NaN and infinity are refused, with their place."""
     peak = (
-        float(np.maximum.reduce(np.abs(rows), None)) if rows.size < 4096 else max(float(rows.max()), -float(rows.min()))
+        float(np.maximum.reduce(np.abs(rows), None, initial=0))
+        if rows.size < 4096
+        else max(float(rows.max()), -float(rows.min()))
     )
     if not peak < np.inf:
         row, column = np.argwhere(~np.isfinite(rows))[0]

@@ -148,7 +148,7 @@ def run_in_pieces(
 ) -> None:
     """Call `task` on slices that cover range(count), where each element costs about `cost` numbers moved."""
     pieces = 1 if count * cost < _PIECE else round_up(count * cost // _PIECE + 1, 2)
-    run(task, spans(count, round_up(-(-count // pieces), multiple)), n_jobs)
+    run(task, spans(count, round_up(-(-count // pieces) or 1, multiple)), n_jobs)
 
 
 class ProcessLock:

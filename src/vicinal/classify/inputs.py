@@ -16,7 +16,7 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import check_array, validate_data
 
 from vicinal._data import is_out_of_core, rows_of
-from vicinal._data.validation import as_rows, large_integers, refuse_dask, refuse_masked, refuse_merging
+from vicinal._data.validation import as_rows, refuse_dask, refuse_masked
 from vicinal._kernels.learning.votes import Floats
 from vicinal._runtime.arrays import Array
 from vicinal.classify.targets import Codes, encode
@@ -38,8 +38,8 @@ def check_rows(estimator: Any, X: Any, *, fitting: bool, accept_sparse: bool = F
     refuse_dask(X, "X")
     options = {"accept_sparse": accept_sparse, "ensure_all_finite": False, "ensure_min_samples": int(fitting)}
     rows = validate_data(estimator, readable(X, "X"), reset=fitting, **options)
-    if not issparse(rows):
-        refuse_merging(large_integers(X, rows), "X")
+    if isinstance(rows, np.ndarray) and _may_be_rounded(X, rows):
+        as_rows(X, "X")  # refuses integers that have merged
     return rows
 
 
@@ -103,9 +103,7 @@ def check_targets(estimator: Any, y: Any, n_rows: int | None, dtype: type | None
 
 def with_exact_integers(given: Any, array: Array, name: str) -> Array:
     """`array`, unless it is in floats that may have merged large integers. Then `given` in a type that holds them."""
-    if array.dtype.kind != "f" or getattr(getattr(given, "dtype", None), "kind", "") == "f":
-        return array
-    if not (np.abs(array) >= 2.0**53).any() or not np.isfinite(array).all() or (array % 1).any():
+    if not _may_be_rounded(given, array) or not np.isfinite(array).all() or (array % 1).any():
         return array
     cells = given.astype(object) if hasattr(given, "iloc") else given.rows() if hasattr(given, "rows") else given
     integers = np.frompyfunc(int, 1, 1)(np.array(cells, object))
@@ -115,6 +113,12 @@ def with_exact_integers(given: Any, array: Array, name: str) -> Array:
     if (integers != array.astype(object)).any():
         raise ValueError(f"{name} has integers from {integers.min()} to {integers.max()}, which no one type can hold.")
     return array
+
+
+def _may_be_rounded(given: Any, array: Array) -> bool:
+    if array.dtype != np.float64 or getattr(getattr(given, "dtype", None), "kind", "") == "f":
+        return False
+    return max(np.fmax.reduce(array, None, initial=0), -np.fmin.reduce(array, None, initial=0)) >= 2.0**53
 
 
 def joined(classes: Array, more: Array, name: str) -> Array:

@@ -10,12 +10,12 @@ from sklearn.utils.validation import column_or_1d
 from vicinal._data.validation import largest_magnitude
 from vicinal._runtime.arrays import Array
 from vicinal.classify import inputs
-from vicinal.classify.estimator import State, atomic
+from vicinal.classify.estimator import CheckedScore, State, atomic
 from vicinal.learned.base import LearnedNeighbors
 from vicinal.learned.targets import Classes, Numbers
 
 
-class LearnedNeighborsClassifier(ClassifierMixin, LearnedNeighbors):
+class LearnedNeighborsClassifier(CheckedScore, ClassifierMixin, LearnedNeighbors):
     """Learn a non-linear space in which neighbours share their class, and classify by a Parzen vote there.
 
     Columns may have any units, and NaN for blanks. Give categories as one-hot columns.
@@ -97,7 +97,7 @@ class LearnedNeighborsClassifier(ClassifierMixin, LearnedNeighbors):
         self._restore_with(Classes(**state["targets"]), state)
 
 
-class LearnedNeighborsRegressor(RegressorMixin, LearnedNeighbors):
+class LearnedNeighborsRegressor(CheckedScore, RegressorMixin, LearnedNeighbors):
     """Learn a non-linear space in which neighbours have like targets, and predict their weighted mean there.
 
     Columns may have any units, and NaN for blanks. Give categories as one-hot columns.

@@ -153,7 +153,7 @@ class KNeighborsClassifierCV(Classifier):
 
     def _finite_rows(self, X: ArrayLike, *, fitting: bool) -> Any:
         rows = inputs.check_any_rows(self, X, fitting=fitting)
-        rows = rows if isinstance(rows, Rows) else as_rows(rows, "X")
+        rows = rows if isinstance(rows, Rows) else as_rows(rows, "X", may_be_empty=True)
         rows_of(rows).extremes() if isinstance(rows, Rows) else largest_magnitude(rows, "X")
         return rows
 
