@@ -64,7 +64,7 @@ class LearnedNeighbors(
 
     def _check_rows(self, X: ArrayLike, *, fitting: bool) -> Array:
         self._check_parameters()
-        rows = as_rows(inputs.check_rows(self, X, fitting=fitting), "X")
+        rows = as_rows(inputs.check_rows(self, X, fitting=fitting), "X", may_be_empty=True)
         largest_magnitude(np.where(np.isnan(rows), 0, rows), "X")
         return rows
 
@@ -149,7 +149,7 @@ class LearnedNeighbors(
 
     def _by_pieces(self, rows: Array, read: Callable[[Array], Array]) -> Array:
         """Apply a function to the rows' features, which are many times as large as the rows."""
-        pieces, answers = list(spans(len(rows), _ROWS_AT_ONCE)), {}
+        pieces, answers = list(spans(len(rows) or 1, _ROWS_AT_ONCE)), {}
 
         def fill(at: int) -> None:
             answers[at] = read(self._ramps.apply(self._blanks.fill(rows[pieces[at]])))
