@@ -174,6 +174,11 @@ def test_too_many_bytes_are_refused_unread(tmp_path):
         read_table(path)
 
 
+def test_very_long_lines_with_another_delimiter_in_a_name(tmp_path):
+    rows = [[f"x; {at}" for at in range(700)], ["0." + "5" * 200] * 700]
+    assert read_table(write(tmp_path / "t.csv", rows)).frame.shape == (1, 700)
+
+
 def test_a_name_in_another_case_does_not_stand_in_for_its_twin():
     encoder = TableEncoder.learn({"X": [1, 2, 4], "x": [5, 7, 6]})
     with pytest.raises(TableError, match='lacks "X"'):

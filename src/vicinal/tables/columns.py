@@ -122,8 +122,10 @@ def _measure_cells(table: Table, name: str) -> pl.Series:
 def _read(table: Table, column: Column) -> tuple[Array, str | None]:
     """The reading that explains most cells, and its style if the file or the column shows it."""
     cells, is_date = table.cells(column.name), column.kind == DATE
-    if is_date or table.options.missing or cells.cast(pl.Float64, strict=False).count() < cells.count():
+    if is_date or table.options.missing or (plain := cells.cast(pl.Float64, strict=False)).count() < cells.count():
         cells = _measure_cells(table, column.name)
+    elif table.options.decimal == ".":
+        cells = plain
     style, styles = _date_styles(table, column, cells) if is_date else _decimal_marks(table, column, cells)
     readings = (values.read_dates(cells, s) if is_date else values.read_numbers(cells, s, column.unit) for s in styles)
     found = next(readings)

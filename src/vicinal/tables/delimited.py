@@ -4,9 +4,10 @@ import csv
 import re
 from bisect import bisect
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import accumulate, chain, islice, takewhile
-from statistics import mode
+from statistics import fmean, mode
 from typing import Any
 
 import numpy as np
@@ -47,11 +48,11 @@ def _find_delimiter(lines: list[str], name: str) -> str:
     """The one under which most rows are equally long, and fewest cells look like several."""
     lines, scores = [line for line in lines if line.strip() and line[0] != "#"][-60:], {}
     for delimiter in filter("".join(lines).__contains__, _DELIMITERS):
-        widths = [len(cells) for cells in _reader(lines, delimiter)]
-        if (width := max(mode(widths), mode(widths[len(widths) // 2 :]))) > 1:
-            cells = [cell for row in _reader(lines[-10:], delimiter) for cell in row[:10]]
-            whole = sum(_WHOLE_CELL.fullmatch(cell) is not None for cell in cells) / len(cells)
-            scores[delimiter] = widths.count(width) * (0.2 + whole)
+        with suppress(csv.Error):  # Under a wrong one, a whole line may be a cell that is too long.
+            widths = [*map(len, rows := list(_reader(lines, delimiter)))]
+            if (width := max(mode(widths), mode(widths[len(widths) // 2 :]))) > 1:
+                is_whole = [bool(_WHOLE_CELL.fullmatch(cell)) for cells in rows[-10:] for cell in cells[:10]]
+                scores[delimiter] = widths.count(width) * (0.2 + fmean(is_whole))
     best = max(scores, key=scores.__getitem__, default=",")
     return "," if best == " " and ".csv" in name.lower() and " " not in lines[0] else best  # One column of phrases.
 

@@ -1,5 +1,6 @@
 """A table, the options for reading one, and the limits on its size."""
 
+import codecs
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping
@@ -62,6 +63,10 @@ class ReadOptions:
         object.__setattr__(self, "skip", tuple(map(int, _several(self.skip))))
         for name in ("missing", "not_missing"):
             object.__setattr__(self, name, tuple(str(mark).strip() for mark in _several(getattr(self, name))))
+        try:
+            codecs.lookup(self.encoding or "utf-8")
+        except LookupError:
+            raise TableError(f"--encoding {quoted(self.encoding)} is unknown. Try utf-8, gbk or cp1252.") from None
         if self.decimal not in (None, ".", ","):
             raise TableError(f'--decimal must be "." or ",", not {quoted(self.decimal)}.')
         if self.dates not in (None, "dmy", "mdy"):
