@@ -20,7 +20,7 @@ from vicinal import (
     NoSpreadWarning,
     ParzenClassifier,
 )
-from vicinal.density import electorate, parzen_classifier
+from vicinal.density import class_sums, parzen_classifier
 
 pytestmark = pytest.mark.filterwarnings("ignore::vicinal.NoSpreadWarning")
 
@@ -113,7 +113,7 @@ def test_parzen_classifier_chooses_by_leaving_one_out(two_classes):
 @pytest.mark.parametrize("kernel", ["gaussian", "exponential", "epanechnikov"])
 @pytest.mark.parametrize("largest_class", [0, 1000], ids=["class by class", "one pass"])
 def test_parzen_votes_of_many_unequal_classes(kernel, largest_class, monkeypatch):
-    monkeypatch.setattr(electorate, "_LARGEST_CLASS_IN_ONE_PASS", largest_class)
+    monkeypatch.setattr(class_sums, "_LARGEST_CLASS_IN_ONE_PASS", largest_class)
     rng = np.random.default_rng(0)
     y = np.append(np.zeros(300, int), np.arange(90) % 40)
     X, weights = rng.normal(size=(390, 3)).round(1), rng.random(390) * (y != 7)

@@ -9,7 +9,7 @@ from vicinal.editing import select, voronoi
 
 @pytest.mark.parametrize("width", [4, 5, 8])
 def test_one_row_too_many_is_refused_before_sorting(width, monkeypatch):
-    monkeypatch.delattr(select, "find_sites")
+    monkeypatch.delattr(select, "distinct")
     X = np.random.default_rng(0).normal(size=(voronoi.MOST_ROWS[width] + 1, width))
     with pytest.raises(ValueError, match=f"In {width} dimensions .* X has {len(X):,}"):
         select_prototypes(X, np.arange(len(X)) % 2, "voronoi")

@@ -8,8 +8,8 @@ import pytest
 from scipy.spatial import Delaunay
 
 from vicinal import Index, KNeighborsClassifier, select_prototypes
-from vicinal.editing import drop3, margins
-from vicinal.editing.training_set import TrainingSet, find_sites
+from vicinal.editing import condensing, drop3
+from vicinal.editing.training_set import TrainingSet
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*keeps no row")
 TIES = ["nearest", "first"]
@@ -155,7 +155,7 @@ def test_hart_is_the_textbook_rule_with_and_without_its_screen(monkeypatch):
     y = (X[:, 0] + rng.normal(0, 3, len(X))) // 8
     expected = naive_hart(X, y)
     assert select_prototypes(X, y, "hart").tolist() == expected
-    monkeypatch.setattr(margins, "_FEW_ROWS", 0)
+    monkeypatch.setattr(condensing, "_FEW_ROWS", 0)
     assert select_prototypes(X, y, "hart").tolist() == expected
 
 
@@ -165,10 +165,10 @@ def test_harts_screen_may_hand_over_at_any_row(layout, monkeypatch):
     firsts = np.sort(np.unique(X, axis=0, return_index=True)[1])
     X, y = X[firsts], y[firsts]
     expected = naive_hart(X, y)
-    monkeypatch.setattr(margins, "_SEARCHES_PER_COLUMN", 0)
+    monkeypatch.setattr(condensing, "_SEARCHES_PER_COLUMN", 0)
     for budget in [*range(50, 1000, 50), 10**9]:
-        monkeypatch.setattr(margins, "_SEARCHES", budget)
-        monkeypatch.setattr(margins, "_WORK_PER_CALL", 20 * budget)
+        monkeypatch.setattr(condensing, "_SEARCHES", budget)
+        monkeypatch.setattr(condensing, "_ROUNDED_WORK_PER_CALL", 20 * budget)
         assert select_prototypes(X, y, "hart").tolist() == expected
 
 
@@ -221,7 +221,7 @@ def test_drop3_is_the_published_rule(layout, k, entries, monkeypatch):
     monkeypatch.setattr(drop3, "_FEW_ENTRIES", 0)
     monkeypatch.setattr(drop3, "_ENTRIES_PER_PLACE", entries)
     X, y = sample(layout, noise=0.15)
-    order = find_sites(TrainingSet(X, y)).order  # The order that settles ties.
+    order = TrainingSet(X, y).value_order()  # The order that settles ties.
     X, y = X[order], y[order]
     assert np.array_equal(select_prototypes(X, y, "drop3", n_neighbors=k), naive_drop3(X, y, k))
 

@@ -11,12 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vicinal._data import rows_of
 from vicinal._runtime.arrays import Array
 from vicinal.density.geometry import Geometry
 from vicinal.density.kernels import GAUSSIAN, Kernel
-from vicinal.density.sample import Sample
 from vicinal.density.sums import WindowSums
+from vicinal.density.weighted_rows import WeightedRows
 from vicinal.search import Index
 
 _MOST_REFERENCE_ROWS, _MOST_NEIGHBORS = 4096, 32
@@ -27,30 +26,32 @@ _LEAST_ATOM = 0.01
 _LEAST_GAIN = 0.01
 
 
-def local_factors(sample: Sample, geometry: Geometry, kernel: Kernel, width: float, n_jobs: int | None) -> Array | None:
+def local_factors(
+    sample: WeightedRows, geometry: Geometry, kernel: Kernel, width: float, n_jobs: int | None
+) -> Array | None:
     """Powers of √2, so that few widths occur. None if one width predicts about as well."""
     reference, deviation = sample.thinned(_MOST_REFERENCE_ROWS), width * geometry.deviation(kernel)
     if len(reference.rows) <= _MODE or not reference.denoised().ranges.any():
         return None
     k = min(max(math.isqrt(len(reference.rows)), _MODE), _MOST_NEIGHBORS)
-    points = geometry.points(reference.rows)
+    points = geometry.points(reference.rows.read())
     index = Index(points, "minkowski", p=geometry.p, n_jobs=n_jobs, expected_k=k + 1)
     rule = _Rule(index, k, geometry, np.empty(0), np.empty(0), 0.0)
     if sample.dimension == 1:
-        column = reference.denoised().column(0)
+        column = reference.denoised().marginal(0)
         silverman = 0.9 * column.robust_deviation(1.34) * sample.count**-0.2 / geometry.column_units()[0]
         rule = rule._replace(silverman=silverman)
         if silverman > deviation:
-            rule = rule._replace(ends=np.ravel(sample.extremes))
+            rule = rule._replace(ends=sample.rows.extremes().ravel())
         elif silverman < 0.95 * deviation:
             rule = rule._replace(atoms=column.values[column.shares >= max(_LEAST_ATOM, _MODE / column.count)])
     if rule.silverman <= deviation:
         # The reference rows are judged with the width that so few would get.
         judged = deviation * (sample.count / reference.count) ** (1 / (sample.dimension + 4))
-        factors = rule.factors(judged, reference.rows)
+        factors = rule.factors(judged, reference.rows.read())
         if _gain(points, reference.weights, factors, geometry, judged, n_jobs) < _LEAST_GAIN * sample.dimension:
             return None
-    return np.concatenate(list(rows_of(sample.rows).each(functools.partial(rule.factors, deviation))))
+    return np.concatenate(list(sample.rows.each(functools.partial(rule.factors, deviation))))
 
 
 class _Rule(NamedTuple):

@@ -13,11 +13,10 @@ import numpy as np
 from vicinal._runtime.arrays import Array
 from vicinal.density import plug_in
 from vicinal.density.box import Box
-from vicinal.density.cross_validation import Trial, best_scale, widened
-from vicinal.density.far_sample import FarSample
+from vicinal.density.cross_validation import CrossValidation, best_scale, widened
 from vicinal.density.geometry import Geometry, Sphere, centre_of
 from vicinal.density.kernels import Kernel
-from vicinal.density.sample import Sample, warn_of_no_spread
+from vicinal.density.weighted_rows import WeightedRows, warn_of_no_spread
 
 RULES = ("auto", "scott", "silverman", "sheather-jones", "cv")
 
@@ -63,8 +62,10 @@ def as_parameter(window: Array) -> float | Array:
     return widths if window.ndim else float(window)
 
 
-def chosen_window(rule: str, sample: Sample, geometry: Geometry, kernel: Kernel, box: Box, n_jobs: int | None) -> Array:
-    if isinstance(sample, FarSample) and _needs_every_value(rule, sample, geometry):
+def chosen_window(
+    rule: str, sample: WeightedRows, geometry: Geometry, kernel: Kernel, box: Box, n_jobs: int | None
+) -> Array:
+    if not sample.rows.in_memory and _needs_every_value(rule, sample, geometry):
         part = sample.thinned(_MOST_FETCHED_NUMBERS // sample.dimension + 1)
         shrinking = (part.count / sample.count) ** (1 / (sample.dimension + 4))
         return np.asarray(chosen_window(rule, part, geometry, kernel, box, n_jobs) * shrinking)
@@ -80,7 +81,7 @@ def chosen_window(rule: str, sample: Sample, geometry: Geometry, kernel: Kernel,
     return np.reshape(window, ()) if sample.dimension == 1 else np.asarray(window)
 
 
-def _needs_every_value(rule: str, sample: Sample, geometry: Geometry) -> bool:
+def _needs_every_value(rule: str, sample: WeightedRows, geometry: Geometry) -> bool:
     """Whether sums over the rows are not enough for the rule."""
     is_line = np.count_nonzero(sample.ranges) == 1
     return isinstance(geometry, Sphere) or rule in ("sheather-jones", "cv") or (is_line and rule != "scott")
@@ -91,7 +92,7 @@ def _reference_factor(rule: str, count: float, dimension: int) -> float:
     return (count * (dimension + 2) / 4 if rule == "silverman" else count) ** (-1 / (dimension + 4))
 
 
-def _in_flat_space(rule: str, sample: Sample, box: Box, may_tilt: bool, n_jobs: int | None) -> Array:
+def _in_flat_space(rule: str, sample: WeightedRows, box: Box, may_tilt: bool, n_jobs: int | None) -> Array:
     dimension, varies = sample.dimension, sample.ranges > 0
     factor = _reference_factor(rule, sample.count, dimension)
     if not varies.any():
@@ -102,12 +103,12 @@ def _in_flat_space(rule: str, sample: Sample, box: Box, may_tilt: bool, n_jobs: 
         return sample.filled(widths)
     if rule == "sheather-jones" or (rule == "auto" and dimension == 1):
         solve = plug_in.sheather_jones if rule == "sheather-jones" else plug_in.default_width
-        widths = np.array([solve(sample.column(at), box.low[at], box.high[at]) for at in range(dimension)])
+        widths = np.array([solve(sample.marginal(at), box.low[at], box.high[at]) for at in range(dimension)])
         return widths * factor * sample.count**0.2
     if rule == "silverman" and dimension == 1:
-        return np.array([0.9 * sample.column(0).robust_deviation(1.34) * sample.count**-0.2])
-    # One wild row would stretch the window along itself, and no multiple of that shape suits the others.
-    bulk = sample.tame(_MOST_ROWS_FOR_AUTO) if rule == "auto" else sample
+        return np.array([0.9 * sample.marginal(0).robust_deviation(1.34) * sample.count**-0.2])
+    # One outlier would stretch the window along itself, and no multiple of that shape suits the others.
+    bulk = sample.without_outliers(_MOST_ROWS_FOR_AUTO) if rule == "auto" else sample
     shapes = [bulk.deviations()]
     if may_tilt and (root := bulk.correlation_root()) is not None:
         shapes.append(root * shapes[0])
@@ -116,10 +117,10 @@ def _in_flat_space(rule: str, sample: Sample, box: Box, may_tilt: bool, n_jobs: 
     return _cross_validated(rule, sample, Geometry(dimension, 2.0, np.ones(()), centre_of(sample.rows)), shapes, n_jobs)
 
 
-def _on_sphere(rule: str, sample: Sample, sphere: Sphere, n_jobs: int | None) -> Array:
+def _on_sphere(rule: str, sample: WeightedRows, sphere: Sphere, n_jobs: int | None) -> Array:
     if rule == "sheather-jones":
         raise ValueError("Sheather and Jones's rule is for columns of a flat space; on the sphere use 'auto'")
-    points = sphere.points(sample.rows)
+    points = sphere.points(sample.rows.read())
     points -= np.average(points, axis=0, weights=sample.weights)
     spread = math.sqrt(np.average((points**2).sum(axis=1), weights=sample.weights) / 2)
     if spread < 1e-14:
@@ -130,27 +131,29 @@ def _on_sphere(rule: str, sample: Sample, sphere: Sphere, n_jobs: int | None) ->
     return _cross_validated(rule, sample, sphere, [np.array(spread)], n_jobs)
 
 
-def _cross_validated(rule: str, sample: Sample, geometry: Geometry, shapes: list[Array], n_jobs: int | None) -> Array:
+def _cross_validated(
+    rule: str, sample: WeightedRows, geometry: Geometry, shapes: list[Array], n_jobs: int | None
+) -> Array:
     """The best multiple of the best shape. "auto" works on a part of the rows, and carries its answer over to all."""
     dimension, is_auto = sample.dimension, rule == "auto"
     part = sample
     if is_auto:
         size = min(max((1 << 18) // dimension, 2048), _MOST_ROWS_FOR_AUTO)
         part = sample.thinned(size)
-    columns = [part.column(at) for at in range(dimension)]
+    columns = [part.marginal(at) for at in range(dimension)]
     cells, steps = np.array([(each.finest_step, each.step) if len(each.values) > 1 else (0, 0) for each in columns]).T
     least = plug_in.LEAST_STEPS * steps
     if isinstance(geometry, Sphere):
         least = least.min()
     elif is_auto and dimension <= _MOST_COLUMNS_FOR_MARGINS and least.all():
         shapes = [*shapes, np.array([plug_in.default_width(column) for column in columns]) * part.count**0.2]
-    trial = Trial(part, geometry, cells, 1024 if is_auto else 4096, n_jobs)
+    validation = CrossValidation(part, geometry, cells, 1024 if is_auto else 4096, n_jobs)
     factor = _reference_factor(rule, part.count, dimension)
-    loss: Any = functools.partial(trial.negative_likelihood, trimmed=0.05 * is_auto)
-    if is_auto and dimension <= _MOST_COLUMNS_FOR_SQUARES and len(trial.rows) >= _LEAST_ROWS_FOR_SQUARES:
-        loss = trial.squared_error
+    loss: Any = functools.partial(validation.negative_likelihood, trimmed=0.05 * is_auto)
+    if is_auto and dimension <= _MOST_COLUMNS_FOR_SQUARES and len(validation.rows) >= _LEAST_ROWS_FOR_SQUARES:
+        loss = validation.squared_error
     # A covariance is judged on the rows that it came from, so it must earn Akaike's penalty for its extra numbers.
     penalty = dimension * (dimension - 1) / 2 / sample.count
-    results = [best_scale(loss, shape * factor, least) if len(trial.rows) > 1 else (0.0, 1.0) for shape in shapes]
+    results = [best_scale(loss, shape * factor, least) if len(validation.rows) > 1 else (0.0, 1.0) for shape in shapes]
     best = min(range(len(shapes)), key=lambda at: results[at][0] + penalty * (shapes[at].ndim == 2))
     return widened(shapes[best] * results[best][1] * _reference_factor(rule, sample.count, dimension), least)

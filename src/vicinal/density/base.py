@@ -25,10 +25,10 @@ GridPoints = int | Sequence[int | ArrayLike] | Array | None
 
 
 def finite_rows(estimator: Any, X: ArrayLike, *, fitting: bool) -> Any:
-    """X as float64, which may be X itself, or far rows if the estimator takes them."""
+    """X as float64, which may be X itself, or out-of-core rows if the estimator takes them."""
     if not fitting:
         estimator._check_fitted()
-    if getattr(estimator, "_takes_far_rows", False) and is_out_of_core(X):
+    if getattr(estimator, "_takes_out_of_core", False) and is_out_of_core(X):
         rows = inputs.check_any_rows(estimator, X, fitting=fitting).map(_in_float64)
         peak = np.abs(rows_of(rows).extremes()).max()
     else:
@@ -48,15 +48,15 @@ def _score_block(model: "Density", queries: Array, so_far: Array | None, n_jobs:
 
 
 class Density(DensityMixin, Estimator):
-    _takes_far_rows = False  # whether a Dask array or a large memory map is left where it is
-    _has_far_rows = False
+    _takes_out_of_core = False  # whether a Dask array or a large memory map is left where it is
+    _is_out_of_core = False
     n_features_in_: int
     _box: Box
 
     def score_samples(self, X: ArrayLike) -> Array:
         """Return the natural logarithm of the density at each row of X, with shape (n_queries,)."""
         queries = finite_rows(self, X, fitting=False)
-        if isinstance(queries, Rows) and not self._has_far_rows:
+        if isinstance(queries, Rows) and not self._is_out_of_core:
             return np.concatenate([logs for _, logs in queries.broadcast(self, 1, lambda _: _score_block, None)])
         return self._log_density(queries) if len(queries) else np.empty(0)
 
@@ -101,10 +101,10 @@ class Density(DensityMixin, Estimator):
         """A copy of the rows that have weight, and their weights unless all are equal."""
         rows = finite_rows(self, X, fitting=True)
         weights = inputs.check_sample_weight(sample_weight, len(rows))
-        self._has_far_rows = isinstance(rows, Rows)
+        self._is_out_of_core = isinstance(rows, Rows)
         if weights is None:
-            return rows if self._has_far_rows else rows.copy(), None
-        if not (self._has_far_rows and weights.all()):
+            return rows if self._is_out_of_core else rows.copy(), None
+        if not (self._is_out_of_core and weights.all()):
             rows, weights = rows[weights > 0], weights[weights > 0]
         return rows, weights if weights.min() < weights.max() else None
 

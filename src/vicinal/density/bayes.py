@@ -14,10 +14,8 @@ from vicinal.classify.estimator import Classifier, State, atomic
 from vicinal.density.bandwidth import column_widths
 from vicinal.density.base import finite_rows
 from vicinal.density.parzen import KernelDensity
-from vicinal.density.sample import NoSpreadWarning, Sample, listed, warn_of_no_spread
-
-# Under the others, a bandwidth is not in the units of the columns.
-_PLAIN_METRICS = ("euclidean", "manhattan", "chebyshev")
+from vicinal.density.weighted_rows import NoSpreadWarning, WeightedRows, listed, warn_of_no_spread
+from vicinal.metrics import traits_of
 
 
 class BayesClassifier(Classifier):
@@ -107,15 +105,17 @@ class BayesClassifier(Classifier):
 def _fit_classes(density: Any, classes: list[Any], rows: Array, labels: Array) -> list[Any]:
     members = [rows[labels == number] for number in range(len(classes))]
     has_rule = isinstance(density, KernelDensity) and isinstance(density.bandwidth, str)
-    varies = np.array([Sample(each, None).ranges > 0 for each in members])
-    if not (has_rule and density.metric in _PLAIN_METRICS) or varies.all():
+    varies = np.array([WeightedRows(each, None).ranges > 0 for each in members])
+    traits = traits_of(density.metric if has_rule else None)
+    # A metric's parameters would take the bandwidth out of the columns' units.
+    if not traits.is_norm or traits.parameters or varies.all():
         return [_fitted(density, each, name) for each, name in zip(members, classes, strict=True)]
     # Left to itself, each class would make up its own width for a constant column, and the narrowest would win.
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", NoSpreadWarning)
         densities = [_fitted(density, each, name) for each, name in zip(members, classes, strict=True)]
     widths = np.where(varies, [column_widths(each._window) for each in densities], np.inf)
-    ranges = Sample(rows, None).ranges
+    ranges = WeightedRows(rows, None).ranges
     borrowed = np.where(varies.any(axis=0), widths.min(axis=0), np.where(ranges > 0, ranges / len(classes) / 4, 1.0))
     flat = np.flatnonzero(~varies.all(axis=1))
     for number in flat:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from vicinal._data import AnyRows, rows_of
 from vicinal._runtime.arrays import Array
 
 _MOST_IMAGES = 20_000
@@ -45,9 +46,10 @@ class Box:
     def holds(self, rows: Array) -> Array:
         return np.all((rows >= self.low) & (rows <= self.high), axis=1)
 
-    def check_holds(self, rows: Array) -> None:
+    def check_holds(self, rows: AnyRows) -> None:
+        ends = rows_of(rows).extremes() if len(self.limited_columns) else np.empty(0)
         for column in self.limited_columns:
-            for value in (rows[:, column].min(), rows[:, column].max()):
+            for value in ends[:, column]:
                 if not self.low[column] <= value <= self.high[column]:
                     raise ValueError(f"X has the value {value:g} in column {column}, which is outside its bounds")
 

@@ -15,21 +15,22 @@ from vicinal._runtime.arrays import Array
 from vicinal._runtime.blas import single_threaded
 from vicinal.density.geometry import Geometry
 from vicinal.density.kernels import GAUSSIAN
-from vicinal.density.sample import SPIKE, Sample
+from vicinal.density.marginal import SPIKE
 from vicinal.density.sums import WindowSums
+from vicinal.density.weighted_rows import WeightedRows
 
 _STRIDE = math.log(1.4)
 _MOST_STRIDES = 60
 
 
-class Trial:
+class CrossValidation:
     """Losses of Gaussian windows, from up to `probes` of the distinct rows, each judged by all the others."""
 
-    def __init__(self, sample: Sample, geometry: Geometry, steps: Array, probes: int, n_jobs: int | None) -> None:
-        firsts, groups = distinct(sample.rows)
+    def __init__(self, sample: WeightedRows, geometry: Geometry, steps: Array, probes: int, n_jobs: int | None) -> None:
+        firsts, groups = distinct(rows := sample.rows.read())
         copies = np.bincount(groups)
         totals = np.bincount(groups, sample.weights) * np.minimum(SPIKE * np.quantile(copies, 0.9) / copies, 1)
-        self.rows, self.shares = sample.rows[firsts], totals / totals.sum()
+        self.rows, self.shares = rows[firsts], totals / totals.sum()
         self.geometry, self.n_jobs, self.count = geometry, n_jobs, sample.count
         self.log_cell = float(np.log(steps).sum()) if steps.all() else -math.inf
         self.probes = sample_of(np.arange(len(firsts)), probes)

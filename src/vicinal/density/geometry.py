@@ -14,8 +14,8 @@ from vicinal._kernels.search import norms
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.blas import single_threaded
 from vicinal.density.kernels import Kernel, Random
-from vicinal.metrics import make_metric
-from vicinal.metrics.screened import Haversine
+from vicinal.metrics import make_metric, traits_of
+from vicinal.metrics.screened import Haversine, Mahalanobis
 
 # Beyond this power, the keys of ordinary lengths overflow or underflow.
 _LARGEST_P = 32
@@ -67,14 +67,14 @@ class Geometry:
             return np.hypot.reduce(np.linalg.inv(self.stretch), axis=0, initial=0.0)
         return np.ones(self.dimension) / self.stretch
 
-    def ruler(self, kernel: Kernel) -> windows.Ruler:
+    def metric(self, kernel: Kernel) -> windows.Lengths:
         if self.p == 2:
-            return windows.EuclideanRuler(
+            return windows.EuclideanLengths(
                 norms.EUCLIDEAN if kernel.shape == windows.FLAT else windows.FusedEuclidean(2.0)
             )
         if self.p in (1, math.inf):
-            return windows.Ruler(norms.MANHATTAN if self.p == 1 else norms.CHEBYSHEV)
-        return windows.MinkowskiRuler(norms.Minkowski(self.p))
+            return windows.Lengths(norms.MANHATTAN if self.p == 1 else norms.CHEBYSHEV)
+        return windows.MinkowskiLengths(norms.Minkowski(self.p))
 
     def lengths(self, norms: Array) -> Array:
         """The lengths that go with p-norms of differences."""
@@ -130,8 +130,8 @@ class Sphere(Geometry):
             raise ValueError("Under the haversine metric the bandwidth must be one number, an angle of at least 1e-100")
         return self, float(bandwidth)
 
-    def ruler(self, kernel: Kernel) -> windows.Ruler:
-        return windows.ArcRuler(norms.EUCLIDEAN)
+    def metric(self, kernel: Kernel) -> windows.Lengths:
+        return windows.ArcLengths(norms.EUCLIDEAN)
 
     def lengths(self, norms: Array) -> Array:
         return 2 * np.arcsin(np.minimum(norms / 2, 1))
@@ -176,20 +176,21 @@ class Sphere(Geometry):
 def geometry_of(rows: AnyRows, metric: str, parameters: Mapping[str, Any] | None, kernel: Kernel | None) -> Geometry:
     """Refuse the metrics under which a window has no finite volume that is the same everywhere."""
     found, dimension = make_metric(metric, 2, parameters or {}, rows), rows.shape[1]
-    if found.name in ("cosine", "hamming", "sqeuclidean"):
+    is_sphere = isinstance(found, Haversine)
+    if not (is_sphere or traits_of(metric).is_norm):
         raise ValueError(f"A window cannot be normalised under the {found.name} metric, whose distance is no norm")
     p, stretch = found.exact.norm.p, np.ones(()) if found.factors is None else found.factors
+    if isinstance(found, Mahalanobis):
+        stretch = found.exact.numbers.reshape(dimension, dimension)
     if kernel is not None and kernel.name == "hypercube":
-        if found.name not in ("euclidean", "chebyshev", "seuclidean"):
+        if is_sphere or stretch.ndim == 2 or p not in (2, math.inf):
             raise ValueError(f"The hypercube has a shape of its own, which the {found.name} metric cannot give it")
         p = math.inf
     if _LARGEST_P < p < math.inf:
         raise ValueError(f"p must be at most {_LARGEST_P}, or infinite, not {p:g}")
-    if found.name == "mahalanobis":
-        stretch = found.exact.numbers.reshape(dimension, dimension)
     if _is_singular(stretch) if stretch.ndim == 2 else stretch.ndim and not stretch.all():
         raise ValueError("A window cannot be normalised under a metric that ignores some direction")
-    return (Sphere if found.name == "haversine" else Geometry)(dimension, p, stretch, centre_of(rows))
+    return (Sphere if is_sphere else Geometry)(dimension, p, stretch, centre_of(rows))
 
 
 def centre_of(rows: AnyRows) -> Array:

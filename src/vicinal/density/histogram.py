@@ -12,7 +12,8 @@ from vicinal.classify.estimator import State, atomic
 from vicinal.density import plug_in
 from vicinal.density.base import Density
 from vicinal.density.box import Box
-from vicinal.density.sample import Column, Sample
+from vicinal.density.marginal import Marginal
+from vicinal.density.weighted_rows import WeightedRows
 
 _MOST_BINS = 10_000_000
 # For any density, the best bin in one dimension is about this many of the best Gaussian window's deviations wide.
@@ -63,7 +64,7 @@ class HistogramDensity(Density):
         self._box = Box.of(self.bounds, rows.shape[1])
         self._box.check_holds(rows)
         choose = _automatic_edges if isinstance(self.bins, str) and self.bins == "auto" else self._given_edges
-        self.edges_ = choose(Sample(rows, weights), self._box)
+        self.edges_ = choose(WeightedRows(rows, weights), self._box)
         self._keys, totals = _totals_by(self._keys_of(rows), weights)
         self.bins_, self.shares_ = self._bins_with(self._keys), totals / totals.sum()
         sides = zip(self.edges_, self.bins_.T, strict=True)
@@ -74,13 +75,13 @@ class HistogramDensity(Density):
         corners = np.column_stack([edges[bins] for edges, bins in zip(self.edges_, self.bins_.T, strict=True)])
         self.set_params(bins=self.edges_).fit(corners, sample_weight=self.shares_)
 
-    def _given_edges(self, sample: Sample, box: Box) -> list[Array]:
+    def _given_edges(self, sample: WeightedRows, box: Box) -> list[Array]:
         bins: Any = [self.bins] * sample.dimension if np.isscalar(self.bins) or self.bins is None else self.bins
         if sample.dimension == 1 and len(bins) > 1:
             bins = [bins]
         if len(bins) != sample.dimension:
             raise ValueError(f"bins must have an entry for each of the {sample.dimension} columns, not {len(bins)}")
-        (least, most), all_edges = sample.extremes, []
+        (least, most), all_edges = sample.rows.extremes(), []
         if any(np.ndim(each) == 0 and math.isinf(box.high[at] - box.low[at]) for at, each in enumerate(bins)):
             margins = (sample.filled(sample.ranges) - sample.ranges) / 2
         else:
@@ -145,9 +146,9 @@ def _totals_by(keys: Array, weights: Array | None) -> tuple[Array, Array]:
     return distinct, np.bincount(places, weights)
 
 
-def _automatic_edges(sample: Sample, box: Box) -> list[Array]:
+def _automatic_edges(sample: WeightedRows, box: Box) -> list[Array]:
     sample = sample.denoised()
-    columns, widths = [sample.column(at) for at in range(sample.dimension)], np.zeros(sample.dimension)
+    columns, widths = [sample.marginal(at) for at in range(sample.dimension)], np.zeros(sample.dimension)
     for at in np.flatnonzero(sample.ranges):
         count, step = columns[at].without_repeats().count, columns[at].step
         deviation = plug_in.default_width(columns[at], box.low[at], box.high[at])
@@ -158,7 +159,7 @@ def _automatic_edges(sample: Sample, box: Box) -> list[Array]:
     return edges if sample.dimension > 1 else [_joined_in_tails(columns[0], edges[0])]
 
 
-def _joined_in_tails(column: Column, edges: Array) -> Array:
+def _joined_in_tails(column: Marginal, edges: Array) -> Array:
     """The share of rows alone in their bins is the chance that a new row finds its bin empty (Good, 1953)."""
     places = np.searchsorted(edges, column.values, "right").clip(1, len(edges) - 1) - 1
     counts = np.bincount(places, column.shares * column.count, len(edges) - 1)
@@ -168,7 +169,7 @@ def _joined_in_tails(column: Column, edges: Array) -> Array:
     return edges[np.r_[True, passed[:-1] | is_full[1:], True]]
 
 
-def _occupied_edges(column: Column, width: float, low: float, high: float) -> Array:
+def _occupied_edges(column: Marginal, width: float, low: float, high: float) -> Array:
     """Edges lie halfway between rounded values, and are counted from the middle, since outliers cost digits."""
     middle = column.values[np.searchsorted(np.cumsum(column.shares), 0.5 - 1e-9)]
     origin = middle - (min(column.step, width) if len(column.values) > 1 else width) / 2

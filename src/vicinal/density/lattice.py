@@ -14,7 +14,8 @@ import math
 import numpy as np
 
 from vicinal._data.sampling import sample_of
-from vicinal._kernels.density.lattice import SPAN, Frame, bin_linearly, gather, spread_rows
+from vicinal._kernels.density.bins import bin_linearly
+from vicinal._kernels.density.lattice import SPAN, Frame, gather, spread_rows
 from vicinal._kernels.simd.elementary import POWER_ERROR
 from vicinal._runtime.arrays import Array, frozen, spans
 from vicinal._runtime.threads import checkpoint, run, run_in_pieces

@@ -81,7 +81,8 @@ class ShardedMixture:
 
 
 def _builder(window: Window, weights: Array | None, factors: Array | None, span: slice) -> Any:
-    return functools.partial(Mixture, window, *(None if each is None else each[span] for each in (weights, factors)))
+    weights, factors = (None if each is None else each[span] for each in (weights, factors))
+    return functools.partial(Mixture, window, weights, factors)
 
 
 def _weighted_log_density(

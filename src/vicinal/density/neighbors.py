@@ -8,17 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vicinal._data import rows_of
-from vicinal._data.duplicates import distinct
 from vicinal._runtime.arrays import Array, spans
 from vicinal.classify.estimator import State, atomic
 from vicinal.classify.inputs import check_neighbor_count
 from vicinal.density.base import Density
 from vicinal.density.box import Box
-from vicinal.density.far_peaks import crowds_at
-from vicinal.density.far_sample import sample_for
 from vicinal.density.geometry import geometry_of
-from vicinal.density.sample import rounded
-from vicinal.search import Index
+from vicinal.density.weighted_rows import WeightedRows, rounded
+from vicinal.search import Index, Neighborhoods
 
 # Neighbours listed at a time.
 _PAIRS = 1 << 21
@@ -44,11 +41,11 @@ class KNeighborsDensity(Density):
 
     Examples
     --------
-    >>> np.exp(KNeighborsDensity().fit([[1.0]]).score_samples([[3.0]]))  # doctest: +SKIP
+    >>> np.exp(KNeighborsDensity(2).fit([[1.0], [2.0]]).score_samples([[3.0]]))
     array([0.25])
     """
 
-    _takes_far_rows = True
+    _takes_out_of_core = True
     _saved_attributes = ("n_neighbors_",)
     _fixed_by_fit = ("metric", "metric_params")
 
@@ -75,16 +72,17 @@ class KNeighborsDensity(Density):
         k = round(math.sqrt(len(rows))) if self.n_neighbors is None else check_neighbor_count(self.n_neighbors)
         if k > len(rows):
             raise ValueError(f"n_neighbors is {k}, but X has only {len(rows)} samples with weight")
-        self._training = rows, weights  # for model files
-        self._quanta = sample_for(rows, weights).quanta if quanta is None else quanta
+        self._training, sample = (rows, weights), WeightedRows(rows, weights)
+        self._quanta = sample.quanta if quanta is None else quanta
         self._geometry = geometry_of(rows, self.metric, self.metric_params, None)
         self._box = Box.of(None, rows.shape[1])
-        points: Any = self._points(rows)
         self._shares = None if weights is None else weights / weights.sum()
-        self._index = Index(points, "minkowski", n_jobs=self.n_jobs, p=self._geometry.p, expected_k=k)
-        sample = sample_for(rows, weights)
-        self._ends = sample.outline()
-        self._log_peaks = {} if self._has_far_rows else self._peaks(points, k)
+        self._index = Index(self._points(rows), "minkowski", n_jobs=self.n_jobs, p=self._geometry.p, expected_k=k)
+        # The search lists a group of duplicates once.
+        groups, self._listed_shares = self._index.copies, self._shares
+        if groups is not None:
+            self._listed_shares = np.bincount(groups.group_of, self._shares) / (len(rows) if weights is None else 1)
+        self._ends = np.vstack([sample.thinned(1024).rows.read(), sample.rows.extremes()])
         sample.warn_if_constant("The estimate is that of balls around the rows as they lie.")
         self.n_neighbors_ = k
         return self
@@ -105,17 +103,28 @@ class KNeighborsDensity(Density):
         points = rows_of(rows).map(functools.partial(rounded, self._quanta)).map(self._geometry.points)
         return points.read() if points.in_memory else points
 
-    def _peaks(self, points: Array, k: int) -> dict[int, float]:
-        """The log-density at each point that holds k rows or more, by the first of those rows."""
-        firsts, groups = distinct(points)
-        crowded = np.flatnonzero(np.bincount(groups) >= k)
-        shares = np.bincount(groups, self._shares)[crowded] / (len(points) if self._shares is None else 1)
-        radii = np.ones(len(crowded))
-        if len(crowded) and len(firsts) > 1:
-            others = Index(points[firsts], "minkowski", n_jobs=self.n_jobs, p=self._geometry.p, expected_k=2)
-            radii = self._geometry.lengths(others.query(points[firsts[crowded]], 2)[0][:, 1]) / 2
-        peaks = np.log(shares) - self._geometry.log_volume(radii)
-        return dict(zip(firsts[crowded].tolist(), peaks.tolist(), strict=True))
+    def _log_peaks(self, points: Array) -> Array:
+        """At points that hold k rows or more: their share of the rows, in a ball that reaches halfway to the next."""
+        totals, gaps, lengths = np.empty(len(points)), np.full(len(points), np.nan), np.empty(len(points), np.int64)
+        n_rows = self._index.n_rows
+
+        def note_shares(found: Neighborhoods) -> None:
+            lengths[found.queries] = sizes = np.diff(found.offsets)
+            totals[found.queries] = (
+                sizes / n_rows
+                if self._listed_shares is None
+                else np.add.reduceat(self._listed_shares[found.rows], found.offsets[:-1])
+            )
+
+        def note_gaps(found: Neighborhoods) -> None:
+            beyond = found.offsets[:-1] + lengths[found.queries]
+            has_next = beyond < found.offsets[1:]
+            gaps[found.queries[has_next]] = found.distances[beyond[has_next]]
+
+        # A list includes all that ties with its last entry.
+        self._index.visit_nearest(points, 1, note_shares)
+        self._index.visit_nearest(points, min(int(lengths.max()) + 1, n_rows), note_gaps)
+        return np.log(totals) - self._geometry.log_volume(np.nan_to_num(self._geometry.lengths(gaps) / 2, nan=1.0))
 
     def _log_density(self, queries: Array) -> Array:
         k, found = self.n_neighbors_, np.empty(len(queries))
@@ -126,12 +135,9 @@ class KNeighborsDensity(Density):
             shares = k / self._index.n_rows if self._shares is None else self._shares[rows].sum(axis=1)
             with np.errstate(divide="ignore"):
                 found[span] = np.log(shares) - self._geometry.log_volume(radii)
-            if not self._has_far_rows:
-                found[span][radii == 0] = [self._log_peaks[row] for row in rows[radii == 0, 0].tolist()]
-            elif not radii.all():
-                crowds, gaps = crowds_at(self._index, points[radii == 0], self._shares)
-                reaches = np.nan_to_num(self._geometry.lengths(gaps) / 2, nan=1.0)
-                found[span][radii == 0] = np.log(crowds) - self._geometry.log_volume(reaches)
+            if len(peaks := np.flatnonzero(radii == 0)):
+                _, firsts, places = np.unique(rows[peaks, 0], return_index=True, return_inverse=True)
+                found[span][peaks] = self._log_peaks(points[peaks[firsts]])[places]
         return found
 
     def _outline(self, column: int) -> tuple[Array, float]:

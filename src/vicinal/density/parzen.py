@@ -20,12 +20,12 @@ from vicinal.density import bandwidth as bandwidths
 from vicinal.density.adaptive import local_factors
 from vicinal.density.base import Density
 from vicinal.density.box import Box
-from vicinal.density.far_sample import sample_for
 from vicinal.density.geometry import Sphere, geometry_of
 from vicinal.density.kernels import Random, kernel_named
 from vicinal.density.line import Line
 from vicinal.density.mixture import Window, mixture_of
 from vicinal.density.sums import ROUND
+from vicinal.density.weighted_rows import WeightedRows
 
 _ALGORITHMS = ("auto", "ball_tree", "kd_tree")
 
@@ -71,7 +71,7 @@ class KernelDensity(Density, sklearn_neighbors.KernelDensity):
     array([0.25, 0.  ])
     """
 
-    _takes_far_rows = True
+    _takes_out_of_core = True
     _saved_attributes = ("bandwidth_",)
     _fixed_by_fit = ("kernel", "metric", "metric_params", "bounds", "adaptive")
 
@@ -115,10 +115,11 @@ class KernelDensity(Density, sklearn_neighbors.KernelDensity):
         kernel = kernel_named(self.kernel)
         rows, weights = self._training_rows(X, sample_weight)
         geometry, box = geometry_of(rows, self.metric, self.metric_params, kernel), Box.of(self.bounds, rows.shape[1])
-        if len(box.limited_columns) and (isinstance(geometry, Sphere) or geometry.stretch.ndim == 2):
+        self._reflects = not (isinstance(geometry, Sphere) or geometry.stretch.ndim == 2)
+        if len(box.limited_columns) and not self._reflects:
             raise ValueError(f"bounds cannot be kept under the {self.metric} metric, whose windows do not reflect")
-        box.check_holds(rows_of(rows).extremes() if self._has_far_rows else rows)
-        bandwidth, sample, rule = self._bandwidth_for(rows), sample_for(rows, weights), None
+        box.check_holds(rows)
+        bandwidth, sample, rule = self._bandwidth_for(rows), WeightedRows(rows, weights), None
         if window is None and isinstance(bandwidth, str) and bandwidth in bandwidths.RULES:
             window = bandwidths.chosen_window(rule := bandwidth, sample.denoised(), geometry, kernel, box, self.n_jobs)
         elif window is None:

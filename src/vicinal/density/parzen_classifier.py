@@ -16,7 +16,7 @@ from vicinal.classify import inputs
 from vicinal.classify.estimator import Classifier, State, atomic
 from vicinal.density.bandwidth import as_parameter, given_window
 from vicinal.density.base import finite_rows
-from vicinal.density.electorate import Electorate
+from vicinal.density.class_sums import ClassSums
 from vicinal.density.geometry import Geometry, geometry_of
 from vicinal.density.kernels import kernel_named
 
@@ -82,28 +82,27 @@ class ParzenClassifier(Classifier):
         check_n_jobs(self.n_jobs)
         rows, kernel = finite_rows(self, X, fitting=True), kernel_named(self.kernel)
         classes, labels = inputs.check_classes(self, y, len(rows))
-        weights, ballots = _weights_and_ballots(sample_weight, len(rows))
+        weights, units = _weights_and_units(sample_weight, len(rows))
         given = None if sample_weight is None else np.full(len(rows), sample_weight, np.float64)
         self._training = rows.copy(), classes[labels], given  # for model files
         if not weights.all():
-            rows, labels, ballots, weights = (each[weights > 0] for each in (rows, labels, ballots, weights))
+            rows, labels, units, weights = (each[weights > 0] for each in (rows, labels, units, weights))
         totals, priors = np.bincount(labels, weights, len(classes)), inputs.check_priors(self.priors, [classes])[0]
         if priors is not None:
             factors = (priors / np.where(totals > 0, totals, 1))[labels]
-            weights, ballots = weights * factors, ballots * factors
+            weights, units = weights * factors, units * factors
             if not weights.any():
                 raise ValueError("priors give no probability to any class that has weight")
-            rows, labels, ballots, weights = (each[weights > 0] for each in (rows, labels, ballots, weights))
+            rows, labels, units, weights = (each[weights > 0] for each in (rows, labels, units, weights))
         geometry = geometry_of(rows, self.metric, self.metric_params, kernel)
         is_auto = isinstance(self.bandwidth, str) and self.bandwidth == "auto"
         window = _spread(geometry, rows) if is_auto else given_window(self.bandwidth, rows.shape[1], ("auto",))
         geometry, width = geometry.in_units_of(window)
-        electorate = Electorate(geometry.points(rows), labels, weights, len(classes), geometry, kernel, self.n_jobs)
-        self._electorate, self._width = electorate, width
+        class_sums = ClassSums(geometry.points(rows), labels, weights, len(classes), geometry, kernel, self.n_jobs)
+        self._class_sums, self._width = class_sums, width
         self.bandwidths_ = self.loo_errors_ = np.empty(0)
-        if is_auto and len(electorate.points) > 1:
-            trial = LeaveOneOut(electorate, labels, weights, ballots)
-            self._width, widths, self.loo_errors_ = trial.choose(width)
+        if is_auto and len(class_sums.points) > 1:
+            self._width, widths, self.loo_errors_ = LeaveOneOut(class_sums, labels, weights, units).choose(width)
             self.bandwidths_, window = widths * (window / width), np.asarray(self._width * (window / width))
         self.classes_, self.bandwidth_ = classes, as_parameter(window)
         return self
@@ -112,10 +111,10 @@ class ParzenClassifier(Classifier):
         """Return each class's share of the vote, with shape (n_queries, n_classes)."""
         if not len(rows := finite_rows(self, X, fitting=False)):
             return np.empty((0, len(self.classes_)))
-        points = self._electorate.geometry.points(rows)
-        votes = np.ascontiguousarray(self._electorate.votes(points, [self._width])[0][0].T)
+        points = self._class_sums.geometry.points(rows)
+        votes = np.ascontiguousarray(self._class_sums.votes(points, [self._width])[0][0].T)
         if (is_empty := ~votes.any(axis=1)).any():
-            votes[is_empty] = self._electorate.nearest_votes(points[is_empty]).toarray()
+            votes[is_empty] = self._class_sums.nearest_votes(points[is_empty]).toarray()
         votes /= votes.sum(axis=1, keepdims=True)
         return votes
 
@@ -132,19 +131,19 @@ class ParzenClassifier(Classifier):
 
 
 class LeaveOneOut:
-    """Classifying training rows by the others. A row gives up its `ballot`, and its copies keep theirs."""
+    """Classifying training rows by the others. A row gives up one unit of its weight, and its duplicates keep theirs."""
 
-    def __init__(self, electorate: Electorate, labels: Array, weights: Array, ballots: Array) -> None:
-        count = _EFFORT // (len(electorate.points) * (electorate.points.shape[1] + 8))
+    def __init__(self, class_sums: ClassSums, labels: Array, weights: Array, units: Array) -> None:
+        count = _EFFORT // (len(class_sums.points) * (class_sums.points.shape[1] + 8))
         rows = sample_of(np.arange(len(labels)), min(max(count, _LEAST_PROBES), _MOST_PROBES))
-        rows = rows[np.argsort(electorate.groups[rows], kind="stable")]
-        self._electorate, self._groups, self._labels = electorate, electorate.groups[rows], labels[rows]
-        self._shares, self._ballots = weights[rows] / weights[rows].sum(), ballots[rows]
+        rows = rows[np.argsort(class_sums.groups[rows], kind="stable")]
+        self._class_sums, self._groups, self._labels = class_sums, class_sums.groups[rows], labels[rows]
+        self._shares, self._units = weights[rows] / weights[rows].sum(), units[rows]
 
     def losses(self, widths: Sequence[float]) -> dict[float, tuple[float, float]]:
         """Each width's error and Brier score, rounded so that the order of a sum cannot decide between widths."""
         errors, squares = np.zeros((2, len(widths)))
-        for piece in spans(len(self._groups), _MOST_VOTES // (len(widths) * self._electorate.n_classes) + 1):
+        for piece in spans(len(self._groups), _MOST_VOTES // (len(widths) * self._class_sums.n_classes) + 1):
             labels, shares = self._labels[piece], self._shares[piece]
             for at, votes in enumerate(self._votes(piece, widths)):
                 totals, own = votes.sum(axis=0), votes[labels, np.arange(len(labels))]
@@ -158,9 +157,9 @@ class LeaveOneOut:
     def _votes(self, piece: slice, widths: Sequence[float]) -> Iterator[Array]:
         """For each width, the other rows' votes by [class, row]."""
         groups, places = np.unique(self._groups[piece], return_inverse=True)
-        found = self._electorate.votes(self._electorate.points[groups], widths, rtol=1e-6, skip_own=True)
-        copies = self._electorate.holdings[self._groups[piece]].tocoo()
-        left = copies.data - (copies.col == self._labels[piece][copies.row]) * self._ballots[piece][copies.row]
+        found = self._class_sums.votes(self._class_sums.points[groups], widths, rtol=1e-6, skip_own=True)
+        copies = self._class_sums.class_weights[self._groups[piece]].tocoo()
+        left = copies.data - (copies.col == self._labels[piece][copies.row]) * self._units[piece][copies.row]
         rows, labels, left = (each[left > 1e-12 * copies.data] for each in (copies.row, copies.col, left))
         for votes, log_units in zip(*found, strict=True):
             if len(groups) < len(places):
@@ -173,15 +172,15 @@ class LeaveOneOut:
 
     @functools.cached_property
     def _nearest_votes(self) -> csr_array:
-        return self._electorate.nearest_votes(self._electorate.points[self._groups], skip_own=True)
+        return self._class_sums.nearest_votes(self._class_sums.points[self._groups], skip_own=True)
 
     def choose(self, spread: float) -> tuple[float, Array, Array]:
         """The best width, all that were tried, and their errors. They span the rows' spacing and spread."""
-        electorate = self._electorate
-        gaps = electorate.index.query(electorate.points[np.unique(self._groups)], 2)[0][:, 1]
-        spacing = float(np.median(electorate.geometry.lengths(gaps)))
-        dimension = electorate.geometry.dimension
-        unit = 1 / math.sqrt(electorate.kernel.mean_square(dimension))
+        class_sums = self._class_sums
+        gaps = class_sums.index.query(class_sums.points[np.unique(self._groups)], 2)[0][:, 1]
+        spacing = float(np.median(class_sums.geometry.lengths(gaps)))
+        dimension = class_sums.geometry.dimension
+        unit = 1 / math.sqrt(class_sums.kernel.mean_square(dimension))
         least = unit * spacing / 4
         widths = np.geomspace(least, max(4 * unit * min(spread, 1e6 * spacing), 16 * least), 12)
         tried = self.losses(widths.tolist())
@@ -194,7 +193,7 @@ class LeaveOneOut:
         return best(), np.array(sorted(tried)), np.array([tried[width][0] for width in sorted(tried)])
 
 
-def _weights_and_ballots(sample_weight: ArrayLike | None, n_rows: int) -> tuple[Array, Array]:
+def _weights_and_units(sample_weight: ArrayLike | None, n_rows: int) -> tuple[Array, Array]:
     """Each row's weight, and the part of it that leaving one row out takes away."""
     weights = inputs.check_sample_weight(sample_weight, n_rows)
     if weights is None:

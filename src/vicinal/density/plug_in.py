@@ -10,10 +10,9 @@ from collections.abc import Callable
 import numpy as np
 from scipy.fft import dct, next_fast_len
 
-from vicinal._kernels.density.damping import LANES, damped_sums
-from vicinal._kernels.density.lattice import bin_linearly
+from vicinal._kernels.density.bins import LANES, bin_linearly, damped_sums
 from vicinal._runtime.arrays import Array, frozen, round_up
-from vicinal.density.sample import Column
+from vicinal.density.marginal import Marginal
 
 # A window this many rounding steps wide leaves a ripple of 0.2% at the steps.
 LEAST_STEPS = 0.6
@@ -27,7 +26,7 @@ _LONGEST_GAP = 24.0
 class Spectrum:
     """The power of a column at each frequency, from which all Rₛ follow. Lengths are in `unit`s, near the width."""
 
-    def __init__(self, column: Column, unit: float, low: float, high: float, highest: float = math.inf) -> None:
+    def __init__(self, column: Marginal, unit: float, low: float, high: float, highest: float = math.inf) -> None:
         self.unit, self.count = unit, column.count
         # The cosine transform reflects at both ends, as the estimate does at its bounds. Other ends are out of reach.
         places = np.diff(column.values, prepend=low, append=high)
@@ -75,7 +74,7 @@ def fixed_points(implied: Callable[[Array], Array], least: float, most: float) -
 
 
 def _solve(
-    column: Column, low: float, high: float, rule: Rule, step: float, highest_frequency: float = math.inf
+    column: Marginal, low: float, high: float, rule: Rule, step: float, highest_frequency: float = math.inf
 ) -> float:
     """Apply a rule, and again on finer bins for as long as its answer is too small for them."""
     # Terrell's bound on the best width for any density of this spread.
@@ -90,7 +89,7 @@ def _solve(
     return width
 
 
-def sheather_jones(column: Column, low: float = -math.inf, high: float = math.inf) -> float:
+def sheather_jones(column: Marginal, low: float = -math.inf, high: float = math.inf) -> float:
     """Sheather and Jones's solve-the-equation rule, as R's bw.SJ."""
     deviation, n = column.robust_deviation(), column.count
 
@@ -108,7 +107,7 @@ def sheather_jones(column: Column, low: float = -math.inf, high: float = math.in
     return _solve(column, low, high, rule, column.finest_step)
 
 
-def default_width(column: Column, low: float = -math.inf, high: float = math.inf) -> float:
+def default_width(column: Marginal, low: float = -math.inf, high: float = math.inf) -> float:
     """Botev, Grotowski and Kroese's chain of pilots, which assumes no normal density and so finds narrow modes.
 
     If the chain has several fixed points, cross-validation picks among them.
@@ -127,5 +126,5 @@ def default_width(column: Column, low: float = -math.inf, high: float = math.inf
         return float(widths[np.argmin(spectrum.risk(widths))])
 
     # Above Nyquist's frequency, rounded values hold only echoes, which a large sample would take for fine structure.
-    highest = math.pi / column.step if column.is_crowded else math.inf
+    highest = math.pi / column.step if column.is_tied else math.inf
     return _solve(column.without_repeats(), low, high, rule, column.step, highest)

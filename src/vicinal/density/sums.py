@@ -9,15 +9,16 @@ import numpy as np
 from vicinal._data.sampling import middle_of, sample_of
 from vicinal._kernels.density import windows
 from vicinal._kernels.density.direct_sums import BLOCK, LANES, RUN, TILE, Blocks, sum_directly
-from vicinal._kernels.density.window_sums import GROUP, UNSEEN, Job, Tally, WeightedTree, sum_windows
+from vicinal._kernels.density.window_sums import GROUP, UNSEEN, RunningSums, SumOptions, WeightedTree, sum_windows
 from vicinal._kernels.search.build_tree import FAN, LEAF, Splits, locate
 from vicinal._kernels.search.counting_sort import sorted_by_key
+from vicinal._kernels.search.norms import EUCLIDEAN
 from vicinal._runtime.arrays import Array, aligned, frozen, round_up, spans
 from vicinal._runtime.threads import checkpoint, run, run_in_pieces
-from vicinal.density import weighted_tree
 from vicinal.density.geometry import Geometry
 from vicinal.density.kernels import Kernel
 from vicinal.density.lattice import Lattice, condensed
+from vicinal.search.tree import grow, spatial_order
 
 # No sum is asked for more closely than this. The rest of the promised 1e-8 is left for rounding and reflections.
 LEAST_RTOL = 4e-9
@@ -47,8 +48,8 @@ class WindowSums:
         widths: Array | None = None,
     ) -> None:
         self.points, self.geometry, self.kernel, self.weights, self.widths = points, geometry, kernel, weights, widths
-        self.ruler = geometry.ruler(kernel)
-        self._is_plain = isinstance(self.ruler, windows.EuclideanRuler) and widths is None
+        self.metric = geometry.metric(kernel)
+        self._is_plain = isinstance(self.metric, windows.EuclideanLengths) and widths is None
         self._total = len(points) if weights is None else float(weights.sum())
         self._built: tuple[WeightedTree, Splits] | None = None
         self._blocks: Blocks | None = None
@@ -91,11 +92,13 @@ class WindowSums:
                 if is_large and 0 < len(left) < len(batch):
                     source = self._fringe(batch[left], bandwidth, n_jobs)
             if len(left):
-                job = Job(self.ruler, self.kernel.profile(bandwidth), 0.9 * min(rtol, 0.5) / source._total, skip_own)
+                options = SumOptions(
+                    self.metric, self.kernel.profile(bandwidth), 0.9 * min(rtol, 0.5) / source._total, skip_own
+                )
                 if needs_tree(len(source.points), batch.shape[1], len(left)):
-                    source._walk(job, batch, left, log_atols[span], log_sums[span], n_jobs)
+                    source._walk(options, batch, left, log_atols[span], log_sums[span], n_jobs)
                 else:
-                    source._scan(job, batch, left, log_sums[span], n_jobs)
+                    source._scan(options, batch, left, log_sums[span], n_jobs)
         return log_sums
 
     @functools.cached_property
@@ -121,14 +124,16 @@ class WindowSums:
     def _stretches(self) -> Array | None:
         return None if self.widths is None else self.widths ** (-2.0 if self.kernel.shape == windows.GAUSSIAN else -1.0)
 
-    def _scan(self, job: Job, queries: Array, numbers: Array, log_sums: Array, n_jobs: int | None) -> None:
+    def _scan(self, options: SumOptions, queries: Array, numbers: Array, log_sums: Array, n_jobs: int | None) -> None:
         blocks = self._blocks = self._blocks or _weighted_blocks(self.points, self.weights, self._stretches())
 
         def scan(task: slice) -> None:
             batch = numbers[task]
-            tally = _new_tally(len(batch))
-            sum_directly(blocks, job, frozen(queries.take(batch, axis=0)), tally, aligned((TILE * RUN,), np.float64))
-            log_sums[batch] = _log_totals(tally, job.profile)
+            running = _new_sums(len(batch))
+            sum_directly(
+                blocks, options, frozen(queries.take(batch, axis=0)), running, aligned((TILE * RUN,), np.float64)
+            )
+            log_sums[batch] = _log_totals(running, options.profile)
 
         run_in_pieces(scan, len(numbers), len(self.points) * (self.points.shape[1] + 12) // 24 + 8, n_jobs, TILE)
 
@@ -152,17 +157,14 @@ class WindowSums:
             outer = np.flatnonzero(np.einsum("ij,ij->i", offsets, offsets) >= radius * radius)
         return self._part(outer) if 0 < 2 * len(outer) < len(self.points) else self
 
-    def _tree(self, n_jobs: int | None) -> tuple[WeightedTree, Splits]:
-        if self._built is None:
-            shape, stretches = self.kernel.shape, self._stretches()
-            convex = self._is_plain and shape != windows.FLAT and self.points.shape[1] <= _MOST_COLUMNS_FOR_MOMENTS
-            self._built = weighted_tree.build(self.points, self.weights, stretches, convex, n_jobs)
-        return self._built
-
     def _walk(
-        self, job: Job, queries: Array, numbers: Array, log_atols: Array, log_sums: Array, n_jobs: int | None
+        self, options: SumOptions, queries: Array, numbers: Array, log_atols: Array, log_sums: Array, n_jobs: int | None
     ) -> None:
-        tree, splits = self._tree(n_jobs)
+        if self._built is None:
+            convex = self._is_plain and self.kernel.shape != windows.FLAT
+            with_moments = convex and self.points.shape[1] <= _MOST_COLUMNS_FOR_MOMENTS
+            self._built = _weighted_tree(self.points, self.weights, self._stretches(), with_moments, n_jobs)
+        tree, splits = self._built
         leaves, homes = len(tree.weights) // LEAF, np.empty(len(numbers), np.int32)
         locate(frozen(queries[numbers]), splits, homes)
         order = sorted_by_key(np.minimum(homes, leaves - 1, out=homes), leaves)[0]
@@ -170,21 +172,17 @@ class WindowSums:
         # A call takes well under a second even if it has to visit every row, and a task is worth a thread.
         cost = len(self.points) * (self.points.shape[1] + 8)
         group = min(GROUP, max(1, (1 << 32) // cost))
-        by_products = self._is_plain and job.profile.shape == windows.GAUSSIAN and not job.skips_own
-        by_products = by_products and len(tree.squares) > 0
-        farthest = math.sqrt(tree.squares.max(initial=0.0))
 
         def walk(task: slice) -> None:
             batch, hints = numbers[task], homes[task]
-            points, tally = frozen(queries[batch]), _new_tally(len(batch))
+            points, running = frozen(queries[batch]), _new_sums(len(batch))
             stack, wanted = np.empty((len(tree.levels) * FAN, 3), np.int64), np.empty(FAN, np.int64)
-            tally.log2_slacks[:] = (log_atols[batch] - math.log(self._total)) / math.log(2)
-            tally.squares[:] = _safe_squares(points, farthest, job.profile) if by_products else -1.0
+            running.log2_slacks[:] = (log_atols[batch] - math.log(self._total)) / math.log(2)
             for span in spans(len(batch), group):
                 checkpoint()
-                part = Tally(*(each[span] for each in tally))
-                sum_windows(tree, job, points[span], hints[span], part, stack, wanted)
-            log_sums[batch] = _log_totals(tally, job.profile)
+                part = RunningSums(*(each[span] for each in running))
+                sum_windows(tree, options, points[span], hints[span], part, stack, wanted)
+            log_sums[batch] = _log_totals(running, options.profile)
 
         size = group * max((1 << 22) // (cost * group), min(16, len(numbers) // (16 * group)), 1)
         run(walk, spans(len(numbers), size), n_jobs)
@@ -210,22 +208,63 @@ def _weighted_blocks(points: Array, weights: Array | None, stretches: Array | No
     return Blocks(in_blocks(points), padded, stretches)
 
 
-def _new_tally(count: int) -> Tally:
-    return Tally(np.full(count, UNSEEN), *np.zeros((4, count)))
+def _new_sums(count: int) -> RunningSums:
+    return RunningSums(np.full(count, UNSEEN), *np.zeros((3, count)))
 
 
-def _log_totals(tally: Tally, profile: windows.Profile) -> Array:
+def _log_totals(running: RunningSums, profile: windows.Profile) -> Array:
     with np.errstate(divide="ignore", over="ignore"):
-        found = np.log(np.maximum(tally.sums, tally.floors)) - tally.datums * (profile.slope * math.log(2))
-    return np.where(tally.datums < UNSEEN, found, -np.inf) if profile.slope else found
+        found = np.log(np.maximum(running.sums, running.floors)) - running.offsets * (profile.slope * math.log(2))
+    return np.where(running.offsets < UNSEEN, found, -np.inf) if profile.slope else found
 
 
-def _safe_squares(queries: Array, farthest: float, profile: windows.Profile) -> Array:
-    """Each |q|², or -1 if rounding in |x|² + |q|² - 2x·q could change a height by 1e-9.
+def _weighted_tree(
+    points: Array, weights: Array | None, stretches: Array | None, with_moments: bool, n_jobs: int | None
+) -> tuple[WeightedTree, Splits]:
+    """The search tree, with what a sum needs to know about the rows in each box."""
+    order, splits = spatial_order(frozen(points), n_jobs)
+    tree = grow(EUCLIDEAN, frozen(points), order, n_jobs)
+    slot_weights = np.ones(len(order)) if weights is None else weights[order]
+    slot_weights[len(points) :] = 0
+    masses = _gathered(np.add, slot_weights, tree.levels, 0.0)
+    slot_stretches, ranges, moments = np.empty(0), np.empty((0, 2, FAN)), np.empty((0, 0, FAN))
+    if stretches is not None:
+        slot_stretches = stretches[order]
+        least = _gathered(np.minimum, slot_stretches, tree.levels, np.inf)
+        ranges = np.stack([least, _gathered(np.maximum, slot_stretches, tree.levels, 0.0)], axis=1)
+    weighted = WeightedTree(tree.leaves, tree.boxes, tree.levels, masses, slot_weights, slot_stretches, ranges, moments)
+    if with_moments:
+        with np.errstate(invalid="ignore", over="ignore"):  # missing children have infinite corners
+            weighted = weighted._replace(moments=_moments(weighted))
+    return weighted, splits
 
-    That form takes half the time of direct differences, and errs by at most (d + 2) (|x| + |q|)² / 2⁵³.
-    """
-    with np.errstate(over="ignore"):
-        squares = np.einsum("ij,ij->i", queries, queries)
-        errors = (queries.shape[1] + 2) * 2.0**-53 * (np.sqrt(squares) + farthest) ** 2 * profile.slope
-    return np.where(errors < 1e-9, squares, -1.0)
+
+def _in_nodes(values: Array, filler: float) -> Array:
+    """Values of shape [child, ...] as [node, ..., child of the node]."""
+    padded = np.concatenate([values, np.full((-len(values) % FAN, *values.shape[1:]), filler)])
+    return np.moveaxis(padded.reshape(-1, FAN, *values.shape[1:]), 1, -1)
+
+
+def _gathered(combine: np.ufunc, by_slot: Array, levels: Array, filler: float) -> Array:
+    layers = [by_slot.reshape(-1, LEAF)]
+    for _ in levels:
+        layers.append(_in_nodes(combine.reduce(layers[-1], axis=1), filler))
+    return np.concatenate(layers[1:])
+
+
+def _moments(tree: WeightedTree) -> Array:
+    """Centroids are measured from the boxes' corners, so that data far from the origin loses no digits."""
+    width, layers = tree.boxes.shape[1], []
+    corners, weights = tree.leaves.reshape(-1, width, LEAF), tree.weights.reshape(-1, LEAF)
+    inner = np.zeros((1, width + 1, 1))
+    for first, count in tree.levels:
+        offsets = np.nan_to_num(corners - corners.min(axis=2, keepdims=True), copy=False, posinf=0.0)
+        offsets += inner[:, :width]
+        shares = weights / weights.sum(axis=1, keepdims=True)
+        centroids = np.einsum("ijk,ik->ij", offsets, shares)
+        offsets -= centroids[:, :, None]
+        variances = np.einsum("ijk,ijk,ik->i", offsets, offsets, shares) + (inner[:, width] * shares).sum(axis=1)
+        layers.append(inner := _in_nodes(np.column_stack([centroids, variances]), 0.0))
+        nodes = slice(first, first + -(-count // FAN))
+        corners, weights = tree.boxes[nodes, :, 0], tree.masses[nodes]
+    return np.ascontiguousarray(np.concatenate(layers))

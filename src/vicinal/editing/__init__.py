@@ -1,17 +1,16 @@
 """Smaller training sets.
 
-select, sampler       `select_prototypes`, and the same as a pipeline step
+select                `select_prototypes`, and the same as a pipeline step
 voronoi, gabriel      keep the rows along the borders between classes
-condensing, margins   Hart's rule and FCNN: keep enough to classify the rest
+condensing            Hart's rule and FCNN: keep enough to classify the rest
 wilson, drop3         drop noise, and then what no vote needs
 prototypes, learning  `PrototypeClassifier`, whose prototypes need not be rows
 tradeoff              accuracy against size, for each of these
-training_set          labelled rows and their twins
+training_set          labelled rows and their duplicates
 """
 
 from vicinal.editing.prototypes import PrototypeClassifier
-from vicinal.editing.sampler import PrototypeSelector
-from vicinal.editing.select import METHODS, select_prototypes
+from vicinal.editing.select import METHODS, PrototypeSelector, select_prototypes
 from vicinal.editing.tradeoff import Tradeoff, compare_editing
 
 __all__ = ["METHODS", "PrototypeClassifier", "PrototypeSelector", "Tradeoff", "compare_editing", "select_prototypes"]

@@ -1,24 +1,30 @@
 """Condensing: keep rows until 1-NN on them classifies all the others.
 
 A row counts as correct only if *all* its nearest kept rows have its class, so that no tie rule can undo the promise.
-Twins act as one row, of their most frequent class.
+Duplicates act as one row, of their most frequent class.
 """
 
 import numpy as np
 
+from vicinal._data.sampling import sample_of
 from vicinal._data.validation import largest_magnitude
 from vicinal._kernels.learning import condensing
+from vicinal._kernels.learning.condensing import BLOCK, Cells, ExactDistances, Margins, keep_wrong, round_rows
 from vicinal._kernels.search.distances import Rescaled, scratch_for
-from vicinal._runtime.arrays import Array, frozen, spans, unit_for
-from vicinal.editing.margins import screened_passes
-from vicinal.editing.training_set import TrainingSet, ascending_spokesmen, find_sites, run_starts
+from vicinal._runtime.arrays import Array, aligned, frozen, round_up, spans, unit_for
+from vicinal.editing.training_set import TrainingSet, run_starts
 from vicinal.metrics import make_metric
 
 # Hart's pass goes row by row through blocks of this size, and cuts longer stretches into at most so many parts.
 _BLOCK, _PARTS = 256, 16
 # Costs, in columns of one distance: what a distance takes besides its columns, building an index, and one query.
 _PAIR, _INDEX, _QUERY = 16, 4_000_000, 2500
-_WORK_PER_CALL = 1 << 26
+# In few columns, trees keep the time near linear. They repay their building from some thousands of rows on.
+_NARROW, _FEW_ROWS = 8, 5000
+# Costs for one row, in columns of a rounded distance: its searches, their part for each column, what a rounded distance
+# takes besides its columns, and each column of an exact one.
+_SEARCHES, _SEARCHES_PER_COLUMN, _ROUNDED_PAIR, _EXACT = 200_000, 2000, 4, 16
+_WORK_PER_CALL, _ROUNDED_WORK_PER_CALL = 1 << 26, 1 << 30
 
 
 class _Store:
@@ -26,11 +32,11 @@ class _Store:
 
     def __init__(self, training: TrainingSet) -> None:
         self.training, size = training, len(training)
-        self.cells = condensing.Cells(training.labels, np.full(size, -1), np.full(size, np.inf), np.zeros(size, bool))
+        self.cells = Cells(training.labels, np.full(size, -1), np.full(size, np.inf), np.zeros(size, bool))
         metric, rows = make_metric(training.metric, 2, {}, training.rows), frozen(training.rows)
         scratch = scratch_for(rows.shape[1])
-        self.ruler = condensing.Ruler(metric.exact, Rescaled(metric.exact), rows, metric.exact_form(rows), scratch)
-        self._cost, self._has_triangles = metric.cost, metric.name != "cosine"
+        self.exact = ExactDistances(metric.exact, Rescaled(metric.exact), rows, metric.exact_form(rows), scratch)
+        self._cost = metric.cost
 
     def offer(self, kept: Array, rows: Array) -> None:
         """Let some rows move to the cells of newly kept ones."""
@@ -39,21 +45,11 @@ class _Store:
         work = len(kept) * (self._cost + _PAIR)
         if work * len(rows) < _INDEX + (_QUERY + 8 * self._cost) * len(rows):
             for piece in spans(len(rows), _WORK_PER_CALL // (work + 1) + 1):
-                condensing.offer_directly(self.cells, self.ruler, kept, rows[piece])
+                condensing.offer_directly(self.cells, self.exact, kept, rows[piece])
         else:
             queries = self.training.rows.take(rows, axis=0)
             index = self.training.index(kept)
             index.visit_nearest(queries, 1, lambda found: condensing.offer_found(self.cells, found, kept, rows))
-
-    def offer_to_all(self, kept: Array) -> None:
-        """By the triangle inequality, a row can only move if a newcomer is within twice its distance of its owner."""
-        _, owners, distances, is_kept = self.cells
-        rows = np.arange(len(owners))
-        if self._has_triangles and self._cost < 8 and len(rows) > 10_000 and len(kept) and owners.min() >= 0:
-            holders, gaps = np.flatnonzero(is_kept), np.zeros(len(rows))
-            gaps[holders] = self.training.index(kept).query(self.training.rows.take(holders, axis=0))[0][:, 0]
-            rows = np.flatnonzero(distances >= np.minimum(gaps[owners], 1e308) * 0.499)
-        self.offer(kept, rows)
 
     def misclassified(self) -> Array:
         labels, owners, _, is_kept = self.cells
@@ -62,24 +58,24 @@ class _Store:
 
 def hart(training: TrainingSet) -> Array:
     """Hart (1968): go through the rows, keep each that the kept ones misclassify, and repeat until none is."""
-    spokesmen = ascending_spokesmen(training)
-    store = _Store(training if len(spokesmen) == len(training) else training.subset(spokesmen))
-    start = screened_passes(store.cells, store.ruler) if training.metric == "euclidean" else 0
+    chosen = training.representatives()
+    store = _Store(training if len(chosen) == len(training) else training.subset(chosen))
+    start = _screened_passes(store.cells, store.exact) if training.metric == "euclidean" else 0
     if start is not None:
-        rows = np.arange(len(spokesmen))
+        rows = np.arange(len(chosen))
         store.offer(np.flatnonzero(store.cells.is_kept), rows)
         added = _hart_pass(store, rows[start:])
         while len(added) or len(store.misclassified()):
-            store.offer_to_all(added)
+            store.offer(added, rows)
             added = _hart_pass(store, rows)
-    return spokesmen[store.cells.is_kept]
+    return chosen[store.cells.is_kept]
 
 
 def _hart_pass(store: _Store, rows: Array) -> Array:
     """Return the rows that one pass keeps. Each part first sees, in one search, all that the earlier parts kept."""
     if len(rows) <= _BLOCK:
         added = np.empty_like(rows)
-        return added[: condensing.keep_misclassified(store.cells, store.ruler, rows, added)]
+        return added[: condensing.keep_misclassified(store.cells, store.exact, rows, added)]
     added = np.empty(0, np.int64)
     for part in spans(len(rows), max(_BLOCK, -(-len(rows) // _PARTS))):
         store.offer(added, rows[part])
@@ -93,17 +89,18 @@ def fcnn(training: TrainingSet) -> Array:
     A centre is the row nearest to the mean. FCNN1 adds the nearest enemy instead, and so creeps through mixed
     regions in a number of rounds that grows as a power of n.
     """
-    spokesmen = find_sites(training).spokesmen(training.labels, np.bincount(training.labels))
-    store = _Store(training.subset(spokesmen))
+    chosen = training.representatives()
+    chosen = chosen[training.subset(chosen).value_order()]
+    store = _Store(training.subset(chosen))
     labels, owners, distances, is_kept = store.cells
-    rows, n_classes = store.ruler.rows, int(labels.max()) + 1
+    rows, n_classes = store.exact.rows, int(labels.max()) + 1
     unit = unit_for(largest_magnitude(rows, "X"))
-    added = _centres(rows, unit, np.arange(len(labels)), labels)
+    added = _centres(rows, unit, everyone := np.arange(len(labels)), labels)
     while True:
         is_kept[added] = True
-        store.offer_to_all(added)
+        store.offer(added, everyone)
         if not len(enemies := store.misclassified()):
-            return spokesmen[is_kept]
+            return chosen[is_kept]
         centres = _centres(rows, unit, enemies, owners[enemies] * n_classes + labels[enemies])
         centres = centres[np.lexsort((distances[centres], owners[centres]))]
         added = centres[run_starts(owners[centres])]
@@ -115,3 +112,39 @@ def _centres(rows: Array, unit: float, members: Array, groups: Array) -> Array:
     centres = np.empty(len(offsets) - 1, np.int64)
     condensing.central_members(rows, unit, members[order], offsets, np.empty(rows.shape[1]), centres)
     return centres
+
+
+def _screened_passes(cells: Cells, exact: ExactDistances) -> int | None:
+    """Start Hart's rule in Euclidean space: while few rows are kept, meeting them all in float32 beats any index.
+
+    Return None if the rule has ended, or else the row from which to go on.
+    """
+    (size, width), peak = exact.rows.shape, largest_magnitude(exact.rows, "X")
+    # At extreme scales, even exact distances tie by overflow or underflow.
+    if (width <= _NARROW and size > _FEW_ROWS) or not 1e-200 < peak < 1e200:
+        return 0
+    margins, budget = _margins(cells, exact, peak), _SEARCHES + _SEARCHES_PER_COLUMN * width
+    count, before = 0, -1
+    while count > before:
+        before = count
+        for rows in spans(size, _ROUNDED_WORK_PER_CALL // budget + 1):
+            count = keep_wrong(margins, cells, exact, rows.start, rows.stop, count)
+            if (count + _EXACT * margins.measured[rows].sum() / (rows.stop - rows.start)) * (
+                width + _ROUNDED_PAIR
+            ) > budget:
+                return rows.stop
+    return None
+
+
+def _margins(cells: Cells, exact: ExactDistances, peak: float) -> Margins:
+    size, width = exact.rows.shape
+    room, sample = round_up(size, BLOCK), np.sort(sample_of(exact.rows, 15), axis=0)
+    blocks, sizes = aligned((room // BLOCK, width, BLOCK), np.float32), np.empty(room, np.float32)
+    # The largest squares come near the top of float32's range, which leaves the most room for small ones.
+    round_rows(exact.rows, sample[len(sample) // 2].astype(np.float64), unit_for(peak) * 2.0**40, blocks, sizes)
+    labels = np.zeros(room, np.int32)
+    labels[:size] = cells.labels
+    friends, enemies = np.full((2, room), np.inf, np.float32)
+    kept, kept_points = np.empty(size, np.int64), np.empty((size, width), np.float32)
+    screened, measured = np.zeros(len(blocks), np.int64), np.zeros(size, np.int64)
+    return Margins(blocks, labels, sizes, friends, enemies, kept, kept_points, screened, measured)

@@ -11,10 +11,10 @@ staying friends nearer than any enemy is correct whatever happens, and sleeps th
 import numpy as np
 from scipy import sparse
 
-from vicinal._kernels.learning.associates import Associates, Queue, Training, drop_unhelpful, fill_nearest
+from vicinal._kernels.learning.associates import Associates, KeptRows, Queue, drop_unhelpful, fill_nearest
 from vicinal._runtime.arrays import Array, spans
 from vicinal.classify.voting import Rule
-from vicinal.editing.training_set import TrainingSet, find_sites
+from vicinal.editing.training_set import TrainingSet
 from vicinal.editing.wilson import wilson
 
 # A block shrinks until its lists hold about so many entries for each row and each of the k + 1 places: more for
@@ -26,19 +26,19 @@ _ENTRIES_PER_CALL = 1 << 19
 
 
 def drop3(training: TrainingSet, rule: Rule) -> Array:
-    sites = find_sites(training)
-    training, k = training.subset(sites.order), min(rule.k, len(training))
+    order = training.value_order()
+    training, k = training.subset(order), min(rule.k, len(training))
     is_kept = np.zeros(len(training), bool)
     is_kept[wilson(training, rule)] = True
-    # Of many copies all but the last k + 1 would go, since that changes no vote.
-    run_sizes = sites.sizes(sites.run_starts)
-    is_kept &= np.repeat(sites.run_starts + run_sizes, run_sizes) - np.arange(len(training)) <= k + 1
+    # Of many duplicates in a class all but the last k + 1 would go, since that changes no vote.
+    rows, labels = training.rows, training.labels
+    is_kept[: -k - 1] &= (labels[: -k - 1] != labels[k + 1 :]) | (rows[: -k - 1] != rows[k + 1 :]).any(axis=1)
 
     waiting = np.flatnonzero(is_kept)
     clearances = np.zeros(len(training))  # Noise may have an enemy anywhere.
     clearances[waiting] = _enemy_distances(training, waiting)
     waiting = waiting[np.argsort(-clearances[waiting], kind="stable")]
-    state = Training(training.labels, is_kept, np.bincount(training.labels[waiting]))
+    state = KeptRows(training.labels, is_kept, np.bincount(training.labels[waiting]))
     size = len(waiting)
     while len(waiting):
         n_survivors = int(is_kept.sum()) - len(waiting)
@@ -47,7 +47,7 @@ def drop3(training: TrainingSet, rule: Rule) -> Array:
             size = size * 2 // 3
         block.hold_trials(state)
         waiting = waiting[size:]
-    return sites.order[is_kept]
+    return order[is_kept]
 
 
 def _enemy_distances(training: TrainingSet, rows: Array) -> Array:
@@ -86,7 +86,7 @@ class _Block:
         queries = self._training.rows[awake]
         return bool(self._trial_index.count_radius(queries, self._nearest_staying(queries)[1]).sum() * _STRIDE > budget)
 
-    def hold_trials(self, state: Training) -> None:
+    def hold_trials(self, state: KeptRows) -> None:
         awake = self._awake(np.arange(len(self._training)))
         if not len(awake):  # Then no vote depends on the block, and every class has rows that stay.
             state.is_kept[self.turns] = False

@@ -1,13 +1,13 @@
 """Gabriel editing. Two rows share an edge if no other lies strictly inside the sphere that has them as its diameter.
 
 A row's nearest neighbours hide most of space from it. Each row walks a tree of boxes to the next enemy that they do not
-hide, and one search from the midpoint of the two either confirms their edge or finds one more row that casts a shadow.
+hide, and one search from the midpoint of the two either confirms their edge or finds one more row that blocks the view.
 """
 
 import numpy as np
 
 from vicinal._data.validation import largest_magnitude
-from vicinal._kernels.learning.shadows import LEAF, MIXED, BoxTree, next_visible
+from vicinal._kernels.learning.half_spaces import LEAF, MIXED, BoxTree, next_visible
 from vicinal._runtime.arrays import Array, spans, unit_for
 from vicinal._runtime.threads import run
 from vicinal.search import Index

@@ -36,7 +36,7 @@ class Prototypes(NamedTuple):
     metric: Array
 
 
-class Plan(NamedTuple):
+class Settings(NamedTuple):
     size: int
     n_steps: int
     learn_metric: bool
@@ -44,36 +44,36 @@ class Plan(NamedTuple):
     n_jobs: int | None
 
 
-def learn(points: Array, labels: Array, plan: Plan) -> Prototypes:
+def learn(points: Array, labels: Array, settings: Settings) -> Prototypes:
     """Points have a multiple of LANES columns, and every label up to the largest occurs."""
-    positions, owners = _first_prototypes(points, labels, plan)
-    distances, rivals = Index(positions, n_jobs=plan.n_jobs).query(points, min(RIVALS, len(owners)))
+    positions, owners = _first_prototypes(points, labels, settings)
+    distances, rivals = Index(positions, n_jobs=settings.n_jobs).query(points, min(RIVALS, len(owners)))
     is_contested = ((owners[rivals] != labels[:, None]) & (distances < 2 * distances[:, :1])).any(axis=1)
     unit = _typical(distances[is_contested if is_contested.sum() >= RIVALS else slice(None), 0])
     points, positions = (np.clip(x / unit, -_FARTHEST, _FARTHEST).astype(np.float32) for x in (points, positions))
-    trainer = _Trainer(points, labels, positions, owners, plan)
+    trainer = _Trainer(points, labels, positions, owners, settings)
     for stages_left in range(_GROWTH_STAGES, 0, -1):
-        trainer.train(plan.n_steps // (2 * _GROWTH_STAGES))
+        trainer.train(settings.n_steps // (2 * _GROWTH_STAGES))
         trainer.regrow(stages_left)
-    trainer.train(plan.n_steps - trainer.step)
+    trainer.train(settings.n_steps - trainer.step)
     return Prototypes(
         trainer.positions.values * np.float64(unit), trainer.owners, trainer.metric.values / np.float64(unit)
     )
 
 
-def _first_prototypes(points: Array, labels: Array, plan: Plan) -> tuple[Array, Array]:
+def _first_prototypes(points: Array, labels: Array, settings: Settings) -> tuple[Array, Array]:
     sizes = np.bincount(labels)
-    spare = max(plan.size * _FIRST_SHARE - len(sizes), 0)
+    spare = max(settings.size * _FIRST_SHARE - len(sizes), 0)
     counts = np.minimum(1 + (spare * sizes / len(labels)).astype(int), sizes)
     classes = np.split(points[np.argsort(labels, kind="stable")], sizes.cumsum()[:-1])
-    centres = [_k_means(members, count, plan) for members, count in zip(classes, counts, strict=True)]
+    centres = [_k_means(members, count, settings) for members, count in zip(classes, counts, strict=True)]
     return np.vstack(centres), np.repeat(np.arange(len(sizes), dtype=labels.dtype), counts)
 
 
-def _k_means(points: Array, count: int, plan: Plan) -> Array:
-    centres = points[plan.rng.choice(len(points), count, replace=False)]
+def _k_means(points: Array, count: int, settings: Settings) -> Array:
+    centres = points[settings.rng.choice(len(points), count, replace=False)]
     for _ in range(_K_MEANS_ROUNDS if count > 1 else 1):
-        cells = Index(centres, n_jobs=plan.n_jobs, expected_k=1).query(points)[1][:, 0]
+        cells = Index(centres, n_jobs=settings.n_jobs, expected_k=1).query(points)[1][:, 0]
         occupied, means, _ = _means_by(cells, points, np.ones(len(points)))
         centres[occupied] = means
     return centres
@@ -94,15 +94,15 @@ def _typical(lengths: Array) -> float:
 class _Jitter:
     """Noise as long as a point's step to its nearest neighbour: half in any direction, half along such steps."""
 
-    def __init__(self, points: Array, labels: Array, plan: Plan) -> None:
-        size, self._rng = len(points), plan.rng
-        distances, neighbors = Index(points, n_jobs=plan.n_jobs).query(None, min(_NEIGHBORS, size - 1))
+    def __init__(self, points: Array, labels: Array, settings: Settings) -> None:
+        size, self._rng = len(points), settings.rng
+        distances, neighbors = Index(points, n_jobs=settings.n_jobs).query(None, min(_NEIGHBORS, size - 1))
         self._lengths = _JITTER * np.minimum(distances[:, :1], 2 * _typical(distances[:, 0])).astype(np.float32)
-        starts = plan.rng.integers(size, size=_NOISE_POOL if size > _LEAST_BATCH else 4 * size)
-        ends = neighbors[starts, plan.rng.integers(neighbors.shape[1], size=len(starts))]
+        starts = settings.rng.integers(size, size=_NOISE_POOL if size > _LEAST_BATCH else 4 * size)
+        ends = neighbors[starts, settings.rng.integers(neighbors.shape[1], size=len(starts))]
         along = _unit_rows((points[ends] - points[starts]) * (labels[ends] == labels[starts])[:, None])
-        anywhere = _unit_rows(plan.rng.standard_normal(along.shape) * points.any(axis=0))
-        self._pool = (along * plan.rng.standard_normal((len(along), 1)) + anywhere).astype(np.float32)
+        anywhere = _unit_rows(settings.rng.standard_normal(along.shape) * points.any(axis=0))
+        self._pool = (along * settings.rng.standard_normal((len(along), 1)) + anywhere).astype(np.float32)
 
     def draw(self, batch: Array) -> Array:
         picks = self._rng.integers(len(self._pool), size=len(batch))
@@ -119,9 +119,9 @@ def _errors(chances: Array, is_friend: Array) -> Array:
 
 
 class _Trainer:
-    def __init__(self, points: Array, labels: Array, positions: Array, owners: Array, plan: Plan) -> None:
-        self._points, self._labels, self._plan, self.step = points, labels, plan, 0
-        self._jitter, self._identity = _Jitter(points, labels, plan), np.eye(points.shape[1], dtype=np.float32)
+    def __init__(self, points: Array, labels: Array, positions: Array, owners: Array, settings: Settings) -> None:
+        self._points, self._labels, self._settings, self.step = points, labels, settings, 0
+        self._jitter, self._identity = _Jitter(points, labels, settings), np.eye(points.shape[1], dtype=np.float32)
         self._per_column = max(int(points.any(axis=0).sum()), 1) ** -0.5
         self.metric = Adam(self._identity * _SHARPNESS, _METRIC_RATE * self._per_column, None)
         self._place(positions, owners)
@@ -133,7 +133,7 @@ class _Trainer:
             if epoch % max(_EPOCHS_PER_SEARCH, 16 // n_batches) == 0:
                 rivals = self._search()[1]
             with single_threaded():
-                for batch in np.array_split(self._plan.rng.permutation(size), n_batches)[: stop - self.step]:
+                for batch in np.array_split(self._settings.rng.permutation(size), n_batches)[: stop - self.step]:
                     self._descend(batch, rivals.take(batch, axis=0))
             epoch += 1
 
@@ -147,11 +147,11 @@ class _Trainer:
         harm = _errors(chances[served, 1:], is_friend[served, 1:]) - errors[served]
         worth = np.bincount(rivals[served, 0], np.maximum(harm, 1e-12), len(self.owners))
         # Prototypes may be spare only thanks to each other, so some of them stay, and all do at the last stage.
-        is_spare = (worth < _SPARE * worth.mean()) & (self._plan.rng.random(len(worth)) < 2 / 3) & (stages_left > 1)
+        is_spare = (worth < _SPARE * worth.mean()) & (self._settings.rng.random(len(worth)) < 2 / 3) & (stages_left > 1)
         is_kept = (worth > 0) & ~is_spare
         by_worth = np.argsort(-worth, kind="stable")
         is_kept[by_worth[np.unique(self.owners[by_worth], return_index=True)[1]]] = True  # The best of each class.
-        wanted = (self._plan.size - np.count_nonzero(is_kept)) // stages_left
+        wanted = (self._settings.size - np.count_nonzero(is_kept)) // stages_left
 
         n_classes = int(self._labels.max()) + 1
         enemies = rivals[np.arange(len(rivals)), is_friend.argmin(axis=1)]
@@ -171,7 +171,7 @@ class _Trainer:
         k, metric = min(RIVALS, len(self.owners)), self.metric.values
         with single_threaded():
             positions, points = self.positions.values @ metric, self._points @ metric
-        return Index(positions, n_jobs=self._plan.n_jobs, expected_k=k).query(points, k)
+        return Index(positions, n_jobs=self._settings.n_jobs, expected_k=k).query(points, k)
 
     def _descend(self, batch: Array, rivals: Array) -> None:
         points = self._points.take(batch, axis=0) + self._jitter.draw(batch)
@@ -180,10 +180,10 @@ class _Trainer:
         prototypes = Labelled(positions @ metric, self.owners, np.zeros_like(positions))
         add_gradients(seen, prototypes, rivals, _LENIENCY, np.empty(rivals.shape[1], np.float32))
         stretch = points.T @ seen.gradients + positions.T @ prototypes.gradients
-        if not self._plan.learn_metric:
+        if not self._settings.learn_metric:
             stretch = self._identity * np.trace(stretch)  # The scale alone, which is the rule's softness.
 
         self.step += 1
-        pace = min(1.0, self.step / 30, 2 * (1 - self.step / (self._plan.n_steps + 1)))
+        pace = min(1.0, self.step / 30, 2 * (1 - self.step / (self._settings.n_steps + 1)))
         self.positions.descend(prototypes.gradients @ metric.T, pace)
-        self.metric.descend(stretch, pace if self._plan.learn_metric else pace * self._per_column)
+        self.metric.descend(stretch, pace if self._settings.learn_metric else pace * self._per_column)

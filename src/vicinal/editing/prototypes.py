@@ -6,7 +6,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
-from sklearn.utils.extmath import randomized_svd
 from sklearn.utils.validation import check_is_fitted
 
 from vicinal._data.validation import as_rows, largest_magnitude
@@ -16,7 +15,8 @@ from vicinal._runtime.blas import single_threaded
 from vicinal._runtime.threads import check_n_jobs
 from vicinal.classify import inputs
 from vicinal.classify.estimator import Classifier, State, atomic
-from vicinal.editing.learning import RIVALS, Plan, Prototypes, learn
+from vicinal.editing.learning import RIVALS, Prototypes, Settings, learn
+from vicinal.scaling.learned import principal_axes
 from vicinal.search import Index
 
 # Wider rows are learnt along their leading axes: enough for this share of the variance, within these bounds.
@@ -82,18 +82,18 @@ class PrototypeClassifier(Classifier):
         rows = as_rows(inputs.check_rows(self, X, fitting=True), "X")
         unit: Any = unit_for(largest_magnitude(rows, "X"))
         classes, labels = inputs.check_classes(None, y, len(rows))
-        plan = self._plan(len(rows), len(classes))
-        chosen = plan.rng.permutation(len(rows))[:_SAMPLE]
+        settings = self._settings(len(rows), len(classes))
+        chosen = settings.rng.permutation(len(rows))[:_SAMPLE]
         if self.learn_metric:
             unit = unit * _better_scales(rows[chosen] * np.float64(unit), labels[chosen], self.n_jobs)
         sample = rows[chosen] * np.float64(unit)
         centre = np.median(sample, axis=0)
 
         with single_threaded():
-            axes = _leading_axes(rows, labels, sample - centre, unit, plan.rng)
+            axes = _leading_axes(rows, labels, sample - centre, unit, settings.rng)
         points = _project(rows, centre / unit, axes * unit)
         if len(classes) > 1:
-            learnt = learn(points, labels, plan)
+            learnt = learn(points, labels, settings)
         else:
             learnt = Prototypes(points.mean(axis=0, keepdims=True), labels[:1], np.eye(len(axes)))
         order = np.argsort(learnt.labels, kind="stable")
@@ -131,7 +131,7 @@ class PrototypeClassifier(Classifier):
         self._labels, self._centre = labels, centre
         self._index = Index(_project(self.prototypes_, centre, self.components_), expected_k=1)
 
-    def _plan(self, n_rows: int, n_classes: int) -> Plan:
+    def _settings(self, n_rows: int, n_classes: int) -> Settings:
         check_n_jobs(self.n_jobs)
         keep, n_steps = self.keep, min(max(n_rows, 300), 3000) if self.n_steps is None else self.n_steps
         if isinstance(keep, bool) or not isinstance(keep, Real) or not (isinstance(keep, Integral) or 0 < keep <= 1):
@@ -142,7 +142,7 @@ class PrototypeClassifier(Classifier):
             raise ValueError(f"n_steps must be None or an integer of at least 0, not {n_steps!r}.")
         count = min(int(keep), n_rows) if isinstance(keep, Integral) else max(int(keep * n_rows + 1e-9), n_classes)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
-        return Plan(count, int(n_steps), bool(self.learn_metric), rng, self.n_jobs)
+        return Settings(count, int(n_steps), bool(self.learn_metric), rng, self.n_jobs)
 
     def _search(self, X: ArrayLike, k: int) -> tuple[Array, Array]:
         check_is_fitted(self)
@@ -179,7 +179,9 @@ def _leading_axes(rows: Array, labels: Array, sample: Array, unit: Any, rng: np.
     # The classes' means weigh as much as the sample, so that a quiet direction that parts the classes is kept.
     means = np.array([(rows[labels == label][:_SAMPLE] * np.float64(unit)).mean(axis=0) for label in np.unique(labels)])
     parts = [part / (np.linalg.norm(part) + 1e-300) for part in (sample, means - means.mean(axis=0))]
-    axes = randomized_svd(np.vstack(parts), _MOST_AXES, n_iter=2, random_state=int(rng.integers(2**31)))[2]
+    axes = principal_axes(
+        np.vstack(parts), min(_MOST_AXES, width, len(sample) + len(means)), 2, int(rng.integers(2**31))
+    ).T
     explained = np.square(parts[0] @ axes.T).sum(axis=0).cumsum()
     axes = axes[: round_up(max(int(np.searchsorted(explained, _VARIANCE)) + 1, _FEWEST_AXES), LANES)]
     return np.pad(axes, ((0, -len(axes) % LANES), (0, 0)))

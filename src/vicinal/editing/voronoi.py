@@ -15,7 +15,7 @@ from scipy.spatial import ConvexHull, QhullError
 
 from vicinal._data.duplicates import distinct
 from vicinal._data.validation import largest_magnitude
-from vicinal._kernels.learning.shadows import MIXED
+from vicinal._kernels.learning.half_spaces import MIXED
 from vicinal._runtime.arrays import Array, spans, unit_for
 from vicinal._runtime.blas import single_threaded
 from vicinal._runtime.threads import run_interruptibly

@@ -17,6 +17,7 @@ from vicinal._runtime.arrays import Array, round_up
 from vicinal._runtime.blas import single_threaded
 from vicinal._runtime.threads import checkpoint, run
 from vicinal.classify import inputs
+from vicinal.scaling.adam import Adam
 from vicinal.scaling.columns import LinearMap, standard
 
 MOST_DIMENSIONS = 64
@@ -56,9 +57,9 @@ def learn_metrics(
     return maps
 
 
-def principal_axes(centred: Array, count: int) -> Array:
+def principal_axes(centred: Array, count: int, rounds: int = 3, seed: int = 0) -> Array:
     """The directions of greatest variance as columns, followed by zeros if there are too few rows."""
-    axes = randomized_svd(centred, min(count, *centred.shape), n_iter=3, random_state=0)[2]
+    axes = randomized_svd(centred, min(count, *centred.shape), n_iter=rounds, random_state=seed)[2]
     return np.pad(axes.T, [(0, 0), (0, count - len(axes))])
 
 
@@ -99,9 +100,9 @@ def _starts(points: Array, labels: Array, units: Array) -> list[Array]:
 def _descend(points: Array, labels: Array, groups: Array) -> Array:
     """Adam on diag(exp(stretch)) · (I + mixing). A useless column can fade quickly, and needs little evidence."""
     (n_rows, width), rng = points.shape, np.random.default_rng(0)
-    state, gradient, momentum, power = np.zeros((4, width + 1, width), np.float32)
+    state, gradient = np.zeros((2, width + 1, width), np.float32)
     stretch, mixing, identity = state[0], state[1:], np.eye(width, dtype=np.float32)
-    rates = np.append(0.05, np.full(width, 0.15 / np.sqrt(width + 4)))[:, None]
+    adam = Adam(state, np.append(0.05, np.full(width, 0.15 / np.sqrt(width + 4)))[:, None], decays=(0.2, 1 / 30))
     stiffness = np.append(0.1, np.full(width, 4))[:, None].astype(np.float32) * (_PRIOR_ROWS / n_rows)
     for step in range(1, _STEPS + 1):
         checkpoint()
@@ -109,10 +110,7 @@ def _descend(points: Array, labels: Array, groups: Array) -> Array:
         stretched, mixer = points.take(batch, axis=0) * np.exp(stretch), identity + mixing
         gradient[1:] = stretched.T @ _loss_and_pull(stretched @ mixer, labels[batch], groups[batch], _PICKERS)[1]
         np.einsum("ij,ij->i", gradient[1:], mixer, out=gradient[0])
-        gradient += stiffness * state
-        momentum += 0.2 * (gradient - momentum)
-        power += (gradient**2 - power) / min(step, 30)
-        state -= rates * min(1, 1.5 * (1 - step / _STEPS)) * momentum / (np.sqrt(power) + 1e-6)
+        adam.descend(gradient + stiffness * state, min(1, 1.5 * (1 - step / _STEPS)))
     return np.exp(stretch)[:, None] * (identity + mixing)
 
 

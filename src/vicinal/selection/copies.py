@@ -10,7 +10,7 @@ from vicinal._data.duplicates import distinct
 from vicinal._data.sampling import sample_of
 from vicinal._runtime.arrays import Array, spans
 from vicinal.classify.targets import encode
-from vicinal.density import sample as summaries
+from vicinal.density.weighted_rows import WeightedRows
 from vicinal.search import Index
 from vicinal.selection.folds import strata
 from vicinal.selection.near_copies import near_copy_ids
@@ -134,7 +134,7 @@ def _repeat_by_rounding(rows: AnyRows, firsts: Array, numbers: Array) -> bool:
     probes = sample_of(numbers, 4096)
     n_repeated, cells = np.count_nonzero(np.bincount(numbers)[probes] > 1), rows[firsts].astype(np.float64)
     for at in np.flatnonzero(np.ptp(cells, axis=0)).tolist():
-        column, moved = summaries.Sample(rows, None).column(at), cells[probes]
+        column, moved = WeightedRows(rows, None).marginal(at), cells[probes]
         above = column.values[np.searchsorted(column.values, moved[:, at], "right").clip(max=len(column.values) - 1)]
         is_step = (above > moved[:, at]) & (above - moved[:, at] < 1.5 * column.finest_step)
         moved[:, at] = above

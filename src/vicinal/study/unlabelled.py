@@ -115,8 +115,8 @@ def _log_offsets(values: Array, names: list[str]) -> Array:
 
 
 def _bound_at_zero(model: Any, rows: pl.DataFrame, remarks: list[str]) -> None:
-    if getattr(model, "metric", None) in ("haversine", "mahalanobis") or np.ndim(getattr(model, "bandwidth", 0)) == 2:
-        return  # Such windows do not reflect.
+    if not getattr(model, "_reflects", True) or np.ndim(getattr(model, "bandwidth", 0)) == 2:
+        return
     crosses = [axis[0] < 0 <= least for axis, least in zip(model.grid(2)[0], rows.min().row(0), strict=True)]
     if any(crosses):
         model.set_params(bounds=[(0, None) if each else None for each in crosses]).fit(rows)

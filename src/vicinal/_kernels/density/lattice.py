@@ -82,14 +82,3 @@ def gather(frame: Frame, points: Array, nodes: Array, bells: Array, sums: Array)
                     part = multiply_add(load(nodes, node, SPAN), item(bells, 2 * SPAN + line), part)
                 total = multiply_add(part, load(bells, 4 * SPAN + at, SPAN) * item(bells, plane), total)
         store(sums, point, lane_sum(total))
-
-
-@kernel
-def bin_linearly(values: Array, weights: Array, origin: float, density: float, nodes: Array) -> None:
-    """Share each value's weight between the two nodes around it. `weights` may be empty."""
-    for row in range(len(values)):
-        place, weight = (item(values, row) - origin) * density, item(weights, row) if len(weights) else 1.0
-        node = int(place)
-        upper = (place - node) * weight
-        store(nodes, node, item(nodes, node) + (weight - upper))
-        store(nodes, node + 1, item(nodes, node + 1) + upper)

@@ -8,7 +8,7 @@ yet seen, so they neither underflow nor lose digits, however far out the query l
 import math
 from typing import Any, NamedTuple
 
-from vicinal._kernels.density.windows import EXPONENTIAL, Profile, Ruler, depths, heights
+from vicinal._kernels.density.windows import EXPONENTIAL, Lengths, Profile, depths, heights
 from vicinal._kernels.search.build_tree import FAN, LEAF
 from vicinal._kernels.simd import (
     Lanes,
@@ -25,13 +25,13 @@ from vicinal._kernels.simd import (
     store,
     where,
 )  # fmt: skip
-from vicinal._kernels.simd.elementary import EXPONENT_LIMIT, multiply_add
+from vicinal._kernels.simd.elementary import EXPONENT_LIMIT
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.compiling import inline, kernel, subroutine
 
 # Queries that walk together, one bit each, so that a leaf is fetched once for all of them.
 GROUP = 60
-# The datum of a query that has met no row yet.
+# The offset of a query that has met no row yet.
 UNSEEN = 1e300
 
 
@@ -46,79 +46,74 @@ class WeightedTree(NamedTuple):
     stretches: Array  # [slot]: the factor on a row's depths, where windows differ in width
     stretch_ranges: Array  # [node, least or greatest, child]
     moments: Array  # [node, column, child]: the centroid, from the box's low corner; in a last column, the variance
-    squares: Array  # [slot]: |x|²
 
 
-class Tally(NamedTuple):
-    """A number for each query. Sums and floors are in units of the height at the datum."""
+class RunningSums(NamedTuple):
+    """A number for each query. Sums and floors are in units of the height at the offset."""
 
-    datums: Array
+    offsets: Array
     sums: Array
     floors: Array  # lower bounds on the final sums
     log2_slacks: Array  # the absolute error allowed for each unit of weight
-    squares: Array  # |q|² where keys may come from inner products, and else negative
 
 
-class Job(NamedTuple):
-    ruler: Ruler
+class SumOptions(NamedTuple):
+    metric: Lengths
     profile: Profile
     slack: float  # the relative error allowed for each unit of weight
     skips_own: bool  # whether rows at the query itself are left out
 
 
 @inline
-def datum_for(tally: Tally, query: int, profile: Profile, depth: Lanes) -> Any:
-    """The query's datum, first moved up to the least of these depths if that is above it."""
-    datum, least = item(tally.datums, query), smallest(depth)
-    if least < datum and profile.shape <= EXPONENTIAL:
-        factor = math.exp2((least - datum) * profile.slope)
-        store(tally.sums, query, item(tally.sums, query) * factor)
-        store(tally.floors, query, item(tally.floors, query) * factor)
-        store(tally.datums, query, least)
-    return item(tally.datums, query)
+def offset_for(running: RunningSums, query: int, profile: Profile, depth: Lanes) -> Any:
+    """The query's offset, first moved up to the least of these depths if that is above it."""
+    offset, least = item(running.offsets, query), smallest(depth)
+    if least < offset and profile.shape <= EXPONENTIAL:
+        factor = math.exp2((least - offset) * profile.slope)
+        store(running.sums, query, item(running.sums, query) * factor)
+        store(running.floors, query, item(running.floors, query) * factor)
+        store(running.offsets, query, least)
+    return item(running.offsets, query)
 
 
 @inline
-def _leaf_keys(tree: WeightedTree, leaf: int, ruler: Ruler, points: Array, query: int, square: float) -> Lanes:
+def _leaf_keys(tree: WeightedTree, leaf: int, metric: Lengths, points: Array, query: int) -> Lanes:
     width, keys = points.shape[1], spread(points, 0, LEAF)
-    if square >= 0:
-        for column in range(width):
-            rows = load(tree.leaves, (leaf * width + column) * LEAF, LEAF)
-            keys = multiply_add(rows, item(points, query * width + column), keys)
-        return multiply_add(keys, -2.0, load(tree.squares, leaf * LEAF, LEAF) + square)
     for column in range(width):
         # With the rows as the second operand they need no registers, and no running total is spilled.
         x = spread(points, item(points, query * width + column), LEAF)
-        keys = ruler.norm.add(keys, x, load(tree.leaves, (leaf * width + column) * LEAF, LEAF))
+        keys = metric.norm.add(keys, x, load(tree.leaves, (leaf * width + column) * LEAF, LEAF))
     return keys
 
 
 @subroutine
-def _add_leaf(tree: WeightedTree, leaf: int, job: Job, points: Array, queries: int, tally: Tally) -> None:
-    profile = job.profile
+def _add_leaf(
+    tree: WeightedTree, leaf: int, options: SumOptions, points: Array, queries: int, running: RunningSums
+) -> None:
+    profile = options.profile
     while queries:
         query, queries = lowest_bit(queries), queries & queries - 1
-        keys = _leaf_keys(tree, leaf, job.ruler, points, query, item(tally.squares, query))
-        depth = depths(job.ruler, profile, keys)
+        keys = _leaf_keys(tree, leaf, options.metric, points, query)
+        depth = depths(options.metric, profile, keys)
         if len(tree.stretches):
             depth = depth * load(tree.stretches, leaf * LEAF, LEAF)
-        if job.skips_own:
+        if options.skips_own:
             depth = where(depth > 0.0, depth, math.inf)
-        terms = heights(profile, depth, datum_for(tally, query, profile, depth))
+        terms = heights(profile, depth, offset_for(running, query, profile, depth))
         total = lane_sum(terms * load(tree.weights, leaf * LEAF, LEAF))
-        store(tally.sums, query, item(tally.sums, query) + total)
+        store(running.sums, query, item(running.sums, query) + total)
 
 
 @inline
-def _box_keys(tree: WeightedTree, node: int, ruler: Ruler, points: Array, query: int) -> Any:
+def _box_keys(tree: WeightedTree, node: int, metric: Lengths, points: Array, query: int) -> Any:
     """For each child, the least, mean and greatest key of its rows. Without moments the mean is the greatest."""
     width = points.shape[1]
     near = far = zero = spread(points, 0, FAN)
     for column in range(width):
         at, x = (node * width + column) * 2 * FAN, item(points, query * width + column)
         below, above = load(tree.boxes, at, FAN) - x, (zero + x) - load(tree.boxes, at + FAN, FAN)
-        near = ruler.norm.add(near, maximum(maximum(below, above), 0.0), 0.0)
-        far = ruler.norm.add(far, minimum(below, above), 0.0)
+        near = metric.norm.add(near, maximum(maximum(below, above), 0.0), 0.0)
+        far = metric.norm.add(far, minimum(below, above), 0.0)
     if not len(tree.moments):
         return near, far, far
     mean = load(tree.moments, (node * (width + 1) + width) * FAN, FAN)
@@ -130,36 +125,36 @@ def _box_keys(tree: WeightedTree, node: int, ruler: Ruler, points: Array, query:
 
 
 @inline
-def _settle(tree: WeightedTree, node: int, job: Job, points: Array, query: int, tally: Tally) -> Any:
+def _settle(tree: WeightedTree, node: int, options: SumOptions, points: Array, query: int, running: RunningSums) -> Any:
     """Add the children whose bounds are tight enough. Return a mask of the others, and the keys to them."""
-    profile, masses = job.profile, load(tree.masses, node * FAN, FAN)
-    near, mean, far = _box_keys(tree, node, job.ruler, points, query)
-    top, middle = depths(job.ruler, profile, near), depths(job.ruler, profile, mean)
+    profile, masses = options.profile, load(tree.masses, node * FAN, FAN)
+    near, mean, far = _box_keys(tree, node, options.metric, points, query)
+    top, middle = depths(options.metric, profile, near), depths(options.metric, profile, mean)
     if len(tree.stretches):
         top = top * load(tree.stretch_ranges, node * 2 * FAN, FAN)
         middle = middle * load(tree.stretch_ranges, (node * 2 + 1) * FAN, FAN)
     middle = where(masses > 0.0, middle, math.inf)
-    if job.skips_own:
+    if options.skips_own:
         middle = where(top > 0.0, middle, math.inf)
-    datum = datum_for(tally, query, profile, middle)
-    lower = heights(profile, middle, datum)
-    upper = heights(profile, top, datum)
-    if len(tree.moments) and not job.skips_own:
+    offset = offset_for(running, query, profile, middle)
+    lower = heights(profile, middle, offset)
+    upper = heights(profile, top, offset)
+    if len(tree.moments) and not options.skips_own:
         # The height is convex in the key, so the mean height lies between the height at the mean key and the chord.
         share = minimum((far - mean) / (far - near) + 1e-13, 1.0)
-        upper = upper * share - heights(profile, depths(job.ruler, profile, far), datum) * (share - 1.0)
-    total = item(tally.sums, query)
-    floor = max(item(tally.floors, query), total + lane_sum(lower * masses))
-    store(tally.floors, query, floor)
-    allowed, log2_slack = job.slack * floor, item(tally.log2_slacks, query)
+        upper = upper * share - heights(profile, depths(options.metric, profile, far), offset) * (share - 1.0)
+    total = item(running.sums, query)
+    floor = max(item(running.floors, query), total + lane_sum(lower * masses))
+    store(running.floors, query, floor)
+    allowed, log2_slack = options.slack * floor, item(running.log2_slacks, query)
     gaps = upper - lower
     if profile.shape <= EXPONENTIAL:
-        # A box that comes this much nearer than the datum has an upper bound that may have overflowed.
-        gaps = where((top - datum) * profile.slope > -EXPONENT_LIMIT / 2, gaps, math.inf)
+        # A box that comes this much nearer than the offset has an upper bound that may have overflowed.
+        gaps = where((top - offset) * profile.slope > -EXPONENT_LIMIT / 2, gaps, math.inf)
     if log2_slack > -math.inf:
-        allowed += math.exp2(min(log2_slack + datum * profile.slope, EXPONENT_LIMIT))
+        allowed += math.exp2(min(log2_slack + offset * profile.slope, EXPONENT_LIMIT))
     loose = where(masses > 0.0, gaps, 0.0) > allowed
-    store(tally.sums, query, total + lane_sum(where(loose, masses * 0.0, lower * masses)))
+    store(running.sums, query, total + lane_sum(where(loose, masses * 0.0, lower * masses)))
     return loose, near
 
 
@@ -178,13 +173,19 @@ def _push_nearest_last(keys: Lanes, wanted: Array, level: int, first: int, stack
 
 @kernel
 def sum_windows(
-    tree: WeightedTree, job: Job, points: Array, homes: Array, tally: Tally, stack: Array, wanted: Array
+    tree: WeightedTree,
+    options: SumOptions,
+    points: Array,
+    homes: Array,
+    running: RunningSums,
+    stack: Array,
+    wanted: Array,
 ) -> None:
-    """Fill the tally of up to GROUP queries. `homes` holds a leaf near each, which gives it a first floor."""
+    """Fill the running sums of up to GROUP queries. `homes` holds a leaf near each, which gives it a first floor."""
     for query in range(len(points)):
-        _add_leaf(tree, item(homes, query), job, points, 1 << query, tally)
-        store(tally.floors, query, item(tally.sums, query))
-        store(tally.sums, query, 0.0)
+        _add_leaf(tree, item(homes, query), options, points, 1 << query, running)
+        store(running.floors, query, item(running.sums, query))
+        store(running.sums, query, 0.0)
     stack[0, 0], stack[0, 1], stack[0, 2] = len(tree.levels) - 1, 0, (1 << len(points)) - 1
     top = 1
     while top:
@@ -193,7 +194,7 @@ def sum_windows(
         openers, nearest = spread(wanted, 0, FAN), spread(points, math.inf, FAN)
         while queries:
             query, queries = lowest_bit(queries), queries & queries - 1
-            loose, keys = _settle(tree, tree.levels[level, 0] + number, job, points, query, tally)
+            loose, keys = _settle(tree, tree.levels[level, 0] + number, options, points, query, running)
             openers, nearest = where(loose, openers + (1 << query), openers), minimum(keys, nearest)
         store(wanted, 0, openers)
         if level:
@@ -202,4 +203,4 @@ def sum_windows(
             children = bits(openers > 0)
             while children:
                 child, children = lowest_bit(children), children & children - 1
-                _add_leaf(tree, number * FAN + child, job, points, item(wanted, child), tally)
+                _add_leaf(tree, number * FAN + child, options, points, item(wanted, child), running)

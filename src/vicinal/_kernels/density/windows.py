@@ -1,4 +1,4 @@
-"""Parzen's window in vectors: a ruler turns keys into lengths, and a profile turns lengths into heights."""
+"""Parzen's window in vectors: a metric turns keys into lengths, and a profile turns lengths into heights."""
 
 from typing import Any, NamedTuple
 
@@ -28,7 +28,7 @@ class FusedEuclidean(Euclidean):
 
 
 @with_methods
-class Ruler(NamedTuple):
+class Lengths(NamedTuple):
     """Keys are lengths, unless a subclass says otherwise."""
 
     norm: Norm
@@ -41,7 +41,7 @@ class Ruler(NamedTuple):
         return lengths * lengths
 
 
-class EuclideanRuler(Ruler):
+class EuclideanLengths(Lengths):
     def lengths(self, keys: Lanes) -> Lanes:
         return square_root(keys)
 
@@ -49,12 +49,12 @@ class EuclideanRuler(Ruler):
         return keys
 
 
-class MinkowskiRuler(Ruler):
+class MinkowskiLengths(Lengths):
     def lengths(self, keys: Lanes) -> Lanes:
         return raised(keys, 1 / self.norm.p)
 
 
-class ArcRuler(Ruler):
+class ArcLengths(Lengths):
     """From squared chords of the unit sphere to angles."""
 
     def lengths(self, keys: Lanes) -> Lanes:
@@ -70,15 +70,15 @@ class Profile(NamedTuple):
 
 
 @inline
-def depths(ruler: Ruler, profile: Profile, keys: Lanes) -> Lanes:
-    return ruler.squared_lengths(keys) if profile.shape == GAUSSIAN else ruler.lengths(keys)
+def depths(metric: Lengths, profile: Profile, keys: Lanes) -> Lanes:
+    return metric.squared_lengths(keys) if profile.shape == GAUSSIAN else metric.lengths(keys)
 
 
 @inline
-def heights(profile: Profile, depth: Lanes, datum: Any) -> Lanes:
-    """Those of a decaying profile are relative to its height at `datum`, which must not be far deeper than `depth`."""
+def heights(profile: Profile, depth: Lanes, offset: Any) -> Lanes:
+    """Those of a decaying profile are relative to its height at `offset`, which must not be far deeper than `depth`."""
     if profile.shape <= EXPONENTIAL:
-        return power_of_two(maximum((depth - datum) * -profile.slope, -EXPONENT_LIMIT))
+        return power_of_two(maximum((depth - offset) * -profile.slope, -EXPONENT_LIMIT))
     inside = maximum((depth - profile.width) * (-1 / profile.width), 0.0)
     if profile.shape == FLAT:
         return convert(inside > 0.0, inside)

@@ -24,7 +24,7 @@ class Associates(NamedTuple):
     staying: Queue
 
 
-class Training(NamedTuple):
+class KeptRows(NamedTuple):
     labels: Array
     is_kept: Array
     class_sizes: Array  # Of the kept rows.
@@ -82,7 +82,7 @@ def fill_nearest(associates: Associates, is_kept: Array) -> None:
 
 
 @kernel
-def drop_unhelpful(training: Training, associates: Associates, rows: Array, offsets: Array, listers: Array) -> None:
+def drop_unhelpful(training: KeptRows, associates: Associates, rows: Array, offsets: Array, listers: Array) -> None:
     """Try each of `rows` in turn. The associates whose queue holds rows[j] are listers[offsets[j] : offsets[j + 1]]."""
     labels, is_kept, class_sizes = training
     nearest, k = associates.nearest, associates.nearest.shape[1] - 1

@@ -9,9 +9,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from vicinal._data.duplicates import distinct
-from vicinal._kernels.density.direct_sums import LANES
+from vicinal._kernels.density.direct_sums import CLASS_RUN, LANES, ClassRows, Profiles, count_votes
 from vicinal._kernels.density.window_sums import UNSEEN
-from vicinal._kernels.density.window_votes import RUN, Poll, Voters, count_votes
 from vicinal._runtime.arrays import Array, aligned
 from vicinal._runtime.threads import run_in_pieces
 from vicinal.density.geometry import Geometry
@@ -20,10 +19,10 @@ from vicinal.density.sums import WindowSums, in_blocks, needs_tree
 from vicinal.search import Index
 
 # Each run of a class's rows may cost its sum a rounding of 1e-10.
-_LARGEST_CLASS_IN_ONE_PASS = 64 * RUN
+_LARGEST_CLASS_IN_ONE_PASS = 64 * CLASS_RUN
 
 
-class Electorate:
+class ClassSums:
     """The distinct training points, and the votes that each holds for each class. `groups` gives each row's point."""
 
     def __init__(
@@ -41,23 +40,23 @@ class Electorate:
         self.points = points.take(firsts, axis=0)
         pairs, places = np.unique(labels.astype(np.int64) * len(firsts) + self.groups, return_inverse=True)
         self._members, starts = pairs % len(firsts), pairs.searchsorted(np.arange(n_classes + 1) * len(firsts))
-        self._voters = Voters(self.points.take(self._members, axis=0), np.bincount(places, weights), starts)
+        self._class_rows = ClassRows(self.points.take(self._members, axis=0), np.bincount(places, weights), starts)
 
     @functools.cached_property
     def index(self) -> Index:
         return Index(self.points, "minkowski", n_jobs=self.n_jobs, p=self.geometry.p, expected_k=2)
 
     @functools.cached_property
-    def holdings(self) -> csr_array:
+    def class_weights(self) -> csr_array:
         """The votes by [point, class]."""
-        entries = self._voters.weights, self._members, self._voters.starts
+        entries = self._class_rows.weights, self._members, self._class_rows.starts
         return csr_array(entries, (self.n_classes, len(self.points))).T.tocsr()
 
     def votes(
         self, points: Array, widths: Sequence[float], rtol: float = 0.0, skip_own: bool = False
     ) -> tuple[Array, Array]:
         """Votes by [width, class, query], in units that keep them from underflow, and the logarithms of the units."""
-        sizes = np.diff(self._voters.starts)
+        sizes = np.diff(self._class_rows.starts)
         in_trees = sizes[needs_tree(sizes, points.shape[1], len(points))].sum()
         if 2 * in_trees < sizes.sum() and sizes.max() <= _LARGEST_CLASS_IN_ONE_PASS:
             return self._in_one_pass(points, widths, skip_own)
@@ -74,11 +73,11 @@ class Electorate:
         radii = self.index.query(points, 1 + skip_own)[0][:, -1]
         distances, rows, offsets = self.index.query_radius(points, radii)
         counted = distances > 0 if skip_own else np.ones(len(rows))
-        return csr_array((counted, rows, offsets), (len(points), len(self.points))) @ self.holdings
+        return csr_array((counted, rows, offsets), (len(points), len(self.points))) @ self.class_weights
 
     @functools.cached_property
     def _sums_by_class(self) -> dict[int, WindowSums]:
-        points, weights, starts = self._voters
+        points, weights, starts = self._class_rows
         return {
             label: WindowSums(points[start:stop], self.geometry, self.kernel, weights[start:stop])
             for label, (start, stop) in enumerate(pairwise(starts))
@@ -87,17 +86,17 @@ class Electorate:
 
     def _in_one_pass(self, points: Array, widths: Sequence[float], skip_own: bool) -> tuple[Array, Array]:
         _, reaches, slopes = map(np.array, zip(*map(self.kernel.profile, widths), strict=True))
-        poll = Poll(self.geometry.ruler(self.kernel), self.kernel.shape, reaches, slopes, skip_own)
+        profiles = Profiles(self.geometry.metric(self.kernel), self.kernel.shape, reaches, slopes, skip_own)
         blocks, count = in_blocks(points), len(points)
-        datums = np.empty(blocks[:, 0].size)
-        votes = np.zeros((len(widths), self.n_classes, len(datums)))
+        offsets = np.empty(blocks[:, 0].size)
+        votes = np.zeros((len(widths), self.n_classes, len(offsets)))
 
         def scan(task: slice) -> None:
-            scratch = aligned((RUN + self.n_classes, LANES), np.float64)
-            count_votes(self._voters, poll, blocks, task.start, task.stop, votes, datums, scratch)
+            scratch = aligned((CLASS_RUN + self.n_classes, LANES), np.float64)
+            count_votes(self._class_rows, profiles, blocks, task.start, task.stop, votes, offsets, scratch)
 
         cost = len(self._members) * (points.shape[1] + 12 * len(widths)) // 24
         run_in_pieces(scan, count, cost, self.n_jobs, LANES)
-        votes[:, :, datums >= UNSEEN] = 0
+        votes[:, :, offsets >= UNSEEN] = 0
         with np.errstate(over="ignore"):
-            return votes[:, :, :count], -math.log(2) * slopes[:, None] * datums[:count]
+            return votes[:, :, :count], -math.log(2) * slopes[:, None] * offsets[:count]

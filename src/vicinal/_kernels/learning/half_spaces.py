@@ -1,4 +1,4 @@
-"""Gabriel edges by shadows. Seen from a, a point b hides all x with (b - a)·(x - b) > 0: b is inside their sphere."""
+"""Half-space pruning. Seen from a, a point b hides all x with (b - a)·(x - b) > 0: b is inside their sphere."""
 
 from typing import NamedTuple
 
