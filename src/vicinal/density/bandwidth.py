@@ -69,6 +69,8 @@ def chosen_window(
         part = sample.thinned(_MOST_FETCHED_NUMBERS // sample.dimension + 1)
         shrinking = (part.count / sample.count) ** (1 / (sample.dimension + 4))
         return np.asarray(chosen_window(rule, part, geometry, kernel, box, n_jobs) * shrinking)
+    if rule != "scott":  # the only one that does not look at the gaps between values
+        sample = sample.denoised()
     if isinstance(geometry, Sphere):
         deviations = _on_sphere(rule, sample, geometry, n_jobs)
     else:

@@ -121,7 +121,7 @@ class KernelDensity(Density, sklearn_neighbors.KernelDensity):
         box.check_holds(rows)
         bandwidth, sample, rule = self._bandwidth_for(rows), WeightedRows(rows, weights), None
         if window is None and isinstance(bandwidth, str) and bandwidth in bandwidths.RULES:
-            window = bandwidths.chosen_window(rule := bandwidth, sample.denoised(), geometry, kernel, box, self.n_jobs)
+            window = bandwidths.chosen_window(rule := bandwidth, sample, geometry, kernel, box, self.n_jobs)
         elif window is None:
             window = bandwidths.given_window(bandwidth, rows.shape[1])
         if len(box.limited_columns) and window.ndim == 2:
