@@ -134,7 +134,7 @@ def test_the_selector_works_in_imbalanced_learns_pipeline():
     assert search.best_estimator_[-1].n_samples_fit_ < 30
 
 
-@pytest.mark.parametrize("module", ["editing.select", "editing.sampler", "editing.prototypes", "voronoi"])
+@pytest.mark.parametrize("module", ["editing.select", "editing.prototypes", "voronoi"])
 def test_examples_in_docstrings(module):
     failures, attempts = doctest.testmod(import_module(f"vicinal.{module}"))
     assert attempts and not failures

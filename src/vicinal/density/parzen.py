@@ -206,7 +206,9 @@ class KernelDensity(Density, sklearn_neighbors.KernelDensity):
         """Abramson's square-root law. Beyond two dimensions, Breiman's: each window holds about as many rows."""
         self._place_windows(None)
         pilot = self._mixture.log_density(self._rows, 1e-4, 0.0, self.n_jobs)
-        return np.exp((np.average(pilot, weights=self._weights) - pilot) / max(self._rows.shape[1], 2))
+        pilot -= np.average(pilot, weights=self._weights)
+        pilot /= -max(self._rows.shape[1], 2)
+        return np.exp(pilot, out=pilot)
 
     def _log_density(self, queries: Array) -> Array:
         self._check_parameters()

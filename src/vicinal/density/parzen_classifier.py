@@ -83,7 +83,7 @@ class ParzenClassifier(Classifier):
         rows, kernel = finite_rows(self, X, fitting=True), kernel_named(self.kernel)
         classes, labels = inputs.check_classes(self, y, len(rows))
         weights, units = _weights_and_units(sample_weight, len(rows))
-        given = None if sample_weight is None else np.full(len(rows), sample_weight, np.float64)
+        given = None if sample_weight is None else np.full(len(rows), np.asarray(sample_weight, np.float64))
         self._training = rows.copy(), classes[labels], given  # for model files
         if not weights.all():
             rows, labels, units, weights = (each[weights > 0] for each in (rows, labels, units, weights))
@@ -131,7 +131,7 @@ class ParzenClassifier(Classifier):
 
 
 class LeaveOneOut:
-    """Classifying training rows by the others. A row gives up one unit of its weight, and its duplicates keep theirs."""
+    """Classifying training rows by the others. A row gives up one unit of weight; its duplicates keep theirs."""
 
     def __init__(self, class_sums: ClassSums, labels: Array, weights: Array, units: Array) -> None:
         count = _EFFORT // (len(class_sums.points) * (class_sums.points.shape[1] + 8))
