@@ -39,7 +39,9 @@ def local_factors(
     rule = _Rule(index, k, geometry, np.empty(0), np.empty(0), 0.0)
     if sample.dimension == 1:
         column = reference.denoised().marginal(0)
-        silverman = 0.9 * column.robust_deviation(1.34) * sample.count**-0.2 / geometry.column_units()[0]
+        # With equal quartiles a few rows decide the spread, and the reference may lack them.
+        spread = column.robust_deviation(1.34) if column.quartile_spread() else sample.deviations()[0]
+        silverman = 0.9 * spread * sample.count**-0.2 / geometry.column_units()[0]
         rule = rule._replace(silverman=silverman)
         if silverman > deviation:
             rule = rule._replace(ends=sample.rows.extremes().ravel())
