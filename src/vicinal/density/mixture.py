@@ -15,14 +15,14 @@ from vicinal.density.kernels import Kernel
 from vicinal.density.sums import ROUND, WindowSums
 
 
-class Window(NamedTuple):
+class ParzenWindow(NamedTuple):
     geometry: Geometry
     kernel: Kernel
     width: float
     box: Box
 
 
-def mixture_of(window: Window, rows: AnyRows, weights: Array | None, factors: Array | None) -> Any:
+def mixture_of(window: ParzenWindow, rows: AnyRows, weights: Array | None, factors: Array | None) -> Any:
     if isinstance(rows, Rows):
         return ShardedMixture(window, rows, weights, factors)
     return Mixture(window, weights, factors, rows)
@@ -30,7 +30,7 @@ def mixture_of(window: Window, rows: AnyRows, weights: Array | None, factors: Ar
 
 class Mixture:
     def __init__(
-        self, window: Window, weights: Array | None, factors: Array | None, rows: Array, lasting: bool = True
+        self, window: ParzenWindow, weights: Array | None, factors: Array | None, rows: Array, lasting: bool = True
     ) -> None:
         """Fold each window's normalising constant into its row's weight, and keep what they have in common."""
         geometry, kernel, width, box = self._window = window
@@ -67,7 +67,7 @@ class Mixture:
 class ShardedMixture:
     """If each shard's density is within the tolerances, so is their mean."""
 
-    def __init__(self, window: Window, rows: Rows, weights: Array | None, factors: Array | None) -> None:
+    def __init__(self, window: ParzenWindow, rows: Rows, weights: Array | None, factors: Array | None) -> None:
         self._shards = rows.shards(functools.partial(_builder, window, weights, factors))
         totals = [span.stop - span.start if weights is None else weights[span].sum() for span in self._shards.spans]
         self._log_shares = np.log(totals) - math.log(sum(totals))
@@ -80,7 +80,7 @@ class ShardedMixture:
         return np.concatenate([logs for _, logs in self._shards.ask(queries, 1, task, np.logaddexp.reduce, n_jobs)])
 
 
-def _builder(window: Window, weights: Array | None, factors: Array | None, span: slice) -> Any:
+def _builder(window: ParzenWindow, weights: Array | None, factors: Array | None, span: slice) -> Any:
     weights, factors = (None if each is None else each[span] for each in (weights, factors))
     return functools.partial(Mixture, window, weights, factors)
 

@@ -23,7 +23,7 @@ from vicinal.density.box import Box
 from vicinal.density.geometry import Sphere, geometry_of
 from vicinal.density.kernels import Random, kernel_named
 from vicinal.density.line import Line
-from vicinal.density.mixture import Window, mixture_of
+from vicinal.density.mixture import ParzenWindow, mixture_of
 from vicinal.density.sums import ROUND
 from vicinal.density.weighted_rows import WeightedRows
 
@@ -199,7 +199,7 @@ class KernelDensity(Density, sklearn_neighbors.KernelDensity):
         return self.bandwidth
 
     def _place_windows(self, factors: Array | None) -> None:
-        window = Window(self._geometry, self._kernel, self._width, self._box)
+        window = ParzenWindow(self._geometry, self._kernel, self._width, self._box)
         self.width_factors_, self._mixture = factors, mixture_of(window, self._rows, self._weights, factors)
 
     def _abramson_factors(self) -> Array:

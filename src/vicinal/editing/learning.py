@@ -51,7 +51,7 @@ def learn(points: Array, labels: Array, settings: Settings) -> Prototypes:
     is_contested = ((owners[rivals] != labels[:, None]) & (distances < 2 * distances[:, :1])).any(axis=1)
     unit = _typical(distances[is_contested if is_contested.sum() >= RIVALS else slice(None), 0])
     points, positions = (np.clip(x / unit, -_FARTHEST, _FARTHEST).astype(np.float32) for x in (points, positions))
-    trainer = _Trainer(points, labels, positions, owners, settings)
+    trainer = _PrototypeTrainer(points, labels, positions, owners, settings)
     for stages_left in range(_GROWTH_STAGES, 0, -1):
         trainer.train(settings.n_steps // (2 * _GROWTH_STAGES))
         trainer.regrow(stages_left)
@@ -118,7 +118,7 @@ def _errors(chances: Array, is_friend: Array) -> Array:
     return 1 + 1e-12 - (chances * is_friend).sum(axis=1) / (chances.sum(axis=1) + 1e-300)
 
 
-class _Trainer:
+class _PrototypeTrainer:
     def __init__(self, points: Array, labels: Array, positions: Array, owners: Array, settings: Settings) -> None:
         self._points, self._labels, self._settings, self.step = points, labels, settings, 0
         self._jitter, self._identity = _Jitter(points, labels, settings), np.eye(points.shape[1], dtype=np.float32)
