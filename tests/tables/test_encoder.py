@@ -52,6 +52,14 @@ def test_rare_categories_are_told_apart(count):
     np.testing.assert_allclose(distances, np.sqrt(2), rtol=0.15 if count > 1_000 else 1e-12)
 
 
+def test_spellings_of_a_word_are_one_category_but_codes_are_not():
+    data = {"word": ["male", "Male", "ｍａｌｅ", "male.", "male", "no"] * 5, "gene": ["AA", "Aa", "aa"] * 10}
+    encoder = TableEncoder.learn(data)
+    assert [column.categories for column in encoder.columns] == [("male", "no"), ("AA", "Aa", "aa")]
+    assert len(np.unique(encoder.transform({"word": ["MALE", "male", "Male."], "gene": ["AA"] * 3}), axis=0)) == 1
+    assert len(TableEncoder.learn(data, categorical="word").columns[0].categories) == 5
+
+
 def test_pandas_frames_with_gaps():
     frame = pd.DataFrame(
         {"x": [1.0, None, 4.0, 9.0], "c": ["a", None, "b", "a"], "n": pd.array([1, 2, None, 2], "Int64")}

@@ -3,12 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.text import counted, listed, quoted
 from vicinal.tables import Table, TableError
-from vicinal.tables.columns import category_cells, category_codes
-from vicinal.tables.encoder import remark_on_spellings
+from vicinal.tables.columns import CATEGORY, category_cells, category_codes, list_categories
+from vicinal.tables.encoder import remark_on_marks
 from vicinal.tables.values import read_numbers
 
 MOST_CLASSES = 1_000
@@ -25,7 +26,8 @@ class Labels(NamedTuple):
 def read_labels(table: Table, target: str, *, is_nominal: bool) -> Labels:
     """Refuse a target that measures or identifies, unless the user has said that it is nominal."""
     cells, subject = category_cells(table, target), f"The target {quoted(target)}"
-    names = cells.drop_nulls().unique().sort()
+    is_declared = is_nominal or table.declared.get(target) == CATEGORY
+    names = pl.Series(list_categories(cells, is_declared=is_declared), dtype=pl.String).sort()
     if len(names) < 2:
         raise TableError(
             f"{subject} has {'only ' + quoted(names[0]) if len(names) else 'no values'}; two classes are needed."
@@ -44,7 +46,9 @@ def read_labels(table: Table, target: str, *, is_nominal: bool) -> Labels:
             f"(the limit is {MOST_CLASSES:,}, and half the rows). Is it an identifier?"
         )
     classes = names.to_list()
-    codes, remarks = category_codes(cells, classes), remark_on_spellings(target, classes)
+    codes, remarks = category_codes(cells, classes), remark_on_marks(target, classes)
+    if others := sorted(set(cells.drop_nulls().unique()) - set(classes)):
+        remarks.append(f"Labels taken for other spellings of a class: {listed(others)}.")
     if len(lines := table.lines[codes < 0].tolist()):
         remarks.append(f"Left out {counted(len(lines), 'row')} with no {quoted(target)}: line {listed(lines)}.")
     if rare := [name for name, size in zip(classes, np.bincount(codes[codes >= 0]), strict=True) if size == 1]:

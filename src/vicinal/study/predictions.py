@@ -103,7 +103,7 @@ class Predictor:
         )
 
     def _score(self, labels: pl.Series, winners: Array) -> dict[str, list[str]]:
-        truths = category_codes(labels, self.model.classes_.tolist())
+        truths = category_codes(labels, self.model.classes_.tolist(), exact=True)
         self.n_scored += int((truths >= 0).sum())
         self.n_wrong += int(((truths >= 0) & (truths != winners)).sum())
         new = labels.filter(truths < 0).drop_nulls()

@@ -1,6 +1,7 @@
 """What kind of values each column holds, and which columns say nothing about a row's neighbours."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
@@ -65,9 +66,25 @@ def infer_column(table: Table, name: str, *, is_nominal: bool = False, is_chosen
             reason = None if is_chosen and len(present) else _reason_against_numbers(column, present, declared)
             return replace(column, kind=reason or column.kind, style=style, n_missing=len(numbers) - len(present))
     cells = category_cells(table, name)
+    reason = None if (is_chosen or is_nominal) and cells.count() else _reason_against_text(name, cells)
+    categories = () if reason else list_categories(cells, is_declared=declared == CATEGORY)
+    return Column(name, reason or CATEGORY, None, "", categories, cells.null_count())
+
+
+def list_categories(cells: pl.Series, *, is_declared: bool) -> tuple[str, ...]:
+    """The commonest first, without other spellings of those. In codes, as in Aa and AA, the case may be the meaning."""
     counts = cells.drop_nulls().rename("text").value_counts().sort("count", "text", descending=[True, False])
-    reason = None if (is_chosen or is_nominal) and len(counts) else _reason_against_text(name, counts["text"], cells)
-    return Column(name, reason or CATEGORY, None, "", () if reason else tuple(counts["text"]), cells.null_count())
+    most, categories = dict[str, int](), list[str]()
+    for text, count in counts.rows():
+        n_letters = len(set(key := _plainly(text)))
+        is_slip = key in most and (n_letters > 2 or (n_letters == len(key) and 10 * count <= most[key]))
+        categories += [text] * (is_declared or not is_slip)
+        most.setdefault(key, count)
+    return tuple(categories)
+
+
+def _plainly(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold().rstrip(".") or text
 
 
 def category_cells(table: Table, name: str, known: Collection[str] | None = None) -> pl.Series:
@@ -84,8 +101,11 @@ def category_cells(table: Table, name: str, known: Collection[str] | None = None
     return cells.replace_strict(distinct, texts, return_dtype=pl.String)
 
 
-def category_codes(cells: pl.Series, categories: Sequence[str]) -> Array:
-    """Each cell's position among the categories, or −1."""
+def category_codes(cells: pl.Series, categories: Sequence[str], *, exact: bool = False) -> Array:
+    """Each cell's position among the categories, or −1. Unless `exact`, case, width and a last stop are forgiven."""
+    if not exact and (others := cells.filter(~cells.is_in(categories)).unique().to_list()):
+        usual = {_plainly(category): category for category in reversed(categories)}
+        cells = cells.replace({text: usual.get(_plainly(text), text) for text in others})
     return cells.cast(pl.Enum(categories), strict=False).to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
 
 
@@ -185,8 +205,8 @@ def _reason_against_numbers(column: Column, numbers: Array, declared: str) -> st
     return "row number" if count == n_distinct >= 50 and np.ptp(numbers) < 1.5 * count else None
 
 
-def _reason_against_text(name: str, distinct: pl.Series, cells: pl.Series) -> str | None:
-    if len(distinct) < 2:
+def _reason_against_text(name: str, cells: pl.Series) -> str | None:
+    if len(distinct := cells.drop_nulls().unique()) < 2:
         return "constant" if len(distinct) else "empty"
     variety = len(distinct) / cells.count()
     # Chinese sets no spaces between its words, which have about two characters.

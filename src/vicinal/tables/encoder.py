@@ -1,6 +1,5 @@
 """From a table's columns to coordinates, in which distances make sense."""
 
-import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
@@ -213,7 +212,7 @@ class TableEncoder:
         if names := [column.name for column in self.measures if column.unit == BOUND]:
             remarks.append(f"A bound such as <0.5 counts as its number in {listed(names)}.")
         for column in self.nominals:
-            remarks += remark_on_spellings(column.name, column.categories)
+            remarks += remark_on_marks(column.name, column.categories)
         return remarks
 
     def _rare_codes(self, column: Column) -> Array:
@@ -225,15 +224,10 @@ class TableEncoder:
         return 1 if len(column.categories) <= 2 else len(column.categories) - n_rare + n_shared
 
 
-def remark_on_spellings(name: str, categories: Sequence[str]) -> list[str]:
-    """Point out a category such as NA, and the first two that differ only in case, in width or by a full stop."""
-    marks, seen = [each for each in categories if each.lower() in MISSING], dict[str, str]()
-    remarks = [f"In {quoted(name)}, {quoted(mark)} counts as a value, unless --missing names it." for mark in marks]
-    for category in categories:
-        first = seen.setdefault(unicodedata.normalize("NFKC", category).casefold().rstrip("."), category)
-        if first != category:
-            return [*remarks, f"In {quoted(name)}, {quoted(first)} and {quoted(category)} count as different values."]
-    return remarks
+def remark_on_marks(name: str, categories: Sequence[str]) -> list[str]:
+    """Point out a category such as NA."""
+    marks = [each for each in categories if each.lower() in MISSING]
+    return [f"In {quoted(name)}, {quoted(mark)} counts as a value, unless --missing names it." for mark in marks]
 
 
 def _measures(columns: list[Column]) -> list[Column]:
