@@ -21,6 +21,7 @@ from benchmarks.sections import (
     reading,
     selection,
     startup,
+    suspects,
     switching,
 )
 from benchmarks.sweep import section as sweep
@@ -46,7 +47,9 @@ SECTIONS: dict[str, Callable[[str], None]] = {
     "promises": promises.run,
     "bayes-generated": bounds.run_generated,
     "bayes-published": bounds.run_published,
-    "suspects": bounds.run_suspects,
+    "suspects": suspects.run,
+    "suspects-clean": suspects.run_clean,
+    "suspects-classes": suspects.run_many_classes,
     "density": density.run,
     "editing": editing.methods,
     "prototypes": editing.prototypes,

@@ -1,4 +1,4 @@
-"""The Bayes error and wrong labels, against what one leave-one-out search says."""
+"""The Bayes error, against what one leave-one-out search says."""
 
 from collections import defaultdict
 
@@ -8,11 +8,10 @@ from benchmarks.known_error import known_problems
 from benchmarks.labelled import load_splits
 from benchmarks.markdown import Table, duration
 from benchmarks.timing import timed
-from vicinal import KNeighborsClassifier, KNeighborsClassifierCV, bayes_error, suspect_labels, theory
+from vicinal import KNeighborsClassifierCV, bayes_error, theory
 
 SEEDS = range(100, 118)
 PUBLISHED = {"ripley_synth": 0.089, "waveform": 0.14, "twonorm": 0.023, "ringnorm": 0.013, "mnist": None}
-SHARE_CHANGED = 0.05
 
 
 def _leave_one_out(X: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -64,36 +63,6 @@ def run_published(only: str) -> None:
                 "data": name,
                 **baselines,
                 **{part: f"{getattr(found, part):.2%}" for part in ("lower", "estimate", "upper")},
-                "time": duration(seconds),
-            }
-        )
-    table.close()
-
-
-def run_suspects(only: str) -> None:
-    table = Table(
-        f"{SHARE_CHANGED:.0%} of the training labels changed at random. The baseline ranks rows by the share of 10 "
-        "neighbours against them, and flags those that lose the vote."
-    )
-    for name, (X, y, _, _) in load_splits(["letter", "pendigits", "optdigits", "usps"], only, table.remarks):
-        rng, (classes, truth) = np.random.default_rng(1), np.unique(y, return_inverse=True)
-        changed, labels = rng.choice(len(y), round(SHARE_CHANGED * len(y)), replace=False), truth.copy()
-        labels[changed] = (truth[changed] + rng.integers(1, len(classes), len(changed))) % len(classes)
-        votes = KNeighborsClassifier(10).fit(X, labels).predict_proba(None)
-        seconds, found = timed(suspect_labels, X, labels)
-        theirs, ours = (
-            np.isin(np.argsort(-scores, kind="stable")[: len(changed)], changed).mean()
-            for scores in (-votes[np.arange(len(y)), labels], found.scores)
-        )
-        table.add(
-            {
-                "data": name,
-                "changed": str(len(changed)),
-                "of them in the top 5%": f"{ours:.1%}",
-                "baseline": f"{theirs:.1%}",
-                "flagged": str(len(found.rows)),
-                "baseline flags": str(np.count_nonzero(votes.argmax(axis=1) != labels)),
-                "suggestions right": f"{(found.suggested == truth[found.rows]).mean():.1%}",
                 "time": duration(seconds),
             }
         )

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.special import expit
 from sklearn.datasets import load_digits
 
 from vicinal import suspect_labels
@@ -31,10 +32,90 @@ def test_planted_labels_are_flagged_in_rank_order_with_their_witnesses():
     assert str(found).startswith(f"{len(found.rows)} of 300 labels look wrong.")
 
 
-def test_labels_that_always_slip_to_the_next_class_still_rank_first():
-    X, y = blobs()
-    y[:150:10] = y[1:151:10]
-    assert sorted(np.argsort(-suspect_labels(X, y).scores)[:15]) == list(range(0, 150, 10))
+def test_a_fifth_of_one_far_apart_class_relabelled():
+    X, truth = blobs(3000)
+    y, moved = truth.copy(), np.arange(0, 3000, 15)
+    y[moved] = "oak"
+    found = suspect_labels(X, y)
+    assert set(found.rows) <= set(moved)
+    assert len(found.rows) >= 185
+    assert set(found.suggested) == {"ash"}
+    np.testing.assert_allclose(found.noise_matrix, [[0.8, 0, 0.2], [0, 1, 0], [0, 0, 1]], atol=0.01)
+    np.testing.assert_allclose(found.noise_matrix.sum(axis=1), 1)
+    np.testing.assert_array_equal(found.classes, NAMES)
+    np.testing.assert_array_equal(
+        [found.class_counts, found.flagged_counts], [[800, 1000, 1200], [0, 0, len(found.rows)]]
+    )
+    assert found.summary().endswith(f"oak: {len(found.rows)} of 1,200, of which {len(found.rows)} → ash")
+
+
+def test_a_tenth_of_digits_moved_to_the_next_class():
+    X, truth = load_digits(return_X_y=True)
+    is_moved = np.random.default_rng(0).permutation(len(truth)) < 179
+    found = suspect_labels(X, (truth + is_moved) % 10)
+    assert is_moved[found.rows].sum() >= 0.9 * max(179, len(found.rows))
+    assert np.roll(found.noise_matrix, -1, axis=1).diagonal().mean() == pytest.approx(0.1, abs=0.015)
+
+
+def test_scores_are_the_probabilities_of_the_true_model():
+    rng = np.random.default_rng(0)
+    truth, X = np.arange(3000) % 2, rng.normal(size=(3000, 2))
+    X[:, 0] += 3 * truth - 1.5
+    matrix = np.array([[0.8, 0.2], [0.05, 0.95]])
+    y = (rng.random(3000) < matrix[truth, 1]).astype(int)
+    joint = expit(3 * np.array([-X[:, 0], X[:, 0]])) * matrix[:, y]
+    found = suspect_labels(X, y)
+    assert np.abs(found.scores - joint[1 - y, np.arange(3000)] / joint.sum(axis=0)).mean() < 0.025
+    np.testing.assert_allclose(found.noise_matrix, matrix, atol=0.03)
+
+
+def test_overlap_is_not_noise():
+    X, y = np.random.default_rng(0).normal(size=(2000, 3)), np.arange(2000) % 2
+    assert len(suspect_labels(X + 0.8 * y[:, None], y).rows) < 40
+
+
+@pytest.mark.parametrize("width", [1, 2, 5])
+def test_columns_of_few_values_leave_doubt_and_not_noise(width):
+    rng = np.random.default_rng(0)
+    X = rng.choice([-1, 1], (1500, width))
+    assert len(suspect_labels(X, rng.random(1500) < expit(1.5 * X.sum(axis=1) / np.sqrt(width))).rows) < 15
+
+
+def test_wrong_labels_are_found_among_rounded_rows():
+    X, y = blobs(1500)
+    y[:150:3] = "elm"
+    rows = suspect_labels(np.round(X[:, :2]), y).rows
+    assert set(rows) <= set(range(0, 150, 3))
+    assert len(rows) >= 43
+
+
+def test_a_class_that_is_nowhere_the_majority_is_left_alone():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 3))
+    found = suspect_labels(X, np.where(rng.random(2000) < 0.02 + 0.2 * expit(2 * X[:, 0] - 2), "bad", "good"))
+    assert list(found.unjudged) == ["bad"]
+    assert not found.scores.any()
+    np.testing.assert_array_equal(found.noise_matrix, np.eye(2))
+
+
+def test_rows_of_one_group_do_not_vouch_for_each_other():
+    centres, truth = blobs(150)
+    truth[:3] = truth[1:4]
+    groups = np.repeat(np.arange(150), 8)
+    X = centres[groups] + 0.05 * np.random.default_rng(1).normal(size=(1200, 3))
+    found = suspect_labels(X, truth[groups], groups=groups, repeats="independent")
+    assert sorted(found.rows) == list(range(24))
+    assert not any((groups[near] == groups[row]).any() for row, near in zip(found.rows, found.neighbors, strict=True))
+
+
+def test_many_classes_in_pieces_and_on_any_number_of_threads(monkeypatch):
+    monkeypatch.setattr("vicinal.bounds.suspects._MOST_CELLS_OF_MANY_CLASSES", 0)
+    monkeypatch.setattr("vicinal.bounds.denoising._MOST_CELLS", 150_000)
+    rng, truth = np.random.default_rng(0), np.arange(6000) % 150
+    X, is_moved = 2 * rng.normal(size=(150, 16))[truth] + rng.normal(size=(6000, 16)), rng.random(6000) < 0.1
+    found, again = (suspect_labels(X, (truth + is_moved) % 150, n_jobs=n_jobs) for n_jobs in (1, 3))
+    assert is_moved[found.rows].sum() >= 0.9 * max(is_moved.sum(), len(found.rows))
+    np.testing.assert_array_equal(found.scores, again.scores)
 
 
 def test_clean_labels_are_left_alone():
@@ -48,8 +129,8 @@ def test_columns_that_say_nothing_accuse_nobody():
 def test_copies_of_a_wrong_row_do_not_vouch_for_each_other():
     X, y = blobs()
     y[0] = "oak"
-    found = suspect_labels(np.vstack([X, X[[0] * 20]]), np.append(y, ["oak"] * 20))
-    assert sorted(found.rows) == [0, *range(300, 320)]
+    found = suspect_labels(np.vstack([X, X[[0] * 12]]), np.append(y, ["oak"] * 12))
+    assert sorted(found.rows) == [0, *range(300, 312)]
 
 
 def test_a_class_too_rare_to_judge_is_named():
@@ -58,7 +139,7 @@ def test_a_class_too_rare_to_judge_is_named():
     found = suspect_labels(X, y)
     assert list(found.unjudged) == ["yew"]
     assert not found.scores[:2].any()
-    assert "judge the classes: yew" in found.summary()
+    assert 'nowhere the clear majority: "yew"' in found.summary()
 
 
 @pytest.mark.parametrize("labels", [[0], [0, 1], [5] * 30, [0, 0, 0, 0, 1]])
@@ -69,11 +150,11 @@ def test_nothing_is_flagged_without_evidence(labels):
 
 def test_a_job_too_large_for_memory_is_refused():
     with pytest.raises(ValueError, match="above the limit"):
-        suspect_labels(np.arange(20_000)[:, None], np.arange(20_000) % 2000)
+        suspect_labels(np.arange(160_000)[:, None], np.arange(160_000) % 2000, repeats="independent")
 
 
 def test_wrong_labels_are_not_passed_off_as_doubt():
-    """With many well-parted classes, a blurred pool explains the labels as well as ε does."""
+    """With many well-parted classes, a blurred pool explains the labels as well as noise does."""
     X, y = load_digits(return_X_y=True)
     y[:90] = (y[:90] + np.arange(90) % 9 + 1) % 10
     rows = suspect_labels(X, y).rows

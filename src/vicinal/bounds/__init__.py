@@ -8,6 +8,8 @@ local            k-nearest-neighbour and Parzen posteriors
 mixtures         parametric class densities
 discriminative   logistic regression and boosting
 stacking         one posterior from all base learners
+noise            the noise matrix, and the classes that can be judged
+denoising        stacking under a noise matrix, for the posteriors of the true classes
 """
 
 from vicinal.bounds.bayes import BayesError, bayes_error

@@ -1,25 +1,32 @@
 """Labels that look wrong."""
 
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from vicinal._data.duplicates import distinct
 from vicinal._runtime.arrays import Array
-from vicinal.bounds import stacking
+from vicinal._runtime.text import listed
+from vicinal.bounds.denoising import denoise
 from vicinal.bounds.learners import OutOfFold
 from vicinal.bounds.local import neighbor_table
+from vicinal.bounds.noise import clear_majorities, true_class_posteriors
 from vicinal.bounds.table import DistinctRows, distinct_rows
 from vicinal.classify.inputs import check_neighbor_count
 from vicinal.scaling import learn_metric
 from vicinal.selection.folds import deal_folds
 from vicinal.selection.progress import Progress
 
-# A smaller class cannot vouch for its own rows.
+# No fewer rows make a clear majority.
 _FEWEST_TO_JUDGE = 4
 _LINES_SHOWN = 10
-# Every base learner keeps a posterior for each row and class, which takes 240 bytes a pair in all.
-MOST_CELLS = 30_000_000
+# Pairs of a distinct row and a class. All base learners take 300 bytes for each, and the cheap ones 25.
+MOST_CELLS = 300_000_000
+_MOST_CELLS_FOR_ALL, _MOST_CELLS_OF_MANY_CLASSES, _MANY_CLASSES = 30_000_000, 6_000_000, 100
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,9 +42,15 @@ class SuspectLabels:
     given, suggested : ndarray of shape (n_flagged,)
         Each flagged row's label, and the likeliest other one.
     neighbors : list of n_flagged arrays
-        Those of each flagged row's nearest rows that have another label, nearest first.
+        Those of each flagged row's nearest rows in other groups that have another label, nearest first.
     unjudged : ndarray
-        The classes with too few rows to judge. Their rows have the score 0.
+        The classes that are nowhere the clear majority, as one of under 4 rows never is. Their rows have the score 0.
+    classes : ndarray of shape (n_classes,)
+    class_counts, flagged_counts : ndarray of shape (n_classes,)
+        How many rows carry each label, and how many of those are flagged.
+    noise_matrix : ndarray of shape (n_classes, n_classes)
+        At [i, j], the estimated chance that a row of `classes[i]` is labelled `classes[j]`. No noise enters or leaves
+        an unjudged class.
     """
 
     scores: Array
@@ -46,6 +59,10 @@ class SuspectLabels:
     suggested: Array
     neighbors: list[Array]
     unjudged: Array
+    classes: Array
+    class_counts: Array
+    flagged_counts: Array
+    noise_matrix: Array
 
     def summary(self) -> str:
         lines = [f"{len(self.rows):,} of {len(self.scores):,} labels look wrong."]
@@ -58,17 +75,29 @@ class SuspectLabels:
             )
         if len(self.rows) > _LINES_SHOWN:
             lines.append(f"  and {len(self.rows) - _LINES_SHOWN:,} more")
+        if len(self.rows):
+            lines += ["By label:", *self._lines_by_label()]
         if len(self.unjudged):
-            lines.append(f"Too few rows to judge the classes: {', '.join(map(str, self.unjudged))}.")
+            lines.append(f"Cannot judge classes that are nowhere the clear majority: {listed(self.unjudged.tolist())}.")
         return "\n".join(lines)
 
     __repr__ = summary
+
+    def _lines_by_label(self) -> Iterator[str]:
+        order = np.argsort(-self.flagged_counts, kind="stable")[: np.count_nonzero(self.flagged_counts)]
+        for at in order[:_LINES_SHOWN]:
+            other, count = Counter(self.suggested[self.given == self.classes[at]].tolist()).most_common(1)[0]
+            flagged = f"{self.flagged_counts[at]:,} of {self.class_counts[at]:,}"
+            yield f"  {self.classes[at]}: {flagged}, of which {count:,} → {other}"
+        if len(order) > _LINES_SHOWN:
+            yield f"  and {len(order) - _LINES_SHOWN:,} more"
 
 
 def suspect_labels(
     X: ArrayLike,
     y: ArrayLike,
     *,
+    groups: ArrayLike | None = None,
     n_neighbors: int = 10,
     repeats: str = "auto",
     n_jobs: int | None = None,
@@ -80,52 +109,87 @@ def suspect_labels(
     ----------
     X : array-like of shape (n_samples, n_features)
     y : array-like of shape (n_samples,)
+    groups : array-like of shape (n_samples,), optional
+        Rows with the same entry are held out together, and so cannot vouch for each other.
     n_neighbors : int, default=10
         Among how many neighbours, in a learned metric, to list those that disagree. The scores do not depend on it.
     repeats, n_jobs, verbose
         As for `KNeighborsClassifierCV`. Copies with one label count as one row, and so cannot vouch for each other.
     """
-    table, report = distinct_rows(X, y, None, repeats, n_jobs), Progress("suspect_labels", verbose)
+    table, report = distinct_rows(X, y, groups, repeats, n_jobs), Progress("suspect_labels", verbose)
     return find_suspects(table, None, check_neighbor_count(n_neighbors), n_jobs, report)
+
+
+def affords_all_learners(table: DistinctRows) -> bool:
+    """Whether `find_suspects` would ask every base learner about every row, and not only the cheap ones."""
+    most = _MOST_CELLS_OF_MANY_CLASSES if len(table.classes) > _MANY_CLASSES else _MOST_CELLS_FOR_ALL
+    return len(table.labels) * len(table.classes) <= most
 
 
 def find_suspects(
     table: DistinctRows, base: OutOfFold | None, n_neighbors: int, n_jobs: int | None, report: Progress
 ) -> SuspectLabels:
     """`base` holds the out-of-fold probabilities of all of the table's rows, if the caller has them."""
-    kept, stand_ins, labels = table.kept, table.stand_ins, table.labels
-    if len(kept) * len(table.classes) > MOST_CELLS:
+    stand_ins, labels, classes = table.stand_ins, table.labels, table.classes
+    if len(labels) * len(classes) > MOST_CELLS:
         raise ValueError(
-            f"{len(kept):,} distinct rows × {len(table.classes):,} classes is above the limit of {MOST_CELLS:,}. "
+            f"{len(labels):,} distinct rows × {len(classes):,} classes is above the limit of {MOST_CELLS:,}. "
             "Check the rows in random parts."
         )
-    is_rare = np.bincount(labels) < _FEWEST_TO_JUDGE
-    odds, alternatives = np.zeros(len(kept)), labels
-    if len(table.classes) > 1 and not is_rare.all():
-        odds, alternatives = _judge(base or table.out_of_fold(len(kept), n_jobs, report), ~is_rare[labels], report)
-    scores = (odds / (1 + odds))[stand_ins]
-    rows = np.argsort(-odds[stand_ins], kind="stable")[: round(scores.sum())]
+    is_large = np.bincount(labels) >= _FEWEST_TO_JUDGE
+    verdict = _Verdict(np.zeros(len(labels)), labels, is_large & (len(classes) == 1), np.eye(len(classes)))
+    if len(classes) > 1 and is_large.any():
+        base = base or table.out_of_fold(len(labels), n_jobs, report, not affords_all_learners(table))
+        report("the noise matrix")
+        verdict = _judge(table, base)
+    odds = verdict.odds[stand_ins]
+    scores = odds / (1 + odds)
+    rows = np.argsort(-odds, kind="stable")[: round(scores.sum())]
     report(f"neighbours of {len(rows):,} flagged rows")
-    neighbors = _dissenters(table, stand_ins[rows], n_neighbors, n_jobs) if len(rows) else []
-    given, suggested = table.classes[labels[stand_ins[rows]]], table.classes[alternatives[stand_ins[rows]]]
-    return SuspectLabels(scores, rows, given, suggested, neighbors, table.classes[is_rare])
+    flagged = stand_ins[rows]
+    return SuspectLabels(
+        scores,
+        rows,
+        given=classes[labels[flagged]],
+        suggested=classes[verdict.alternatives[flagged]],
+        neighbors=_dissenters(table, flagged, n_neighbors, n_jobs) if len(rows) else [],
+        unjudged=classes[~verdict.is_judged],
+        classes=classes,
+        class_counts=np.bincount(labels[stand_ins]),
+        flagged_counts=np.bincount(labels[flagged], minlength=len(classes)),
+        noise_matrix=verdict.noise_matrix,
+    )
 
 
-def _judge(base: OutOfFold, is_judged: Array, report: Progress) -> tuple[Array, Array]:
-    """The odds that each label is wrong, and the likeliest other class."""
-    labels = base.labels
-    report("the share of wrong labels")
-    posteriors, noise = stacking.fit_with_noise(base, np.flatnonzero(is_judged))
-    given = np.arange(len(labels)), labels
-    if_right = (1 - noise) * np.maximum(posteriors[given], 1e-200)
-    posteriors[given] = 0
-    if_wrong = noise * posteriors.sum(axis=1) / (posteriors.shape[1] - 1)
-    return is_judged * if_wrong / if_right, posteriors.argmax(axis=1)
+class _Verdict(NamedTuple):
+    odds: Array  # That each label is wrong.
+    alternatives: Array
+    is_judged: Array  # For each class.
+    noise_matrix: Array
+
+
+def _judge(table: DistinctRows, base: OutOfFold) -> _Verdict:
+    rows, posteriors, noise = denoise(base, *_row_weights(table))
+    is_judged = clear_majorities(rows, posteriors)
+    chances = true_class_posteriors(posteriors, noise.likelihoods)
+    others = chances * (~rows.is_given & is_judged[rows.candidates] & is_judged[rows.labels])
+    odds = others.sum(axis=0) / np.maximum((chances - others).sum(axis=0), 1e-200)
+    matrix = noise.matrix * np.outer(is_judged, is_judged)
+    matrix += np.diag(1 - matrix.sum(axis=1))
+    return _Verdict(odds, rows.candidates[others.argmax(axis=0), np.arange(len(odds))], is_judged, matrix)
+
+
+def _row_weights(table: DistinctRows) -> tuple[Array, Array]:
+    """Each row's multiplicity and novelty. Of a record's copies, those with the commonest label count as one row."""
+    copies, places = np.bincount(table.stand_ins), distinct(table.rows)[1]
+    commonest = np.zeros(places.max() + 1)
+    np.maximum.at(commonest, places, copies)
+    return copies / commonest[places], (commonest / np.bincount(places, copies))[places]
 
 
 def _dissenters(table: DistinctRows, flagged: Array, k: int, n_jobs: int | None) -> list[Array]:
     """`flagged` are positions in the table, and the answer holds row numbers."""
     rows, labels, kept = table.rows, table.labels, table.kept
-    points = learn_metric(rows, labels).apply(rows, n_jobs)
+    points = learn_metric(rows, labels, table.groups).apply(rows, n_jobs)
     lists = neighbor_table(points, deal_folds(labels, table.groups), flagged, k, n_jobs)[1]
     return [kept[near[labels[near] != labels[own]]] for own, near in zip(flagged, lists, strict=True)]

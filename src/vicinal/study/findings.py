@@ -9,7 +9,7 @@ import numpy as np
 
 from vicinal.bounds import BayesError, SuspectLabels
 from vicinal.bounds.bayes import FEWEST_ROWS, estimate_bayes_error
-from vicinal.bounds.suspects import MOST_CELLS, find_suspects
+from vicinal.bounds.suspects import MOST_CELLS, affords_all_learners, find_suspects
 from vicinal.bounds.table import distinct_rows
 from vicinal.editing import Tradeoff, compare_editing
 from vicinal.editing.tradeoff import LEARNT
@@ -124,7 +124,9 @@ def study_table(data: Any, target: str | int, *, on_step: Callable[[str], object
     held_out = cross_validate(model)
     next(steps)
     can_judge = has_enough and len(rows.labels) * len(rows.classes) <= MOST_CELLS
-    base = rows.out_of_fold(len(rows.labels), model.n_jobs, quiet) if can_judge else None
+    base = (
+        rows.out_of_fold(len(rows.labels), model.n_jobs, quiet) if has_enough and affords_all_learners(rows) else None
+    )
     bayes = estimate_bayes_error(rows, base, 0.95, model.n_jobs, quiet) if has_enough else None
     next(steps)
     suspects = find_suspects(rows, base, 10, model.n_jobs, quiet) if can_judge else None
