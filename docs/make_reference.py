@@ -12,7 +12,8 @@ INTRODUCTION = """\
 
 Every public name, with its parameters and defaults. `help()` on any of them gives the whole docstring, and
 `vicinal COMMAND --help` the [commands](guide/command-line.md). Estimators also have scikit-learn's `get_params`,
-`set_params` and `score`. [`vicinal.neighbors`](guide/switching.md) holds the names of `sklearn.neighbors`.
+`set_params`, and `score` or `transform`. [`vicinal.neighbors`](guide/switching.md) holds the names of
+`sklearn.neighbors`.
 """
 TOPICS = {
     "Search": "search",
@@ -23,8 +24,8 @@ TOPICS = {
     "Editing and cells": "editing voronoi",
     "Tables, reports and model files": "tables study report storage",
 }
-# Public to the other packages, and not to users.
-INTERNAL = {"extended", "snapshot", "visit_nearest", "visit_within"}
+# Public to the other packages and not to users, or named in the introduction.
+INTERNAL = {"extended", "score", "snapshot", "visit_nearest", "visit_within"}
 
 
 def call(name, function):

@@ -1,8 +1,10 @@
-"""The manual's examples run, its links lead somewhere, and its reference is that of the code."""
+"""The examples in the manual and the docstrings run, links lead somewhere, and the reference is that of the code."""
 
+import doctest
 import re
 import runpy
 import shlex
+from importlib import import_module
 from pathlib import Path
 
 import matplotlib
@@ -20,6 +22,11 @@ from vicinal.cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+MODULES_WITH_EXAMPLES = [
+    ".".join(path.relative_to(ROOT / "src").with_suffix("").parts).removesuffix(".__init__")
+    for path in sorted((ROOT / "src").rglob("*.py"))
+    if " >>> " in path.read_text(encoding="utf-8")
+]
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
@@ -74,6 +81,12 @@ def test_the_examples_run(page, readers_data):
         for name in ("client", "scheduler"):
             if name in readers_data:
                 readers_data[name].close()
+
+
+@pytest.mark.parametrize("module", MODULES_WITH_EXAMPLES)
+def test_the_docstrings_examples_run(module):
+    failures, attempts = doctest.testmod(import_module(module))
+    assert attempts > failures == 0
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)

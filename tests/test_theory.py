@@ -1,7 +1,5 @@
 """The limiting bounds, against the textbook's table, a convex hull and simulation."""
 
-import doctest
-
 import numpy as np
 import pytest
 from scipy.spatial import ConvexHull
@@ -10,11 +8,6 @@ from scipy.stats import binom
 from vicinal import KNeighborsClassifier, theory
 
 GRID = np.linspace(0, 0.5, 2001)
-
-
-def test_docstring_example():
-    failures, attempts = doctest.testmod(theory)
-    assert attempts > failures == 0
 
 
 def test_published_table():

@@ -65,51 +65,26 @@ __all__ = [
     "write_report",
 ]
 
-_PACKAGE_OF = {
-    "Index": "search",
-    "KNeighborsClassifier": "classify",
-    "KNeighborsRegressor": "classify",
-    "NearestNeighbors": "classify",
-    "KNeighborsTransformer": "classify",
-    "RadiusNeighborsClassifier": "classify",
-    "RadiusNeighborsRegressor": "classify",
-    "RadiusNeighborsTransformer": "classify",
-    "kneighbors_graph": "classify",
-    "radius_neighbors_graph": "classify",
-    "KNeighborsClassifierCV": "selection",
-    "LearnedNeighborsClassifier": "learned",
-    "LearnedNeighborsRegressor": "learned",
-    "bayes_error": "bounds",
-    "suspect_labels": "bounds",
-    "BayesClassifier": "density",
-    "HistogramDensity": "density",
-    "KNeighborsDensity": "density",
-    "KernelDensity": "density",
-    "NoSpreadWarning": "density",
-    "ParzenClassifier": "density",
-    "PrototypeClassifier": "editing",
-    "PrototypeSelector": "editing",
-    "compare_editing": "editing",
-    "select_prototypes": "editing",
-    "voronoi_cells": "voronoi",
-    "read_table": "tables",
-    "scan_table": "tables",
-    "TableClassifier": "study",
-    "study_table": "study",
-    "load": "storage",
-    "save": "storage",
-    "write_report": "report.page",
+# Those in `neighbors` are scikit-learn's own.
+_NAMES_IN = {
+    "search": "Index",
+    "classify": "KNeighborsClassifier KNeighborsRegressor NearestNeighbors KNeighborsTransformer "
+    "RadiusNeighborsClassifier RadiusNeighborsRegressor RadiusNeighborsTransformer kneighbors_graph "
+    "radius_neighbors_graph",
+    "selection": "KNeighborsClassifierCV",
+    "learned": "LearnedNeighborsClassifier LearnedNeighborsRegressor",
+    "bounds": "bayes_error suspect_labels",
+    "density": "BayesClassifier HistogramDensity KNeighborsDensity KernelDensity NoSpreadWarning ParzenClassifier",
+    "editing": "PrototypeClassifier PrototypeSelector compare_editing select_prototypes",
+    "voronoi": "voronoi_cells",
+    "tables": "read_table scan_table",
+    "study": "TableClassifier study_table",
+    "storage": "load save",
+    "report.page": "write_report",
+    "neighbors": "BallTree KDTree LocalOutlierFactor NearestCentroid NeighborhoodComponentsAnalysis VALID_METRICS "
+    "VALID_METRICS_SPARSE sort_graph_by_row_values",
 }
-_LEFT_TO_SCIKIT_LEARN = (
-    "BallTree",
-    "KDTree",
-    "LocalOutlierFactor",
-    "NearestCentroid",
-    "NeighborhoodComponentsAnalysis",
-    "VALID_METRICS",
-    "VALID_METRICS_SPARSE",
-    "sort_graph_by_row_values",
-)
+_PACKAGE_OF = {name: package for package, names in _NAMES_IN.items() for name in names.split()}
 
 if TYPE_CHECKING:
     from vicinal import theory
@@ -145,8 +120,6 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        if name in _LEFT_TO_SCIKIT_LEARN:
-            return getattr(import_module(f"{__name__}.neighbors"), name)
         if name not in _PACKAGE_OF:
             if name.isidentifier() and not name.startswith("_") and find_spec(f"{__name__}.{name}"):
                 return import_module(f"{__name__}.{name}")

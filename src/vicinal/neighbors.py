@@ -3,9 +3,8 @@
 Where Vicinal has no class of its own, the name is scikit-learn's.
 """
 
-from typing import Any
-
 from numpy.typing import ArrayLike
+from sklearn import neighbors as sklearn_neighbors
 from sklearn.neighbors import (
     VALID_METRICS,
     VALID_METRICS_SPARSE,
@@ -60,29 +59,7 @@ class KernelDensity(density.KernelDensity):
     """
 
     bounds, adaptive, n_jobs = None, False, None
-
-    def __init__(
-        self,
-        *,
-        bandwidth: str | ArrayLike = 1.0,
-        algorithm: str = "auto",
-        kernel: str = "gaussian",
-        metric: str = "euclidean",
-        atol: float = 0,
-        rtol: float = 0,
-        breadth_first: bool = True,
-        leaf_size: int = 40,
-        metric_params: dict[str, Any] | None = None,
-    ) -> None:
-        self.bandwidth = bandwidth
-        self.algorithm = algorithm
-        self.kernel = kernel
-        self.metric = metric
-        self.atol = atol
-        self.rtol = rtol
-        self.breadth_first = breadth_first
-        self.leaf_size = leaf_size
-        self.metric_params = metric_params
+    __init__ = sklearn_neighbors.KernelDensity.__init__
 
     def _check_parameters(self) -> None:
         super()._check_parameters()

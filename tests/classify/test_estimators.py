@@ -1,7 +1,5 @@
 """The estimators as members of scikit-learn's world, and their answers to bad input."""
 
-import doctest
-import inspect
 import pickle
 import subprocess
 import sys
@@ -48,12 +46,6 @@ def test_parameters_and_attributes_include_scikit_learns(estimator):
     ours, theirs = estimator().fit(X, y), getattr(peer, estimator.__name__)().fit(X, y)
     assert theirs.get_params().items() <= ours.get_params().items()
     assert {name for name in dir(theirs) if not name.startswith("_")} - {"radius"} <= set(dir(ours))
-
-
-@pytest.mark.parametrize("estimator", [*ESTIMATORS, WITH_RADIUS[0]])
-def test_docstring_examples(estimator):
-    failures, attempts = doctest.testmod(inspect.getmodule(estimator))
-    assert attempts > failures == 0
 
 
 @pytest.mark.parametrize("options", [{}, {"p": 1}, {"p": 3}, {"metric": "cosine"}])

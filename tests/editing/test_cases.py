@@ -1,9 +1,7 @@
 """Inputs on which other libraries fail, and the interface of editing."""
 
-import doctest
 import pickle
 import warnings
-from importlib import import_module
 
 import numpy as np
 import pandas as pd
@@ -132,9 +130,3 @@ def test_the_selector_works_in_imbalanced_learns_pipeline():
     search = GridSearchCV(pipeline, {"prototypeselector-2__method": ["hart", "fcnn"]}, cv=3).fit(X, y)
     assert search.best_score_ > 0.9
     assert search.best_estimator_[-1].n_samples_fit_ < 30
-
-
-@pytest.mark.parametrize("module", ["editing.select", "editing.prototypes", "voronoi"])
-def test_examples_in_docstrings(module):
-    failures, attempts = doctest.testmod(import_module(f"vicinal.{module}"))
-    assert attempts and not failures

@@ -1,6 +1,5 @@
 """The Index as an object: what it accepts, what it refuses, and what it keeps."""
 
-import doctest
 import pickle
 import sys
 
@@ -32,11 +31,6 @@ FORMS = {
     "lists": np.ndarray.tolist,
     "frame": pd.DataFrame,
 }
-
-
-def test_the_documented_examples():
-    results = doctest.testmod(vicinal.search.index)
-    assert results.attempted and not results.failed
 
 
 @pytest.mark.parametrize("algorithm", ["brute", "tree"])

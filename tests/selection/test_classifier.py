@@ -1,6 +1,5 @@
 """KNeighborsClassifierCV as a user meets it."""
 
-import doctest
 import pickle
 
 import numpy as np
@@ -9,7 +8,7 @@ import pytest
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
 
 from vicinal import KNeighborsClassifierCV
-from vicinal.selection import classifier, weightings
+from vicinal.selection import weightings
 from vicinal.selection.copies import copy_ids
 
 rng = np.random.default_rng(0)
@@ -25,12 +24,6 @@ def test_scikit_learns_checks(estimator, check):
 
 def test_column_names_are_checked():
     check_dataframe_column_names_consistency("KNeighborsClassifierCV", KNeighborsClassifierCV(**QUICK))
-
-
-@pytest.mark.parametrize("module", [classifier, weightings])
-def test_docstring_examples(module):
-    failures, attempts = doctest.testmod(module)
-    assert attempts > failures == 0
 
 
 def test_defaults_find_the_useful_columns_whatever_the_threads(capsys):

@@ -11,10 +11,10 @@ from vicinal._kernels.learning.votes import NO_WINNER
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.growing import Growing
 from vicinal.classify import inputs, voting
-from vicinal.classify.estimator import CheckedScore, State, atomic
+from vicinal.classify.estimator import State, atomic
 from vicinal.classify.neighbors import (
     KNeighborsQueries,
-    NeighborsEstimator,
+    NeighborsPredictor,
     RadiusQueries,
     if_extensible,
     with_unlisted_weights,
@@ -22,13 +22,11 @@ from vicinal.classify.neighbors import (
 from vicinal.classify.targets import Labels, Targets, positions_in
 
 
-class NeighborsClassifier(CheckedScore, NeighborsEstimator):
+class NeighborsClassifier(NeighborsPredictor):
     """A vote among the neighbours that `_rule` picks."""
 
     _saved_attributes: ClassVar[tuple[str, ...]] = ("classes_",)
     _fixed_by_fit: ClassVar[tuple[str, ...]] = ("priors",)
-    # Weights that are routed to other steps pass this one by, as they do scikit-learn's class, which takes none.
-    __metadata_request__fit: ClassVar = {"sample_weight": False}
 
     def fit(self, X: ArrayLike, y: Any, sample_weight: ArrayLike | None = None) -> Self:  # type: ignore[override]
         """Index a copy of the training rows.
@@ -62,12 +60,11 @@ class NeighborsClassifier(CheckedScore, NeighborsEstimator):
 
         If X is None, classify each training row by the others.
         """
-        model = self._snapshot()
-        rule = model._rule()
+        model, rule = self._snapshot(), self._rule()
         winners = voting.classify(*model._prepare_search(X, rule), rule, model._labels)
         if model.outputs_2d_:
-            return np.column_stack([classes[codes] for classes, codes in zip(model.classes_, winners, strict=True)])
-        return model.classes_[winners[0]]
+            return np.column_stack([model._name(output, codes) for output, codes in enumerate(winners)])
+        return model._name(0, winners[0])
 
     def predict_proba(self, X: ArrayLike | None) -> Any:
         """Return each class's share of the vote, with shape (n_queries, n_classes), or a list for several outputs.
@@ -75,10 +72,12 @@ class NeighborsClassifier(CheckedScore, NeighborsEstimator):
         The winner of a tied vote is raised by the least possible step, so that argmax agrees with `predict`.
         If X is None, classify each training row by the others.
         """
-        model = self._snapshot()
-        rule = model._rule()
+        model, rule = self._snapshot(), self._rule()
         posteriors = voting.estimate_posteriors(*model._prepare_search(X, rule), rule, model._labels)
         return posteriors if model.outputs_2d_ else posteriors[0]
+
+    def _name(self, output: int, winners: Array) -> Array:
+        return self._labels[output].classes[winners]
 
     @atomic
     def _fit(self, X: ArrayLike, y: ArrayLike, declared: Any, sample_weight: ArrayLike | None) -> Self:
@@ -128,10 +127,6 @@ class NeighborsClassifier(CheckedScore, NeighborsEstimator):
         outputs = [names[labels] for names, labels in zip(classes, state["labels"].T, strict=True)]
         y = np.column_stack(outputs) if len(outputs) > 1 else outputs[0]
         self._fit(state["X"], y, self.classes_, state["sample_weight"])
-
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        self._rule()
 
 
 def _with_declared(classes: list[Array], declared: Any) -> list[Array]:
@@ -194,9 +189,6 @@ class KNeighborsClassifier(KNeighborsQueries, NeighborsClassifier, sklearn_neigh
         super().__init__(n_neighbors, weights=weights, metric_params=metric_params, **options)
         self.priors, self.ties = priors, ties
 
-    def _rule(self) -> voting.Rule:
-        return inputs.check_rule(self.n_neighbors, self.weights, self.ties)
-
 
 class RadiusNeighborsClassifier(RadiusQueries, NeighborsClassifier, sklearn_neighbors.RadiusNeighborsClassifier):
     """Give each query the class with the most votes among the training rows within a radius, its edge included.
@@ -254,20 +246,6 @@ class RadiusNeighborsClassifier(RadiusQueries, NeighborsClassifier, sklearn_neig
         super().__init__(radius, weights=weights, outlier_label=outlier_label, metric_params=metric_params, **options)
         self.priors, self.ties = priors, ties
 
-    def predict(self, X: ArrayLike | None) -> Array:
-        """Return the class of each query, with shape (n_queries,) or (n_queries, n_outputs).
-
-        If X is None, classify each training row by the others.
-        """
-        model, answers = self._snapshot(), []
-        rule = model._rule()
-        for output, winners in enumerate(voting.classify(*model._prepare_search(X, rule), rule, model._labels)):
-            classes = model._labels[output].classes
-            if len(outliers := np.flatnonzero(winners == NO_WINNER)):  # That code, -1, picks the label added last.
-                classes = inputs.joined(classes, np.array([model._label_for(outliers, output)]), "outlier_label")
-            answers.append(classes[winners])
-        return np.column_stack(answers) if self.outputs_2d_ else answers[0]
-
     def predict_proba(self, X: ArrayLike | None) -> Any:
         """Return each class's share of the vote, with shape (n_queries, n_classes), or a list for several outputs.
 
@@ -289,6 +267,12 @@ class RadiusNeighborsClassifier(RadiusQueries, NeighborsClassifier, sklearn_neig
         classes = [each.classes for each in outputs]
         self.outlier_label_ = None if given is None else _check_outlier_labels(given, classes)
 
+    def _name(self, output: int, winners: Array) -> Array:
+        classes = self._labels[output].classes
+        if len(outliers := np.flatnonzero(winners == NO_WINNER)):  # That code, -1, picks the label added last.
+            classes = inputs.joined(classes, np.array([self._label_for(outliers, output)]), "outlier_label")
+        return classes[winners]
+
     def _label_for(self, outliers: Array, output: int) -> Any:
         if self.outlier_label_ is None:
             raise ValueError(
@@ -302,9 +286,6 @@ class RadiusNeighborsClassifier(RadiusQueries, NeighborsClassifier, sklearn_neig
             )
             warnings.warn(message, stacklevel=3)
         return label
-
-    def _rule(self) -> voting.Rule:
-        return inputs.check_radius_rule(self.radius, self.weights, self.ties)
 
 
 def _check_outlier_labels(given: Any, classes_by_output: list[Array]) -> list[Any]:

@@ -84,7 +84,7 @@ class Estimator(BaseEstimator):
         state = {"parameters": self.get_params(deep=False)}
         if self.__sklearn_is_fitted__():
             self._check_parameters()
-            state |= self._saved_among(vars(self)) | self._saved_data()
+            state |= self._saved_among(self.__dict__) | self._saved_data()
             if changed := self._changed_since_fit():
                 state["fitted_with"] = state.get("fitted_with", {}) | changed
         return state
@@ -93,10 +93,10 @@ class Estimator(BaseEstimator):
     def _from_state(cls, state: State) -> Self:
         model, kept = cls(**state["parameters"]), cls._saved_among(state)
         if kept:
-            vars(model).update(state.get("fitted_with", {}), **kept)
+            model.__dict__.update(state.get("fitted_with", {}), **kept)
             model._fitted_with = {name: copy.deepcopy(getattr(model, name)) for name in cls._fixed_by_fit}
             model._restore(state)
-            vars(model).update(state["parameters"], **kept)
+            model.__dict__.update(state["parameters"], **kept)
         return model
 
     @classmethod

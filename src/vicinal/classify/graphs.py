@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 from sklearn import neighbors as sklearn_neighbors
 
 from vicinal.classify import inputs
@@ -28,7 +27,7 @@ class _GraphTransformer(NeighborsEstimator):
 
 
 class KNeighborsTransformer(KNeighborsQueries, _GraphTransformer, sklearn_neighbors.KNeighborsTransformer):
-    """Turn rows into the graph of their k nearest training rows.
+    """Turn rows into the CSR graph of their k nearest training rows, each line in order of (distance, row).
 
     Parameters
     ----------
@@ -47,14 +46,9 @@ class KNeighborsTransformer(KNeighborsQueries, _GraphTransformer, sklearn_neighb
            [1., 0., 0.]])
     """
 
-    def transform(self, X: ArrayLike) -> Graph:
-        """Return a CSR matrix of shape (n_queries, n_samples_fit_), with each line in order of (distance, row)."""
-        k = inputs.check_neighbor_count(self.n_neighbors)
-        return self.kneighbors_graph(X, k + (self.mode == "distance"), self.mode)
-
 
 class RadiusNeighborsTransformer(RadiusQueries, _GraphTransformer, sklearn_neighbors.RadiusNeighborsTransformer):
-    """Turn rows into the graph of the training rows within a radius, its edge included.
+    """Turn rows into the CSR graph of the training rows within a radius, its edge included, nearest first.
 
     Parameters
     ----------
@@ -64,10 +58,6 @@ class RadiusNeighborsTransformer(RadiusQueries, _GraphTransformer, sklearn_neigh
     algorithm, leaf_size, metric, p, metric_params, n_jobs
         As for `NearestNeighbors`, whose attributes it also has.
     """
-
-    def transform(self, X: ArrayLike) -> Graph:
-        """Return a CSR matrix of shape (n_queries, n_samples_fit_), with each line in order of (distance, row)."""
-        return self.radius_neighbors_graph(X, mode=self.mode)
 
 
 def kneighbors_graph(

@@ -6,12 +6,10 @@ infinity itself.
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.sparse import issparse
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import check_array, validate_data
 
@@ -20,7 +18,7 @@ from vicinal._data.validation import as_rows, refuse_dask, refuse_masked
 from vicinal._kernels.learning.votes import Floats
 from vicinal._runtime.arrays import Array
 from vicinal.classify.targets import Codes, encode
-from vicinal.classify.voting import EVERY_PLACE, Rule, Weights
+from vicinal.classify.voting import Rule, Weights
 from vicinal.search.request import whole_number
 
 Metric = str | Callable[..., float]
@@ -72,13 +70,6 @@ def check_rule(k: Any, weights: Weights, ties: str) -> Rule:
     return Rule(check_neighbor_count(k), weights, share_ties=ties == "nearest")
 
 
-def check_radius_rule(radius: Any, weights: Weights, ties: str) -> Rule:
-    """As `check_rule`, for a vote of all rows within a radius."""
-    if not isinstance(radius, Real) or not float(radius) >= 0:
-        raise ValueError(f"radius must be a number of at least 0, not {radius!r}.")
-    return check_rule(EVERY_PLACE, weights, ties)._replace(radius=float(radius))
-
-
 def check_mode(mode: str) -> None:
     if mode not in ("connectivity", "distance"):
         raise ValueError(f'Unsupported mode, must be one of "connectivity", or "distance" but got "{mode}" instead.')
@@ -93,7 +84,7 @@ def check_targets(estimator: Any, y: Any, n_rows: int | None, dtype: type | None
     if is_plain and (dtype is None or dtype == y.dtype) and (y.dtype.kind != "f" or np.isfinite(y).all()):
         targets = y
     else:
-        y = y.toarray() if issparse(y) else readable(y, "y")
+        y = y.toarray() if hasattr(y, "toarray") else readable(y, "y")
         targets = check_array(y, ensure_2d=False, dtype=dtype, input_name="y")
         targets = targets if dtype else with_exact_integers(y, targets, "y")
     if n_rows not in (None, len(targets)):

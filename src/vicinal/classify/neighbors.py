@@ -3,6 +3,7 @@
 import functools
 import inspect
 import warnings
+from numbers import Real
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
@@ -14,8 +15,8 @@ from sklearn.utils.metaestimators import available_if
 
 from vicinal._runtime.arrays import Array, split_at
 from vicinal.classify import inputs
-from vicinal.classify.estimator import Estimator, Fit, State, atomic
-from vicinal.classify.voting import Rule
+from vicinal.classify.estimator import CheckedScore, Estimator, Fit, State, atomic
+from vicinal.classify.voting import EVERY_PLACE, Rule
 from vicinal.search import Index
 from vicinal.search.pairwise import build_index, definition_of, sparse_queries
 
@@ -162,8 +163,6 @@ class KNeighborsQueries(NeighborsEstimator):
 class RadiusQueries(NeighborsEstimator):
     """The methods of the estimators that have a `radius`."""
 
-    radius: float
-
     def radius_neighbors(
         self,
         X: ArrayLike | None = None,
@@ -252,6 +251,25 @@ class NearestNeighbors(KNeighborsQueries, RadiusQueries, sklearn_neighbors.Neare
     >>> NearestNeighbors(n_neighbors=2).fit([[0], [3], [1]]).kneighbors([[2.5]])
     (array([[0.5, 1.5]]), array([[1, 2]]))
     """
+
+
+class NeighborsPredictor(CheckedScore, NeighborsEstimator):
+    """What classifiers and regressors share: the rule by which neighbours vote."""
+
+    ties = "nearest"
+    # Weights that are routed to other steps pass this one by, as they do scikit-learn's class, which takes none.
+    __metadata_request__fit: ClassVar = {"sample_weight": False}
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        self._rule()
+
+    def _rule(self) -> Rule:
+        if not isinstance(self, RadiusQueries):
+            return inputs.check_rule(self.n_neighbors, self.weights, self.ties)
+        if not isinstance(self.radius, Real) or not float(self.radius) >= 0:
+            raise ValueError(f"radius must be a number of at least 0, not {self.radius!r}.")
+        return inputs.check_rule(EVERY_PLACE, self.weights, self.ties)._replace(radius=float(self.radius))
 
 
 def with_unlisted_weights(fit: Fit) -> Fit:

@@ -1,7 +1,7 @@
 """The regressors: a mean over the k nearest training rows, or over all within a radius."""
 
 import warnings
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,10 +10,10 @@ from sklearn import neighbors as sklearn_neighbors
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.growing import Growing
 from vicinal.classify import inputs, voting
-from vicinal.classify.estimator import CheckedScore, State, atomic
+from vicinal.classify.estimator import State, atomic
 from vicinal.classify.neighbors import (
     KNeighborsQueries,
-    NeighborsEstimator,
+    NeighborsPredictor,
     RadiusQueries,
     if_extensible,
     with_unlisted_weights,
@@ -21,10 +21,8 @@ from vicinal.classify.neighbors import (
 from vicinal.classify.targets import Targets
 
 
-class NeighborsRegressor(CheckedScore, NeighborsEstimator):
+class NeighborsRegressor(NeighborsPredictor):
     """A mean over the neighbours that `_rule` picks."""
-
-    __metadata_request__fit: ClassVar = {"sample_weight": False}
 
     @atomic
     def fit(self, X: ArrayLike, y: Any, sample_weight: ArrayLike | None = None) -> Self:  # type: ignore[override]
@@ -71,10 +69,6 @@ class NeighborsRegressor(CheckedScore, NeighborsEstimator):
         y = self._targets.y.values.reshape(-1, *self._target_shape)
         return super()._saved_data() | {"y": y, "sample_weight": self._targets.given_weights}
 
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        self._rule()
-
 
 class KNeighborsRegressor(KNeighborsQueries, NeighborsRegressor, sklearn_neighbors.KNeighborsRegressor):
     """Give each query the mean target of its k nearest training rows.
@@ -119,9 +113,6 @@ class KNeighborsRegressor(KNeighborsQueries, NeighborsRegressor, sklearn_neighbo
         super().__init__(n_neighbors, weights=weights, metric_params=metric_params, **options)
         self.ties = ties
 
-    def _rule(self) -> voting.Rule:
-        return inputs.check_rule(self.n_neighbors, self.weights, self.ties)
-
 
 class RadiusNeighborsRegressor(RadiusQueries, NeighborsRegressor, sklearn_neighbors.RadiusNeighborsRegressor):
     """Give each query the mean target of the training rows within a radius, its edge included.
@@ -155,6 +146,3 @@ class RadiusNeighborsRegressor(RadiusQueries, NeighborsRegressor, sklearn_neighb
                 "One or more samples have no neighbors within specified radius; predicting NaN.", stacklevel=2
             )
         return means
-
-    def _rule(self) -> voting.Rule:
-        return inputs.check_radius_rule(self.radius, self.weights, "nearest")

@@ -30,7 +30,7 @@ class Classes(NamedTuple):
         """The probability of each class, from weights that sum to 1 with the prior's."""
         cells = self.values[neighbors] + self.n_classes * np.arange(len(neighbors))[:, None]
         votes = np.bincount(cells.ravel(), weights.ravel(), len(neighbors) * self.n_classes)
-        return votes.reshape(len(neighbors), -1) + prior_weights[:, None] * prior
+        return votes.reshape(-1, self.n_classes) + prior_weights[:, None] * prior
 
 
 class Numbers(NamedTuple):

@@ -80,7 +80,7 @@ class Voters:
     def _each_batch(
         self, images: Array, read: Callable[[slice, Array, Array], Array], n_jobs: int | None
     ) -> list[Array]:
-        batches, answers = list(spans(len(images), _QUERIES_AT_ONCE)), {}
+        batches, answers = list(spans(len(images) or 1, _QUERIES_AT_ONCE)), {}
 
         def search(at: int) -> None:
             with alone():
