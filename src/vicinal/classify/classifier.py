@@ -256,7 +256,7 @@ class RadiusNeighborsClassifier(RadiusQueries, NeighborsClassifier, sklearn_neig
         posteriors = NeighborsClassifier.predict_proba(model, X)
         for output, shares in enumerate(posteriors if self.outputs_2d_ else [posteriors]):
             if len(outliers := np.flatnonzero(~shares.any(axis=1))):
-                shares[outliers] = model._labels[output].classes == model._label_for(outliers, output)
+                shares[outliers] = model._labels[output].classes == model._label_for(outliers, output, 3)
         return posteriors
 
     def _keep_labels(self, outputs: list[Labels]) -> None:
@@ -270,10 +270,10 @@ class RadiusNeighborsClassifier(RadiusQueries, NeighborsClassifier, sklearn_neig
     def _name(self, output: int, winners: Array) -> Array:
         classes = self._labels[output].classes
         if len(outliers := np.flatnonzero(winners == NO_WINNER)):  # That code, -1, picks the label added last.
-            classes = inputs.joined(classes, np.array([self._label_for(outliers, output)]), "outlier_label")
+            classes = inputs.joined(classes, np.array([self._label_for(outliers, output, 4)]), "outlier_label")
         return classes[winners]
 
-    def _label_for(self, outliers: Array, output: int) -> Any:
+    def _label_for(self, outliers: Array, output: int, stacklevel: int) -> Any:
         if self.outlier_label_ is None:
             raise ValueError(
                 f"No neighbors found for test samples {np.array2string(outliers, threshold=10)}: no row within "
@@ -284,7 +284,7 @@ class RadiusNeighborsClassifier(RadiusQueries, NeighborsClassifier, sklearn_neig
             message = (
                 f"Outlier label {label} is not in training classes, so outliers have probability 0 in every class."
             )
-            warnings.warn(message, stacklevel=3)
+            warnings.warn(message, stacklevel=stacklevel)
         return label
 
 

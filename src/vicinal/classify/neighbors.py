@@ -17,6 +17,7 @@ from vicinal._runtime.arrays import Array, split_at
 from vicinal.classify import inputs
 from vicinal.classify.estimator import CheckedScore, Estimator, Fit, State, atomic
 from vicinal.classify.voting import EVERY_PLACE, Rule
+from vicinal.metrics import traits_of
 from vicinal.search import Index
 from vicinal.search.pairwise import build_index, definition_of, sparse_queries
 
@@ -86,7 +87,7 @@ class NeighborsEstimator(Estimator):
 
     def _keep_index(self, index: Index) -> Self:
         self.effective_metric_, self.effective_metric_params_ = index.metric, dict(self.metric_params or {})
-        if index.metric == "minkowski":
+        if "p" in traits_of(index.metric).parameters:
             self.effective_metric_params_ = {"p": self.p, "w": None, **self.effective_metric_params_}
         self.index_, self.n_samples_fit_, index.is_lent = index, index.n_rows, True
         return self
