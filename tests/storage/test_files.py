@@ -128,7 +128,7 @@ def test_the_version_rises_only_where_an_earlier_release_would_misread(tmp_path)
 
     density = v.KernelDensity(bandwidth=1, bounds=[-9, 9], adaptive=False).fit(X)
     assert version([density, FITS["changed after its fit"](), FITS["classifier"]()]) == 1
-    assert version([density.set_params(kernel="tophat")]) == 2
+    assert version([density.set_params(kernel="tophat")]) == version(v.Index(X)) == 2
 
 
 def test_the_bytes_are_repeatable_and_few(tmp_path):

@@ -44,7 +44,8 @@ def check_rows(estimator: Any, X: Any, *, fitting: bool, accept_sparse: bool = F
 def readable(values: Any, name: str) -> Any:
     """The values as NumPy and scikit-learn can take them: they would drop a mask, and know no bfloat16."""
     refuse_masked(values, name)
-    if "bfloat16" in str(getattr(values, "dtype", "")):
+    dtype = getattr(values, "dtype", "")
+    if getattr(dtype, "kind", "V") == "V" and "bfloat16" in str(dtype):
         return as_rows(values.reshape(-1, 1), name, may_be_empty=True).reshape(values.shape)
     return values
 

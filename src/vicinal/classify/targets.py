@@ -54,7 +54,9 @@ class Targets:
             weights = np.ones(len(y)) if weights is None else weights
             other.weights = (self.weights or Growing(np.ones(n_rows))).extended(weights)
         parts = np.empty((len(y), len(units)))
-        is_alike = (n_rows + len(y)).bit_length() == n_rows.bit_length() and np.abs(y).max(initial=0) <= _HUGE_TARGET
+        is_alike = (n_rows + len(y)).bit_length() == n_rows.bit_length() and not (
+            y.size and np.abs(y).max() > _HUGE_TARGET
+        )
         with np.errstate(over="ignore", invalid="ignore"):  # A far larger weight fails the split too.
             if not (is_alike and split_alike(self._columns(y, weights), self.offsets, units, bounds, parts)):
                 return Targets(other.y, other.weights)
@@ -72,9 +74,8 @@ class Targets:
         return made[1]
 
     def _columns(self, y: Floats, weights: Floats | None) -> Floats:
-        columns = np.ones((len(y), 1 + y.shape[1]))
-        np.divide(y, self.scales, out=columns[:, 1:])
-        return columns if weights is None else columns * np.ldexp(weights, self._shift)[:, None]
+        scaled = np.ones((len(y), 1)) if weights is None else np.ldexp(weights, self._shift)[:, None]
+        return np.concatenate([scaled, y / self.scales * scaled], axis=1) if y.size else scaled
 
     @cached_property
     def _grid(self) -> tuple[Floats, Floats]:

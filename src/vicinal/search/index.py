@@ -295,6 +295,11 @@ class Index:
         """What a model file holds."""
         return {name: value for name, value in self.__getstate__().items() if name != "n_jobs"}
 
+    @property
+    def _format_version(self) -> int:
+        """A reader of version 1 fails on the keys of the columns."""
+        return 2 if self._columns.state() else 1
+
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
         index = cls.__new__(cls)
