@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import joblib
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 from oracle import all_distances, assert_same, nearest
 from search.layouts import clusters, draw, noise
@@ -18,6 +19,8 @@ from vicinal._runtime.threads import thread_count
 @pytest.fixture
 def unlimited(monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    with threadpool_limits(joblib.cpu_count()):  # The libraries have read the variable already.
+        yield
 
 
 @pytest.mark.usefixtures("unlimited")

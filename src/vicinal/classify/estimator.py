@@ -28,7 +28,7 @@ def atomic(fit: Fit) -> Fit:
     def method(self: "Estimator", *arguments: Any, **options: Any) -> Any:
         draft = self._snapshot()
         fit(draft, *arguments, **options)
-        draft._fitted_with = {name: copy.deepcopy(getattr(draft, name)) for name in draft._fixed_by_fit}
+        draft._note_parameters()
         self.__dict__ = draft.__dict__
         return self
 
@@ -59,6 +59,10 @@ class Estimator(BaseEstimator):
         model = object.__new__(type(self))
         model.__dict__ = self.__dict__.copy()
         return model
+
+    def _note_parameters(self) -> None:
+        """Copies, since a list or an array can also be edited in place."""
+        self._fitted_with = {name: copy.deepcopy(getattr(self, name)) for name in self._fixed_by_fit}
 
     def _saved_data(self) -> State:
         """What `_restore` needs besides the `_saved_attributes`."""
@@ -94,7 +98,7 @@ class Estimator(BaseEstimator):
         model, kept = cls(**state["parameters"]), cls._saved_among(state)
         if kept:
             model.__dict__.update(state.get("fitted_with", {}), **kept)
-            model._fitted_with = {name: copy.deepcopy(getattr(model, name)) for name in cls._fixed_by_fit}
+            model._note_parameters()
             model._restore(state)
             model.__dict__.update(state["parameters"], **kept)
         return model

@@ -83,12 +83,13 @@ class NeighborsEstimator(Estimator):
 
     def _build_index(self, rows: Array) -> Index:
         p, k = 2 if self.p is None else self.p, self.n_neighbors or 1
-        return build_index(rows, self.metric, self.algorithm, self.n_jobs, p, self.metric_params, k)
-
-    def _keep_index(self, index: Index) -> Self:
+        index = build_index(rows, self.metric, self.algorithm, self.n_jobs, p, self.metric_params, k)
         self.effective_metric_, self.effective_metric_params_ = index.metric, dict(self.metric_params or {})
         if "p" in traits_of(index.metric).parameters:
             self.effective_metric_params_ = {"p": self.p, "w": None, **self.effective_metric_params_}
+        return index
+
+    def _keep_index(self, index: Index) -> Self:
         self.index_, self.n_samples_fit_, index.is_lent = index, index.n_rows, True
         return self
 
