@@ -47,6 +47,7 @@ SECTIONS: dict[str, Callable[[str], None]] = {
     "promises": promises.run,
     "bayes-generated": bounds.run_generated,
     "bayes-published": bounds.run_published,
+    "bayes-rivals": bounds.run_rivals,
     "suspects": suspects.run,
     "suspects-clean": suspects.run_clean,
     "suspects-classes": suspects.run_many_classes,

@@ -6,9 +6,12 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 from scipy.stats import binom, multivariate_normal, norm
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import cross_val_score
 
 from vicinal import bayes_error, theory
-from vicinal.bounds.local import local_posteriors
+from vicinal.bounds.bayes import _effective_rows, _upper_limit
+from vicinal.bounds.local import local_posteriors, neighbor_table
 from vicinal.bounds.mixtures import parametric_posteriors
 from vicinal.selection.folds import deal_folds
 
@@ -27,7 +30,7 @@ def test_bent_columns_and_noise_do_not_hide_the_truth():
     assert found.lower < norm.cdf(-1) < found.upper < found.lower + 0.12
     assert found.estimate == pytest.approx(norm.cdf(-1), abs=0.025)
     assert found.lower <= found.estimate <= found.best_error == min(found.errors.values()) < found.upper
-    assert binom.cdf(round(found.best_error * 1500), 1500, found.upper) <= 0.025 + 1e-9
+    assert binom.cdf(round(found.best_error * 1500), 1500, found.upper) <= 0.05
     assert "No lower bound can be certain" in str(found)
 
 
@@ -94,6 +97,8 @@ def test_a_tiny_sample_with_a_rare_class_gets_a_wide_interval(width):
         (np.full((30, 1), np.nan), np.arange(30) % 2, {}, "NaN"),
         (np.ones((3000, 1)), np.arange(3000), {}, "3,000 classes"),
         (np.eye(30), np.arange(30) % 2, {"confidence": 95}, "confidence"),
+        (np.eye(30), np.arange(30) % 2, {"groups": [7] * 30}, "one group"),
+        (np.eye(30), np.arange(30) % 2, {"groups": [0, 1]}, "groups needs one value"),
     ],
 )
 def test_bad_input_is_named(X, y, options, message):
@@ -115,7 +120,8 @@ def test_the_parzen_vote_is_the_direct_sum():
     distances = np.linalg.norm(X[:, None] - X, axis=2) + np.diag(np.full(50, np.inf))
     width = 0.6 * np.median(np.sort(distances)[:, 4])
     expected = softmax(-(distances**2) / (2 * width**2), axis=1) @ np.eye(2)[y]
-    posteriors = dict(local_posteriors(X, deal_folds(y, np.arange(50)), np.arange(50), 2, None))
+    gaps, near = neighbor_table(X, deal_folds(y, np.arange(50)), np.arange(50), 64, None)
+    posteriors = dict(local_posteriors(gaps, y[near], 2))
     np.testing.assert_allclose(posteriors["wide Parzen window"], expected, atol=1e-12)
 
 
@@ -138,3 +144,66 @@ def test_gaussians_are_those_of_the_formula():
         joint[:, label] = len(rows) * multivariate_normal(rows.mean(axis=0), covariance).pdf(X)
     found = dict(parametric_posteriors(X, y, X, 4))["Gaussians"]
     np.testing.assert_allclose(found, joint / joint.sum(axis=1, keepdims=True), atol=1e-4)
+
+
+def test_logistic_regression_does_not_beat_the_estimate_for_a_hyperplane():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1000, 100)) / np.sqrt(np.arange(1, 101))
+    y = X @ rng.normal(size=100) > 0
+    assert bayes_error(X, y).estimate < 1 - cross_val_score(LogisticRegression(C=100), X, y, cv=4).mean()
+
+
+def test_thresholds_among_many_heavy_tailed_columns_are_found():
+    X = np.random.default_rng(0).standard_cauchy((600, 70))
+    found = bayes_error(X, (abs(X[:, 5]) < 1) | (X[:, 66] > 3))
+    assert found.best_error < 0.03 and found.lower < 0.005
+
+
+def test_a_point_mass_with_random_labels_counts_in_full():
+    rng = np.random.default_rng(0)
+    X, is_zero = rng.normal(size=(3000, 4)), rng.random(3000) < 0.7
+    found = bayes_error(
+        X * ~is_zero[:, None], np.where(is_zero, rng.random(3000) < 0.5, X[:, 0] > 0), repeats="independent"
+    )
+    assert found.lower < 0.35 < found.upper < found.lower + 0.1
+    assert found.estimate == pytest.approx(0.35, abs=0.03)
+
+
+def test_a_rare_class_is_not_lost():
+    rng = np.random.default_rng(0)
+    y = np.arange(2000) < 40
+    found = bayes_error(rng.normal(size=(2000, 3)) + [4, 0, 0] * y[:, None], y)
+    edge = 2 + np.log(49) / 4
+    assert found.lower < 0.98 * norm.sf(edge) + 0.02 * norm.cdf(edge - 4) < found.upper < 0.015
+
+
+@pytest.mark.parametrize(("n_groups", "size"), [(40, 8), (6, 70)])
+def test_labels_that_belong_to_groups_cannot_be_learned(n_groups, size):
+    rng, groups = np.random.default_rng(0), np.arange(n_groups).repeat(size)
+    X = rng.normal(size=(n_groups, 6))[groups] + 0.05 * rng.normal(size=(len(groups), 6))
+    found = bayes_error(X, groups % 2, groups=groups, repeats="independent")
+    assert found.upper == 0.5 and found.errors["1-NN in a learned metric"] > 0.2
+    assert found.n_effective <= 2 * n_groups and "err together" in found.summary()
+
+
+@pytest.mark.parametrize("sizes", [[1] * 90, [3] * 30, [80, 70, 5, 1, 1], [100, 2]])
+def test_neighbours_are_the_nearest_known_rows_outside_the_group(sizes):
+    rng, groups = np.random.default_rng(0), np.arange(len(sizes)).repeat(sizes)
+    X, is_known = rng.integers(0, 3, (len(groups), 2)) * 1.0, np.arange(len(groups)) % 10 > 0
+    partition = deal_folds(groups % 2, groups)
+    gaps, near = neighbor_table(X, partition, np.arange(len(X)), 5, None, is_known)
+    is_large = np.bincount(groups[is_known], minlength=len(sizes))[groups, None] > 64
+    is_barred = (groups[:, None] == groups) | is_large & (partition.folds[:, None] == partition.folds) | ~is_known
+    distances = np.where(is_barred, np.inf, np.linalg.norm(X[:, None] - X, axis=2))
+    np.testing.assert_allclose(gaps, np.sort(distances)[:, : near.shape[1]])
+    np.testing.assert_allclose(gaps, np.take_along_axis(distances, near, 1))
+
+
+@pytest.mark.parametrize(("n_groups", "spread"), [(8, 0.1), (30, 0.5), (100, 20)])
+def test_the_limit_for_grouped_mistakes_holds_as_often_as_it_claims(n_groups, spread):
+    rng, holds = np.random.default_rng(0), []
+    for _ in range(300):
+        groups = np.arange(n_groups).repeat(rng.integers(1, 40, n_groups))
+        mistakes = rng.random(len(groups)) < rng.beta(spread, 4 * spread, n_groups)[groups]
+        holds.append(_upper_limit(mistakes.mean(), _effective_rows(mistakes, groups, 0.95), 0.05) >= 0.2)
+    assert np.mean(holds) >= 0.95

@@ -6,7 +6,7 @@ table            the user's rows, without copies, and their groups
 learners         the base learners: rules in spaces, and their out-of-fold probabilities
 local            k-nearest-neighbour and Parzen posteriors
 mixtures         parametric class densities
-discriminative   logistic regression and boosting
+discriminative   logistic regression, boosting and kernel ridge regression
 stacking         one posterior from all base learners
 noise            the noise matrix, and the classes that can be judged
 denoising        stacking under a noise matrix, for the posteriors of the true classes

@@ -6,12 +6,12 @@ from numbers import Real
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import betaincinv
+from scipy.special import betaincinv, ndtri, stdtrit
 
 from vicinal import theory
 from vicinal._runtime.arrays import Array
 from vicinal.bounds import stacking
-from vicinal.bounds.learners import OutOfFold
+from vicinal.bounds.learners import Learner, OutOfFold, is_local, out_of_fold
 from vicinal.bounds.table import DistinctRows, distinct_rows
 from vicinal.classify import KNeighborsClassifier
 from vicinal.selection.progress import Progress
@@ -19,11 +19,17 @@ from vicinal.selection.progress import Progress
 FEWEST_ROWS = 20
 # Every row trains, but scoring more than these would add time and little precision.
 _MOST_SCORED, _MOST_CELLS = 20_000, 1_000_000
-# How much of the gain from the last doubling of the rows is expected from all further doublings, and is allowed for.
-_GAIN_EXPECTED, _GAIN_ALLOWED = 1.5, 2.0
+# The error that more rows would remove, in units of the last doubling's effect. If it falls as 1/n, as that of a
+# parametric rule does, the multiple is 1. Local rules in many columns learn far more slowly, and add up to these
+# multiples, which were fitted to generated problems other than the benchmark's.
+_SLOWNESS_EXPECTED, _SLOWNESS_ALLOWED = 9.5, 7.0
 # Held-out rows train each other's classifiers, so their mistakes vary more than those of independent trials.
 _DEPENDENCE = 1.5
 _LOWER_RISK = 0.05
+# The part of the upper bound's risk that is spent on the stack, which is seldom beaten.
+_STACKS_PART = 0.8
+# The weight of one more, imagined, group whose rows all err together. A few flawless groups prove little.
+_PRIOR_GROUPS = 0.25
 _STACK = "all classifiers stacked"
 
 
@@ -44,6 +50,8 @@ class BayesError:
         How much the error fell from half the rows to all of them. It is 0 if more rows did not help.
     n_rows, n_distinct, n_scored : int
         The rows given, those left without copies, and those on which the errors were measured.
+    n_effective : int
+        How many independent rows the scored ones are worth. It is fewer if the rows of a group err together.
     """
 
     lower: float
@@ -56,6 +64,7 @@ class BayesError:
     n_rows: int
     n_distinct: int
     n_scored: int
+    n_effective: int
 
     @property
     def best(self) -> str:
@@ -66,21 +75,21 @@ class BayesError:
         return self.errors[self.best]
 
     def summary(self) -> str:
-        nn_error, inversion = self.inversions[1]
         paragraphs = [
             f"Bayes error: about {_percent(self.estimate)}, from {_percent(self.lower)} to {_percent(self.upper)}.",
             f"Upper: the best of {len(self.errors)} classifiers ({self.best}) erred on {_percent(self.best_error)} of "
             f"{self.n_scored:,} held-out rows. The bound allows for that choice, at {100 * self.confidence:g}% "
             "confidence.",
-            f"Lower: among the held-out posteriors, one neighbour errs on {_percent(nn_error)}, which in the limit "
-            f"means at least {_percent(inversion)}. That is lowered for chance"
-            + (f", and because doubling the rows still gained {_percent(self.gain)}." if self.gain > 5e-4 else "."),
+            "Lower: that error, less an allowance for chance and for what more rows would teach"
+            + (f". Doubling the rows still gained {_percent(self.gain)}." if self.gain > 5e-4 else "."),
             "No lower bound can be certain: a pattern that none of these classifiers sees would lower the error.",
         ]
         if self.n_distinct < self.n_rows:
             paragraphs.append(
                 f"{self.n_rows - self.n_distinct:,} of {self.n_rows:,} rows are copies and were set aside."
             )
+        if self.n_effective < self.n_scored:
+            paragraphs.append(f"The rows of a group err together, so they count as {self.n_effective:,} rows.")
         return "\n".join(textwrap.fill(each, 100, subsequent_indent="  ") for each in paragraphs)
 
     __repr__ = summary
@@ -101,7 +110,7 @@ def bayes_error(
     Parameters
     ----------
     X : array-like of shape (n_samples, n_features)
-        At least 20 distinct rows, drawn independently.
+        At least 20 distinct rows, drawn independently or in `groups`.
     y : array-like of shape (n_samples,)
         At least two classes.
     groups : array-like of shape (n_samples,), optional
@@ -121,34 +130,61 @@ def estimate_bayes_error(
     table: DistinctRows, base: OutOfFold | None, confidence: float, n_jobs: int | None, report: Progress
 ) -> BayesError:
     """`base` holds the out-of-fold probabilities of all of the table's rows, if the caller has them."""
-    labels, n_classes, half = table.labels, len(table.classes), table.n_distinct // 2
+    n_classes, width = len(table.classes), table.rows.shape[1]
     if n_classes < 2:
         raise ValueError(f"y has the single class {table.classes[0]}, and an error needs at least two.")
     if table.n_distinct < FEWEST_ROWS:
         raise ValueError(f"X has {table.n_distinct} distinct rows, and a Bayes error needs at least {FEWEST_ROWS}.")
     n_scored = min(table.n_distinct, _MOST_SCORED, _MOST_CELLS // n_classes)
-    errors, posteriors = _stack((base or table.out_of_fold(n_scored, n_jobs, report)).first(n_scored), n_jobs)
-    report("again with half the rows, to see whether the error is still falling")
-    halved = table._replace(rows=table.rows[:half], labels=labels[:half], groups=table.groups[:half])
-    from_half = _stack(halved.out_of_fold(min(n_scored, half), n_jobs, report), n_jobs)[1]
-    gain, inversions = _gain(from_half, posteriors, labels), _invert(posteriors, labels[:n_scored], n_jobs)
+    base = (base or table.out_of_fold(n_scored, n_jobs, report)).first(n_scored)
+    if len(np.unique(base.folds)) < 2:
+        raise ValueError("Nearly all rows are in one group, so too few can be held out.")
+    posteriors, weights = stacking.cross_fit(base, n_jobs)
+    answers = {_STACK: posteriors, **base.probabilities}
+    mistakes = {name: each.argmax(axis=1) != base.labels for name, each in answers.items()}
+    errors = dict(sorted(((name, float(each.mean())) for name, each in mistakes.items()), key=lambda pair: pair[1]))
+    best = next(iter(errors))
+    n_effective = min(_effective_rows(mistakes[name], base.groups, confidence) for name in (_STACK, best))
 
-    upper = min(_upper_bound(errors, n_scored, 1 - confidence), 1 - 1 / n_classes)
-    floor = min(*errors.values(), *(least for _, least in inversions.values()))
-    lower = max(0.0, 1 - _upper_limit(1 - floor, n_scored, _LOWER_RISK) - _GAIN_ALLOWED * gain)
+    report("again with half the rows, to see whether the error is still falling")
+    halved = out_of_fold(table.cross_fitting(n_scored, n_jobs, halved=True), _leading(base, weights), report)
+    from_half = stacking.cross_fit(halved, n_jobs)[0]
+    gain, regret = _gain(from_half, posteriors, base.labels, n_effective), _regret(from_half, posteriors)
+    local_share = float(weights[[is_local(name) for name in base.probabilities]].sum() / (weights.sum() or 1))
+    # A local rule's excess error falls as n^(−4/(d + 4)), where a parametric one's falls as 1/n.
+    slowness = local_share * width / (width + 4)
+
+    upper = min(_upper_bound(errors, n_effective, 1 - confidence), 1 - 1 / n_classes)
     # What the posteriors expect of themselves is steadier than the count of their mistakes, but a little hopeful.
     reached = (1 - float(posteriors.max(axis=1).mean()) + errors[_STACK]) / 2
-    estimate = max(lower, min(reached - _GAIN_EXPECTED * gain, *errors.values(), upper))
-    sizes = len(table.stand_ins), table.n_distinct, n_scored
+    by_chance = 1 - _upper_limit(1 - min(reached, errors[best], upper), n_effective, _LOWER_RISK)
+    lower = max(0.0, by_chance - (1 + _SLOWNESS_ALLOWED * slowness) * regret)
+    estimate = max(lower, min(reached - _SLOWNESS_EXPECTED * slowness * min(gain, regret), errors[best], upper))
+    inversions = _invert(posteriors, base.labels, n_jobs)
+    sizes = len(table.stand_ins), table.n_distinct, n_scored, n_effective
     return BayesError(lower, estimate, upper, confidence, errors, inversions, gain, *sizes)
 
 
-def _stack(base: OutOfFold, n_jobs: int | None) -> tuple[dict[str, float], Array]:
-    """The error of every classifier, best first, and the stacked posteriors."""
-    stacked = stacking.cross_fit(base, n_jobs)
-    answers = {_STACK: stacked, **base.probabilities}
-    errors = {name: float((each.argmax(axis=1) != base.labels).mean()) for name, each in answers.items()}
-    return dict(sorted(errors.items(), key=lambda pair: pair[1])), stacked
+def _leading(base: OutOfFold, weights: Array) -> list[Learner]:
+    """The learners that have a say in the stack. The others need not be fitted again."""
+    totals: dict[Learner, float] = {}
+    for learner, weight in zip(base.sources.values(), weights, strict=True):
+        totals[learner] = totals.get(learner, 0) + weight
+    return [learner for learner, total in totals.items() if total >= max(totals.values()) / 10]
+
+
+def _effective_rows(mistakes: Array, groups: Array, confidence: float) -> int:
+    """The rows over Kish's design effect, with Korn and Graubard's allowance for a variance from few groups."""
+    groups = np.unique(groups, return_inverse=True)[1]
+    sizes, rate, n_rows = np.bincount(groups), mistakes.mean(), len(groups)
+    if len(sizes) == n_rows:
+        return n_rows
+    typical = (sizes**2).sum() / n_rows  # The size of a random row's group.
+    between = (np.bincount(groups, mistakes - rate) ** 2).sum() * len(sizes) / (len(sizes) - 1)
+    effect = (between + _PRIOR_GROUPS * typical**2) / (n_rows * rate * (1 - rate) + _PRIOR_GROUPS * typical)
+    level = max(confidence, 0.75)
+    effect *= (stdtrit(max(n_rows / typical - 1, 1), level) / ndtri(level)) ** 2
+    return round(n_rows / float(np.clip(effect, 1, typical)))
 
 
 def _invert(posteriors: Array, labels: Array, n_jobs: int | None) -> dict[int, tuple[float, float]]:
@@ -161,23 +197,28 @@ def _invert(posteriors: Array, labels: Array, n_jobs: int | None) -> dict[int, t
     return inversions
 
 
-def _gain(from_half: Array, from_all: Array, labels: Array) -> float:
-    """How far the error of the first rows falls when the rows are doubled. A fall that may be chance is shrunk."""
+def _gain(from_half: Array, from_all: Array, labels: Array, n_effective: int) -> float:
+    """How far the error falls when the rows are doubled. A fall that may be chance is shrunk."""
 
     def smooth_errors(posteriors: Array) -> Array:
         """The mean of the Brier score and the expected error, which changes more steadily than a count."""
-        own = posteriors[np.arange(len(posteriors)), labels[: len(posteriors)]]
+        own = posteriors[np.arange(len(labels)), labels]
         return 1 + ((posteriors**2).sum(axis=1) - 2 * own - posteriors.max(axis=1)) / 2
 
-    falls = smooth_errors(from_half) - smooth_errors(from_all[: len(from_half)])
-    fall, variance = float(falls.mean()), _DEPENDENCE * float(falls.var()) / len(falls)
+    falls = smooth_errors(from_half) - smooth_errors(from_all)
+    fall, variance = float(falls.mean()), _DEPENDENCE * float(falls.var()) / n_effective
     return fall**3 / (fall**2 + variance) if fall > 1e-9 else 0.0
 
 
+def _regret(from_half: Array, from_all: Array) -> float:
+    """What the decisions made with half the rows lose, if the posteriors from all rows are right."""
+    return float((from_all.max(axis=1) - from_all[np.arange(len(from_all)), from_half.argmax(axis=1)]).mean())
+
+
 def _upper_bound(errors: dict[str, float], n_rows: int, risk: float) -> float:
-    """Half of the risk is spent on the stack, which is seldom beaten, and half is shared among all classifiers."""
-    of_best = _upper_limit(min(errors.values()), n_rows, risk / 2 / len(errors))
-    return min(_upper_limit(errors[_STACK], n_rows, risk / 2), of_best)
+    """The risk that is not spent on the stack is shared among all classifiers."""
+    of_best = _upper_limit(min(errors.values()), n_rows, risk * (1 - _STACKS_PART) / len(errors))
+    return min(_upper_limit(errors[_STACK], n_rows, risk * _STACKS_PART), of_best)
 
 
 def _upper_limit(rate: float, n_rows: int, risk: float) -> float:

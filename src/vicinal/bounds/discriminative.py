@@ -1,19 +1,26 @@
-"""scikit-learn's logistic regression and histogram boosting, which fit the posteriors directly."""
+"""Rules that fit the posteriors directly: logistic regression, boosting and kernel ridge regression."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+from scipy.special import softmax
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 
-from vicinal._runtime.arrays import Array
+from vicinal._runtime.arrays import Array, spans
 from vicinal._runtime.threads import checkpoint
+from vicinal.scaling import standard
 
+# In standard deviations. Farther values would steer a whole fit.
+_FARTHEST = 8.0
 # The prior variance of the logit that the columns add up to. Each is a base learner, so stacking does the tuning.
 _LOGIT_VARIANCES = {"stiff": 2.0, "medium": 40.0, "free": 2000.0}
-_FARTHEST = 8.0
-_MOST_TREES, _FEWEST_ROUNDS = 400, 10
+_MOST_TREES, _FEWEST_ROUNDS, _ROWS_FOR_SCREENING = 400, 10, 5000
+_CENTRES, _ROWS_FOR_METRIC, _PROBES, _MOST_OUTPUTS = 400, 4000, 600, 10
+# The metric of kernel ridge regression has a cubic cost.
+_MOST_STRETCHED = 1024
 
 
 class Fold(NamedTuple):
@@ -25,15 +32,26 @@ class Fold(NamedTuple):
     queries: Array
     n_classes: int
 
+    def scaled(self, by_column: bool) -> "Fold":
+        """Centred, in float32, and with unit variance in each column or on average."""
+        scaling = standard(self.points)
+        assert scaling.units is not None
+        spreads = scaling.units * (np.ptp(self.points, axis=0) > 0)
+        weights = np.ones(len(spreads)) if by_column else spreads / (spreads.max() or 1)
+        weights = (weights / (np.sqrt(np.mean(weights**2)) or 1)).astype(np.float32)
+        points, queries = (
+            scaling.apply(each, 1).clip(-_FARTHEST, _FARTHEST).astype(np.float32) * weights
+            for each in (self.points, self.queries)
+        )
+        return self._replace(points=points, queries=queries)
+
 
 def logistic_posteriors(fold: Fold) -> Iterator[tuple[str, Array]]:
-    """The points must be standardised."""
-    points, queries = (each.clip(-_FARTHEST, _FARTHEST).astype(np.float32) for each in (fold.points, fold.queries))
-    model = LogisticRegression(max_iter=60, warm_start=True)
+    """The fold must be scaled."""
+    model = LogisticRegression(max_iter=40, warm_start=True)
     for name, variance in _LOGIT_VARIANCES.items():
         checkpoint()
-        model.set_params(C=variance / points.shape[1])
-        yield f"{name} logistic regression", _fit_and_predict(model, fold._replace(points=points, queries=queries))
+        yield f"{name} logistic regression", _fit_and_predict(model.set_params(C=variance / fold.points.shape[1]), fold)
 
 
 def boosted_posteriors(fold: Fold) -> Iterator[tuple[str, Array]]:
@@ -41,30 +59,104 @@ def boosted_posteriors(fold: Fold) -> Iterator[tuple[str, Array]]:
     rounds = min(_MOST_TREES // (fold.n_classes if fold.n_classes > 2 else 1), 150)
     if rounds < _FEWEST_ROUNDS:
         return
+    columns = _telling_columns(fold, max(64, 1024 // fold.n_classes))
+    points, labels = fold.points[:, columns], fold.labels
     # Whole groups decide when to stop. A class must be left something to learn from.
     is_check = np.random.default_rng(0).random(fold.groups.max() + 1)[fold.groups] < 0.12
-    is_check &= np.isin(fold.labels, fold.labels[~is_check])
+    is_check &= np.isin(labels, labels[~is_check])
     stops = bool(is_check.sum() >= 30)
+    is_check &= stops
     model = HistGradientBoostingClassifier(
         learning_rate=float(np.clip(8 / rounds, 0.2, 0.4)),
         max_iter=rounds if stops else min(rounds, 20),
-        max_leaf_nodes=int(np.clip(np.sqrt(len(fold.labels)) / 4, 4, 31)),
-        min_samples_leaf=int(np.clip(len(fold.labels) // 20, 2, 10)),
+        max_leaf_nodes=int(np.clip(np.sqrt(len(labels)) / 4, 4, 31)),
+        min_samples_leaf=int(np.clip(len(labels) // 20, 2, 10)),
         l2_regularization=1.0,
+        max_bins=255 if len(columns) < 64 else 63,
         early_stopping=stops,
-        n_iter_no_change=5,
+        n_iter_no_change=8,
         random_state=0,
     )
-    check = {"X_val": fold.points[is_check], "y_val": fold.labels[is_check]} if stops else {}
-    if stops:
-        fold = fold._replace(points=fold.points[~is_check], labels=fold.labels[~is_check])
+    check = {"X_val": points[is_check], "y_val": labels[is_check]} if stops else {}
+    fold = fold._replace(points=points[~is_check], labels=labels[~is_check], queries=fold.queries[:, columns])
     yield "boosting", _fit_and_predict(model, fold, **check)
+
+
+def _telling_columns(fold: Fold, count: int) -> Array:
+    """The columns whose octiles depend most on the class, by Pearson's χ²."""
+    points, labels = fold.points[:_ROWS_FOR_SCREENING], fold.labels[:_ROWS_FOR_SCREENING]
+    if points.shape[1] <= count:
+        return np.arange(points.shape[1])
+    shares, scores = np.bincount(labels, minlength=fold.n_classes) / len(labels), []
+    for column in points.T:
+        bins = np.searchsorted(np.sort(column)[np.arange(1, 8) * len(column) // 8], column)
+        seen = np.bincount(bins * fold.n_classes + labels, minlength=8 * fold.n_classes).reshape(8, -1)
+        expected = seen.sum(axis=1, keepdims=True) * shares
+        scores.append(((seen - expected) ** 2 / (expected + 1)).sum())
+    return np.sort(np.argsort(scores, kind="stable")[-count:])
 
 
 def _fit_and_predict(model: Any, fold: Fold, **options: Array) -> Array:
     present, posteriors = np.unique(fold.labels), np.zeros((len(fold.queries), fold.n_classes), np.float32)
-    is_moot = len(present) == 1
-    posteriors[:, present] = (
-        1 if is_moot else model.fit(fold.points, fold.labels, **options).predict_proba(fold.queries)
-    )
+    if len(present) == 1:
+        posteriors[:, present] = 1
+    else:
+        posteriors[:, present] = model.fit(fold.points, fold.labels, **options).predict_proba(fold.queries)
     return posteriors
+
+
+def kernel_posteriors(fold: Fold, n_stretches: int) -> Iterator[tuple[str, Array]]:
+    """Least squares on Gaussian bumps at some of the points, which stands for an RBF support vector machine.
+
+    Then again with the space stretched along the directions in which the fit changes, as in the recursive feature
+    machines of Radhakrishnan, Beaglehole, Pandit and Belkin. The fold must be scaled.
+    """
+    points, queries = fold.points, fold.queries
+    targets = np.equal.outer(fold.labels, np.arange(fold.n_classes)).astype(np.float32)
+    yield "kernel ridge", _Bumps(points, targets).posteriors(queries)
+    if not n_stretches or points.shape[1] > _MOST_STRETCHED:
+        return
+    few, stretch = slice(_ROWS_FOR_METRIC), np.eye(points.shape[1], dtype=np.float32)
+    for _ in range(n_stretches):
+        gradients = _Bumps(points[few] @ stretch, targets[few]).gradients()
+        sizes, axes = np.linalg.eigh((stretch @ (gradients.T @ gradients) @ stretch.T).astype(np.float64))
+        # The whole square root, which is the authors' choice, flattens weak directions too soon.
+        stretch = (axes * np.maximum(sizes / (sizes[-1] or 1), 0) ** 0.35).astype(np.float32)
+    yield "stretched kernel ridge", _Bumps(points @ stretch, targets).posteriors(queries @ stretch)
+
+
+class _Bumps:
+    def __init__(self, points: Array, targets: Array) -> None:
+        self._unit = np.sqrt(points.var(axis=0).sum() / 1.5) or np.float32(1)
+        self._points, self._mean = points, targets.mean(axis=0)
+        self._centres = points[:_CENTRES] / self._unit
+        # The ridge penalises the fit's norm in the kernel's own space. Tied centres need a little more.
+        gram = self._heights(points[:_CENTRES]) + 1e-3 * np.eye(len(self._centres))
+        moments = np.zeros((len(gram), targets.shape[1]))
+        for piece in spans(len(points), _ROWS_FOR_METRIC):
+            checkpoint()
+            heights = self._heights(points[piece]).astype(np.float64)
+            gram += heights.T @ heights
+            moments += heights.T @ (targets[piece] - self._mean)
+        self._weights = cho_solve(cho_factor(gram), moments).astype(np.float32)
+
+    def _heights(self, points: Array) -> Array:
+        points = points / self._unit
+        exponents = points @ self._centres.T
+        exponents -= (points**2).sum(axis=1, keepdims=True) / 2
+        exponents -= (self._centres**2).sum(axis=1) / 2
+        return np.exp(exponents.clip(-30, 0, out=exponents), out=exponents)
+
+    def posteriors(self, queries: Array) -> Array:
+        """The fit is near 1 for the class and near 0 for the rest. Stacking corrects the sharpness."""
+        return softmax(9 * (self._heights(queries) @ self._weights + self._mean), axis=1)
+
+    def gradients(self) -> Array:
+        """Those of each class's fit at some of the points, as rows. Many classes are mixed into a few."""
+        weights, probes = self._weights, self._points[:_PROBES]
+        if weights.shape[1] > _MOST_OUTPUTS:
+            weights = weights @ np.random.default_rng(0).standard_normal((weights.shape[1], _MOST_OUTPUTS), np.float32)
+        pulls = self._heights(probes) * weights.T[:, None]
+        gradients = pulls @ self._centres - pulls.sum(axis=2, keepdims=True) * probes / self._unit
+        # A linear trend, which other rules find, would drown the rest.
+        return (gradients - gradients.mean(axis=1, keepdims=True) / 2).reshape(-1, probes.shape[1])

@@ -6,6 +6,7 @@ groups, and all that is fitted to labels is fitted without the row's fold. Scali
 To add a learner, write its rule or its space, and list the pair in `base_learners`.
 """
 
+import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -18,16 +19,17 @@ from sklearn.exceptions import ConvergenceWarning
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.blas import single_threaded, without_openmp
 from vicinal._runtime.threads import run
-from vicinal.bounds.discriminative import Fold, boosted_posteriors, logistic_posteriors
-from vicinal.bounds.local import KS, WIDTHS, local_posteriors
+from vicinal.bounds.discriminative import Fold, boosted_posteriors, kernel_posteriors, logistic_posteriors
+from vicinal.bounds.local import KS, WIDTHS, local_posteriors, neighbor_table
 from vicinal.bounds.mixtures import parametric_posteriors
 from vicinal.scaling import LinearMap, standard
 from vicinal.scaling.learned import MOST_DIMENSIONS, learn_metrics, principal_axes
 from vicinal.selection.folds import Partition, deal_folds
 from vicinal.selection.progress import Progress
 
-_ROWS_FOR_FITS, _ROWS_FOR_AXES = 15_000, 5_000
-_PRINCIPAL_AXES = 40
+# Fits take more rows where columns and classes are few.
+_ROWS_FOR_FITS, _CELLS_FOR_FITS = 15_000, 800_000
+_ROWS_FOR_AXES, _PRINCIPAL_AXES = 5_000, 40
 
 
 class OutOfFold(NamedTuple):
@@ -38,27 +40,58 @@ class OutOfFold(NamedTuple):
     groups: Array
     folds: Array
     frequencies: Array  # Of the classes.
+    sources: "dict[str, Learner]"  # What gave each array of probabilities.
 
     def first(self, n_rows: int) -> "OutOfFold":
-        probabilities = {name: each[:n_rows] for name, each in self.probabilities.items()}
-        return OutOfFold(probabilities, *(each[:n_rows] for each in self[1:4]), self.frequencies)
+        cut, probabilities = slice(n_rows), {name: each[:n_rows] for name, each in self.probabilities.items()}
+        return self._replace(
+            probabilities=probabilities, labels=self.labels[cut], groups=self.groups[cut], folds=self.folds[cut]
+        )
 
 
 class CrossFitting:
-    """Rows in random order, dealt into folds, of which the first `n_scored` are to be classified."""
+    """Rows in random order, dealt into folds, of which the first `n_scored` are to be classified.
 
-    def __init__(self, rows: Array, labels: Array, groups: Array, n_classes: int, n_scored: int, n_jobs: int | None):
+    If it is `halved`, the same rows are classified, but only half of the groups are learned from.
+    """
+
+    def __init__(
+        self,
+        rows: Array,
+        labels: Array,
+        groups: Array,
+        n_classes: int,
+        n_scored: int,
+        n_jobs: int | None,
+        halved: bool = False,
+    ) -> None:
         self.rows, self.n_classes, self.n_scored, self.n_jobs = rows, n_classes, n_scored, n_jobs
         self.partition: Partition = deal_folds(labels, np.unique(groups, return_inverse=True)[1])
-        folds = self.partition.folds
-        self.training = [np.flatnonzero(folds != fold) for fold in np.unique(folds[:n_scored])]
+        self.is_known = _every_other_group(self.partition) if halved else np.ones(len(rows), bool)
+        folds, most = self.partition.folds, max(_ROWS_FOR_FITS, _CELLS_FOR_FITS // (rows.shape[1] + 4 * n_classes))
+        training = [np.flatnonzero(folds != fold)[:most] for fold in np.unique(folds[:n_scored])]
+        self.training = [each[self.is_known[each]] for each in training]
         self.scored = [np.flatnonzero(folds[:n_scored] == fold) for fold in np.unique(folds[:n_scored])]
+        self.rivals: list[Array] = []  # The probabilities found so far.
         self._points: dict[Space, list[Array]] = {}
         self._maps: list[LinearMap] = []
 
     @property
     def is_wide(self) -> bool:
         return self.rows.shape[1] > MOST_DIMENSIONS
+
+    def is_outdone(self, candidates: list[Array]) -> bool:
+        """Whether some probabilities for the first fold all err far more than a rival, and by more than chance."""
+        first = self.scored[0]
+
+        def fewest_mistakes(answers: Iterable[Array]) -> int:
+            return min(
+                (int((each.argmax(axis=1) != self.partition.labels[first]).sum()) for each in answers),
+                default=len(first),
+            )
+
+        best = fewest_mistakes(each[first] for each in self.rivals)
+        return bool(self.is_known.all() and fewest_mistakes(candidates) > 1.2 * best + 2 * np.sqrt(best) + 2)
 
     def points(self, space: "Space") -> list[Array]:
         """All rows in a space: one array for each fold, or one for all if the space used no labels."""
@@ -73,6 +106,14 @@ class CrossFitting:
         return source, self._maps
 
 
+def _every_other_group(partition: Partition) -> Array:
+    """Mark half of the groups in each fold, class by class, and at least one."""
+    firsts = np.unique(partition.groups, return_index=True)[1]
+    order = np.lexsort((firsts, partition.labels[firsts], partition.folds[firsts]))
+    folds = partition.folds[firsts[order]]
+    return np.isin(partition.groups, order[(np.arange(len(order)) - np.searchsorted(folds, folds)) % 2 == 0])
+
+
 class Space(NamedTuple):
     name: str
     make: Callable[[CrossFitting], list[Array]]
@@ -85,61 +126,88 @@ Learner = tuple[Rule, Space]
 
 def out_of_fold(task: CrossFitting, learners: Sequence[Learner], report: Progress) -> OutOfFold:
     found: dict[str, Array] = {}
+    sources: dict[str, Learner] = {}
     for number, (rule, space) in enumerate(learners, 1):
         report(f"base learners {number} of {len(learners)}, in {space.name}")
         for variant, rows, probabilities in rule(task, task.points(space)):
             if (name := f"{variant} in {space.name}") not in found:
                 found[name] = np.empty((task.n_scored, task.n_classes), np.float32)
-            found[name][rows] = probabilities
+            found[name][rows], sources[name] = probabilities, (rule, space)
+        task.rivals = list(found.values())
     frequencies = np.bincount(task.partition.labels, minlength=task.n_classes) / len(task.rows)
-    return OutOfFold(found, *task.partition, frequencies).first(task.n_scored)
+    return OutOfFold(found, *task.partition, frequencies, sources).first(task.n_scored)
 
 
 def base_learners(task: CrossFitting, cheap: bool = False) -> list[Learner]:
-    """The cheap ones give three arrays of probabilities in place of some sixty, and fit nothing by iteration."""
+    """The cheap ones give three arrays of probabilities in place of some seventy, and fit nothing by iteration."""
     plain = [PRINCIPAL] if task.is_wide else [STANDARD, SCORES]
     if cheap:
         return [(_local([16], {}), GIVEN), (_local([16], {}), plain[0]), (_fitted(_discriminant), plain[0])]
     neighbors, densities = _local(KS, WIDTHS), _fitted(_densities)
+    # Many columns are often on one scale, as pixels and embeddings are, and then their spreads say what matters.
+    wide = [(_smooth(by_column=True), STANDARD_BY_RULE), (_smooth(by_column=False, n_stretches=1), GIVEN)]
+    narrow = [(_smooth(by_column=True), STANDARD), (_smooth(by_column=True, n_stretches=3), SCORES)]
     return [
         *((neighbors, space) for space in (GIVEN, *plain, LEARNED)),
         *((densities, space) for space in (*plain, LEARNED_AXES, *([] if task.is_wide else USEFUL))),
-        (_fitted(logistic_posteriors), STANDARD),
-        (_fitted(boosted_posteriors), STANDARD if task.is_wide else SCORES),
+        *(wide if task.is_wide else narrow),
+        (_fitted(boosted_posteriors, is_costly=True), GIVEN),
     ]
+
+
+def is_local(name: str) -> bool:
+    """Whether the base learner of this name averages the labels near a point."""
+    return any(rule in name for rule in ("-NN in", "Parzen window in", "kernel ridge in"))
 
 
 def _local(ks: Sequence[int], widths: dict[str, float]) -> Rule:
     def rule(task: CrossFitting, points: list[Array]) -> Iterator[tuple[str, Array, Array]]:
         scored = task.scored if len(points) > 1 else [np.arange(task.n_scored)]
         for each, queries in zip(points, scored, strict=True):
-            for name, found in local_posteriors(each, task.partition, queries, task.n_classes, task.n_jobs, ks, widths):
+            distances, rows = neighbor_table(each, task.partition, queries, max(ks), task.n_jobs, task.is_known)
+            for name, found in local_posteriors(distances, task.partition.labels[rows], task.n_classes, ks, widths):
                 yield name, queries, found
 
     return rule
 
 
-def _fitted(fit: Callable[[Fold], Iterable[tuple[str, Array]]]) -> Rule:
-    """The rule that calls `fit` for each fold, each on one thread, so that the thread count changes no result."""
+def _fitted(fit: Callable[[Fold], Iterable[tuple[str, Array]]], is_costly: bool = False) -> Rule:
+    """The rule that calls `fit` for each fold, each on one thread, so that the thread count changes no result.
+
+    A costly one is given up if it is outdone in the first fold, since stacking would hardly use it.
+    """
 
     def rule(task: CrossFitting, points: list[Array]) -> Iterator[tuple[str, Array, Array]]:
         answers: dict[int, list[tuple[str, Array]]] = {}
+        (labels, groups, _), given_up = task.partition, threading.Event()
 
         def fit_fold(at: int) -> None:
-            known, own = task.training[at][:_ROWS_FOR_FITS], points[at % len(points)]
-            labels, groups, _ = task.partition
+            if given_up.is_set():
+                return
+            known, own = task.training[at], points[at % len(points)]
+            fold = Fold(own[known], labels[known], groups[known], own[task.scored[at]], task.n_classes)
             with without_openmp():
-                answers[at] = list(fit(Fold(own[known], labels[known], groups[known], own[task.scored[at]], n_classes)))
+                answers[at] = list(fit(fold))
+            if is_costly and at == 0 and task.is_outdone([found for _, found in answers[0]]):
+                given_up.set()
 
-        n_classes = task.n_classes
         with single_threaded(), warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # The steps are limited on purpose.
             warnings.filterwarnings("ignore", "The number of unique classes")
             run(fit_fold, range(len(task.scored)), task.n_jobs)
-        for at, queries in enumerate(task.scored):
+        for at, queries in enumerate([] if given_up.is_set() else task.scored):
             yield from ((name, queries, found) for name, found in answers.pop(at))
 
     return rule
+
+
+def _smooth(by_column: bool, n_stretches: int = 0) -> Rule:
+    def fit(fold: Fold) -> Iterator[tuple[str, Array]]:
+        fold = fold.scaled(by_column)
+        yield from logistic_posteriors(fold)
+        yield from kernel_posteriors(fold, n_stretches)
+
+    return _fitted(fit, is_costly=True)
 
 
 def _densities(fold: Fold) -> Iterator[tuple[str, Array]]:
@@ -195,6 +263,7 @@ def _useful_columns(learned: LinearMap) -> Array:
 
 GIVEN = Space("given columns", lambda task: [task.rows])
 STANDARD = Space("standardised columns", lambda task: [standard(task.rows).apply(task.rows, task.n_jobs)])
+STANDARD_BY_RULE = Space(STANDARD.name, GIVEN.make)  # Saves a copy of all the rows.
 SCORES = Space("normal scores", _normal_scores)
 PRINCIPAL = Space("principal axes", _principal)
 LEARNED = Space("a learned metric", _learned)

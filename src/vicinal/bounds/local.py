@@ -16,48 +16,46 @@ _LARGEST_SKIPPED = 64
 
 
 def neighbor_table(
-    points: Array, partition: Partition, queries: Array, k: int, n_jobs: int | None
+    points: Array, partition: Partition, queries: Array, k: int, n_jobs: int | None, is_known: Array | None = None
 ) -> tuple[Array, Array]:
-    """The distances and numbers of up to k rows nearest to each of the rows numbered `queries`, outside its group."""
+    """The distances and numbers of up to k known rows nearest to each row in `queries`, outside its group."""
     _, groups, folds = partition
-    sizes = np.bincount(groups)[groups[queries]]
+    known = np.arange(len(points)) if is_known is None else np.flatnonzero(is_known)
+    sizes, fold_sizes = (np.bincount(each[known], minlength=each.max() + 1)[each[queries]] for each in (groups, folds))
     is_large = sizes > _LARGEST_SKIPPED
-    k = int(min(k, len(points) - np.where(is_large, np.bincount(folds)[folds[queries]], sizes).max()))
+    k = int(min(k, len(known) - np.where(is_large, fold_sizes, sizes).max()))
+
+    def nearest(among: Array, asked: Array, length: int) -> tuple[Array, Array]:
+        index = Index(points if len(among) == len(points) else points[among], n_jobs=n_jobs, expected_k=length)
+        gaps, near = index.query(points[asked], length)
+        return gaps, among[near]
+
     distances, rows = np.empty((len(queries), k)), np.empty((len(queries), k), np.int64)
     if not is_large.all():
-        asked, length = queries[~is_large], min(k + int(sizes[~is_large].max()), len(points))
-        gaps, near = Index(points, n_jobs=n_jobs, expected_k=length).query(points[asked], length)
-        is_kept = groups[near] != groups[asked, None]
+        gaps, near = nearest(known, queries[~is_large], k + int(sizes[~is_large].max()))
+        is_kept = groups[near] != groups[queries[~is_large], None]
         is_kept &= is_kept.cumsum(axis=1) <= k
         distances[~is_large], rows[~is_large] = gaps[is_kept].reshape(-1, k), near[is_kept].reshape(-1, k)
     for fold in np.unique(folds[queries[is_large]]):
-        chosen, known = is_large & (folds[queries] == fold), np.flatnonzero(folds != fold)
-        gaps, near = Index(points[known], n_jobs=n_jobs, expected_k=k).query(points[queries[chosen]], k)
-        distances[chosen], rows[chosen] = gaps, known[near]
+        chosen = is_large & (folds[queries] == fold)
+        distances[chosen], rows[chosen] = nearest(known[folds[known] != fold], queries[chosen], k)
     return distances, rows
 
 
 def local_posteriors(
-    points: Array,
-    partition: Partition,
-    queries: Array,
-    n_classes: int,
-    n_jobs: int | None,
-    ks: Sequence[int] = KS,
-    widths: dict[str, float] = WIDTHS,
+    distances: Array, labels: Array, n_classes: int, ks: Sequence[int] = KS, widths: dict[str, float] = WIDTHS
 ) -> Iterator[tuple[str, Array]]:
-    """Yield the name of each rule, and its posteriors at the rows numbered `queries`."""
-    distances, rows = neighbor_table(points, partition, queries, max(ks), n_jobs)
-    cells = np.arange(len(rows))[:, None] * n_classes + partition.labels[rows]
+    """Yield the name of each rule and its posteriors, given the distances and labels of each query's neighbours."""
+    cells = np.arange(len(labels))[:, None] * n_classes + labels
 
     def shares(weights: Array) -> Array:
         weights = weights / weights.sum(axis=1, keepdims=True)
-        votes = np.bincount(cells[:, : weights.shape[1]].ravel(), weights.ravel(), len(rows) * n_classes)
+        votes = np.bincount(cells[:, : weights.shape[1]].ravel(), weights.ravel(), len(labels) * n_classes)
         return votes.reshape(-1, n_classes)
 
     for k in ks:
         # A slight slope gives a tied vote to the nearer class.
-        yield f"{k}-NN", shares(np.broadcast_to(1 - 1e-4 * np.arange(k), (len(rows), k))[:, : rows.shape[1]])
+        yield f"{k}-NN", shares(np.broadcast_to(1 - 1e-4 * np.arange(k), (len(labels), k))[:, : labels.shape[1]])
     fifths = distances[:, :5][:, -1]
     typical = np.median(fifths[fifths > 0]) if fifths.any() else distances.max() or 1
     squares = np.minimum(distances / typical, 1e100) ** 2

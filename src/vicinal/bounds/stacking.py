@@ -24,18 +24,19 @@ _STIFFNESS = 0.1
 _USUAL_NOISE = 0.1
 
 
-def cross_fit(base: OutOfFold, n_jobs: int | None) -> Array:
-    """Each row's stacked posteriors, under weights that were fitted without its fold."""
+def cross_fit(base: OutOfFold, n_jobs: int | None) -> tuple[Array, Array]:
+    """Each row's stacked posteriors, under weights fitted without its fold; and each base learner's mean weight."""
     stacked = np.empty((len(base.labels), len(base.frequencies)))
+    weights: dict[int, Array] = {}
 
     def fit(fold: int) -> None:
         is_held = base.folds == fold
-        weights, _ = _fit(base, np.flatnonzero(~is_held), _FLOOR, 0.0)
-        stacked[is_held] = _posteriors(weights, _log_probabilities(base, is_held, _FLOOR))
+        weights[fold], _ = _fit(base, np.flatnonzero(~is_held), _FLOOR, 0.0)
+        stacked[is_held] = _posteriors(weights[fold], _log_probabilities(base, is_held, _FLOOR))
 
     with single_threaded():
         run(fit, np.unique(base.folds), n_jobs)
-    return stacked
+    return stacked, np.mean([weights[fold][:-1] for fold in sorted(weights)], axis=0)
 
 
 def fit_with_noise(base: OutOfFold, rows: Array) -> tuple[Array, float]:

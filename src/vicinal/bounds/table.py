@@ -33,8 +33,8 @@ class DistinctRows(NamedTuple):
     kept: Array  # Each row's number in X.
     stand_ins: Array  # For each row of X, the position of the row that stands for it.
 
-    def cross_fitting(self, n_scored: int, n_jobs: int | None) -> CrossFitting:
-        return CrossFitting(self.rows, self.labels, self.groups, len(self.classes), n_scored, n_jobs)
+    def cross_fitting(self, n_scored: int, n_jobs: int | None, halved: bool = False) -> CrossFitting:
+        return CrossFitting(self.rows, self.labels, self.groups, len(self.classes), n_scored, n_jobs, halved)
 
     def out_of_fold(self, n_scored: int, n_jobs: int | None, report: Progress, cheap: bool = False) -> OutOfFold:
         """The probabilities of the first rows."""
