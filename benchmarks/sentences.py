@@ -12,8 +12,16 @@ from benchmarks.datasets import Arrays, MissingDataError
 
 _MODEL = "Xenova/all-MiniLM-L6-v2"
 _SUBJECTS = {
-    "04": "act", "05": "animal", "06": "artifact", "07": "attribute", "09": "cognition",
-    "10": "communication", "13": "food", "18": "person", "20": "plant", "26": "state",
+    "04": "act",
+    "05": "animal",
+    "06": "artifact",
+    "07": "attribute",
+    "09": "cognition",
+    "10": "communication",
+    "13": "food",
+    "18": "person",
+    "20": "plant",
+    "26": "state",
 }
 _BATCH = 50
 

@@ -86,7 +86,8 @@ def run_published(only: str) -> None:
 def run_rivals(only: str) -> None:
     table = Table(
         f"At most {MOST_ROWS:,} random rows of each set, unless it is generated or embedded, and the same for all. The "
-        "models are scikit-learn's defaults on standardised columns, with 5 folds."
+        "models are scikit-learn's defaults on standardised columns, with 5 folds. Above 64 columns, boosting has "
+        "32 bins, to save time."
     )
     rivals = {
         "logistic": LogisticRegression(),
@@ -98,6 +99,7 @@ def run_rivals(only: str) -> None:
     for name, X, y in _labelled_sets(only, table.remarks):
         # Both sides take the rows as independent, so that they answer the same question.
         found = bayes_error(X, y, repeats="independent")
+        rivals["boosting"].set_params(max_bins=255 if X.shape[1] <= 64 else 32)
         with warnings.catch_warnings(action="ignore"):
             errors = {
                 rival: 1 - cross_val_score(make_pipeline(StandardScaler(), model), X, y, cv=folds).mean()
@@ -115,11 +117,8 @@ def _labelled_sets(only: str, remarks: list[str]) -> Iterator[tuple[str, np.ndar
     def some(n_rows: int) -> np.ndarray:
         return np.random.default_rng(0).permutation(n_rows)[:MOST_ROWS]
 
-    for name, split in load_splits(LABELLED, only, remarks):
-        X, y = split.whole()
-        yield name, X[some(len(y))], y[some(len(y))]
     others = {"hyperplane": _hyperplane, "blank rating": _blank_rating, "sentences": embedded_definitions}
-    for name in (name for name in (*TARGETS, *others) if only in name):
+    for name in (name for name in (*others, *TARGETS) if only in name):
         try:
             if name in others:
                 yield name, *others[name]()
@@ -128,6 +127,9 @@ def _labelled_sets(only: str, remarks: list[str]) -> Iterator[tuple[str, np.ndar
                 yield name, *_encoded(frame[some(len(frame))], TARGETS[name])
         except MissingDataError as error:
             remarks.append(f"Skipped {name}: {error}.")
+    for name, split in load_splits(LABELLED, only, remarks):
+        X, y = split.whole()
+        yield name, X[some(len(y))], y[some(len(y))]
 
 
 def _encoded(frame: pl.DataFrame, target: str) -> Arrays:
