@@ -120,11 +120,13 @@ class Columns(NamedTuple):
 
     def extended(self, values: Any) -> "Columns":
         self.check(values, "X")
+        if not (added := large_integers(values)):
+            return self
         integers = dict(self.integers or {})
-        for column, more in large_integers(values).items():
+        for column, more in added.items():
             known = integers.get(column, more)
             integers[column] = np.union1d(known, more if more.dtype == known.dtype else more.astype(object))
-        return Columns(self.names, integers or None)
+        return Columns(self.names, integers)
 
     def state(self) -> dict[str, Any]:
         """For pickles and model files, which take neither integer keys nor arrays of objects."""
@@ -173,11 +175,10 @@ def dask_refusal(name: str, purpose: str = "this call") -> TypeError:
 
 def largest_magnitude(rows: Array, name: str, first_row: int = 0) -> float:
     """The largest absolute value. NaN and infinity are refused, with their place."""
-    peak = (
-        float(np.maximum.reduce(np.abs(rows), None, initial=0))
-        if rows.size < 4096
-        else max(float(rows.max()), -float(rows.min()))
-    )
+    if 0 < rows.size < 4096:  # a reduction takes longer to start than this takes in all
+        peak = float((sizes := np.abs(rows)).item(sizes.argmax()))
+    else:
+        peak = max(float(rows.max(initial=0)), -float(rows.min(initial=0)))
     if not peak < np.inf:
         row, column = np.argwhere(~np.isfinite(rows))[0]
         what = "NaN" if np.isnan(rows[row, column]) else "infinity"

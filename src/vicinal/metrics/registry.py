@@ -75,7 +75,7 @@ def traits_of(metric: Any, p: float = 2, given: Mapping[str, Any] | None = None)
     """The traits of a metric under these parameters. A function, or a name that is unknown, has none."""
     if not isinstance(metric, str) or metric not in METRICS:
         return Traits(metric if isinstance(metric, str) else "")
-    traits, given = METRICS[metric], _given(given)
+    traits, given = METRICS[metric], _given(given) if given else {}
     if "p" in traits.parameters and not (isinstance(p := given.get("p", p), numbers.Real) and float(p) >= 1):
         traits = traits._replace(obeys_triangle=False)
     return traits._replace(depends_on_rows=False) if given else traits

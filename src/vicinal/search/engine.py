@@ -131,17 +131,19 @@ class SingleSearch(abc.ABC):
         self._point[:], self.slack[:] = self._space.queries(row)
         if not self.screen():
             return None
-        count, self._limit[0] = int(self.ends[1]), np.inf
+        count, self._limit[0] = self.ends.item(1), np.inf
         if count * metric.cost > _MEASURING_BUDGET or self._measure(
             metric.exact, self._rows, metric.exact_form(row), self.pairs, count, self._listed, self._scratch
         ):
             return None
         rank(self.ends, self._listed, self._limit, self.k, found, self._marks)
-        if not self.is_proven(float(self._limit[0])):
+        if not self.is_proven(self._limit.item()):
             return None
         # Copies, since a visitor may keep them.
-        distances, rows = found.distances[: found.offsets[1]].copy(), found.rows[: found.offsets[1]].copy()
-        return Neighborhoods(found.queries, found.offsets.copy(), distances, rows)
+        size = found.offsets.item(1)
+        return Neighborhoods(
+            found.queries, found.offsets.copy(), found.distances[:size].copy(), found.rows[:size].copy()
+        )
 
 
 def packed(points: Array, order: Array, shift: int, n_jobs: int | None) -> Array:

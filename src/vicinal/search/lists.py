@@ -46,7 +46,7 @@ def merged(parts: Sequence[Neighborhoods], n_queries: int, k: int) -> Neighborho
 
 def bounded(request: Request, so_far: Neighborhoods | None) -> Request:
     """The request for a further shard, whose rows matter only up to the k-th distance that others have given."""
-    if so_far is None or not request.k or request.size == 1:  # one query has a quicker way, which takes no radius
+    if so_far is None or not request.k:
         return request
     radii = np.full(request.size, np.inf) if request.radii is None else request.radii.copy()
     kth = so_far.offsets[:-1] + (request.k - 1)
@@ -80,7 +80,7 @@ def counter(counts: Array, duplicates: Duplicates | None) -> Visitor:
         ends = found.offsets
         if duplicates is not None:
             ends = np.append(0, (duplicates.offsets[found.rows + 1] - duplicates.offsets[found.rows]).cumsum())[ends]
-        counts[found.queries] += np.diff(ends)
+        counts[found.queries] += ends[1:] - ends[:-1]
 
     return add
 
@@ -131,7 +131,7 @@ class RadiusResult:
                 raise _RoundTooLargeError
 
         try:
-            search(self._request._replace(span=span), keep)
+            search(self._request if span == self._request.span else self._request._replace(span=span), keep)
         except _RoundTooLargeError:
             return parts, False
         return parts, True
@@ -139,7 +139,7 @@ class RadiusResult:
     def _write(self, parts: list[Neighborhoods]) -> None:
         skips_own, start = self._request.are_own, self._done
         for part in parts:
-            self.offsets[part.queries + 1] = np.diff(part.offsets) - skips_own
+            self.offsets[part.queries + 1] = part.offsets[1:] - part.offsets[:-1] - skips_own
             self._done += len(part.queries)
         ends = self.offsets[start : self._done + 1]
         size = ends.cumsum(out=ends)[-1]

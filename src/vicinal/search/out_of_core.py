@@ -138,7 +138,7 @@ class _Unkept(Unindexed):
         def measure(piece: slice) -> None:
             parts.append(Unindexed(metric, rows[piece], options).joined(request, None, piece.start))
 
-        run_in_pieces(measure, len(rows), rows.shape[1] + 4, request.n_jobs)
+        run_in_pieces(measure, len(rows), rows.shape[1] // 4 + 1, request.n_jobs)
         visit(merged(parts, request.size, request.k))
 
 

@@ -72,7 +72,7 @@ class Request(NamedTuple):
         return Request(queries, slice(0, len(queries)), self.k, radii, counts, self.n_jobs, self.all_ties)
 
     def batch(self, numbers: Array, hints: Array | None = None) -> "Request":
-        return self._replace(numbers=numbers, hints=hints)
+        return Request(*self[:-2], numbers, hints)
 
     def part(self, chosen: slice | Array) -> "Request":
         """Some of a batch."""
@@ -94,6 +94,8 @@ def whole_number(value: Any, name: str) -> int:
 
 
 def checked_radii(radius: Any, count: int) -> Array:
+    if type(radius) is float and radius >= 0 and count < 1 << 10:  # the checks would take longer than a small search
+        return np.full(count, radius)
     refuse_masked(radius, "radius")
     radii = np.asarray(radius)
     if radii.dtype.kind not in "iuf" or radii.shape not in ((), (count,)):

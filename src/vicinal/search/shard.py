@@ -58,7 +58,8 @@ class Shard(abc.ABC):
     def joined(self, request: Request, so_far: Neighborhoods | None) -> Neighborhoods:
         """The lists of all of a request's queries, from these rows and those that other shards have listed."""
         parts = [] if so_far is None else [so_far]
-        self.search(bounded(request, so_far), parts.append)
+        # One query has a quicker way, which takes no radius.
+        self.search(request if so_far is None or request.size == 1 else bounded(request, so_far), parts.append)
         return parts[0] if len(parts) == 1 else merged(parts, request.size, request.k)
 
     def for_votes(self) -> "Shard":
@@ -101,7 +102,7 @@ class Indexed(Shard):
 
     def _count(self, batch: Request, visit: Visitor) -> None:
         assert batch.counts is not None
-        if (is_covered := self._ball.is_within(batch)).any():
+        if batch.size > 1 and (is_covered := self._ball.is_within(batch)).any():
             batch.counts[batch.numbers[is_covered]] += self.n_rows
             batch = batch.part(~is_covered)
         if len(batch.numbers):  # an engine would count a group as one row
@@ -186,7 +187,7 @@ class Unindexed(Shard):
 def check_rows(metric: Metric, rows: Array, name: str, n_jobs: int | None, first_row: int = 0) -> float:
     """`Metric.check`, on several threads if there is much to check."""
     if rows.size < 1 << 18:
-        return metric.check(rows, name, first_row) if rows.size else 0.0
+        return metric.check(rows, name, first_row)
     peaks: list[float] = []
 
     def check(at: slice) -> None:

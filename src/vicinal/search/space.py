@@ -150,7 +150,7 @@ class Ball:
 
     def is_within(self, batch: Request) -> Array:
         space, radii = self._space, batch.limits()
-        if space.certainty(radii.max(keepdims=True), np.zeros(1)) <= self._least_radius:
+        if space.metric.length(radii.max()) <= self._least_radius / space.scale:
             return np.zeros(len(radii), bool)
         points, slack = space.queries(batch.rows())
         farthest = (self._lengths(points) + self._radius + 2 * space.floor) * (1 + 4 * space.tolerance)
