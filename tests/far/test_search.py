@@ -2,6 +2,7 @@
 
 import pickle
 
+import dask.array as da
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -144,3 +145,18 @@ def test_integers_that_float64_would_round_are_refused(far):
 def test_no_queries(far, rng):
     index = Index(far(X := rng.normal(size=(2500, 2))))
     assert index.query(X[:0], 2)[0].shape == (0, 2) and index.query_radius(X[:0])[2].tolist() == [0]
+
+
+def test_a_dask_source_that_changes_is_not_mixed_with_the_fit(rng, tmp_path):
+    X = rng.normal(size=(2500, 40))
+    da.to_npy_stack(tmp_path, da.from_array(X, chunks=(2500, 40)))
+    index = Index(da.from_npy_stack(tmp_path))
+    expected = index.query(X[:9], 3)
+    np.save(tmp_path / "0.npy", X[::-1])
+    assert_same(index.query(X[:9], 3), expected)
+    for ask in (index.query, index.count_radius):
+        with pytest.raises(ValueError, match="other rows than it did at the fit"):
+            ask()
+    index._shards[0].store._placed = None  # as when workers are lost
+    with pytest.raises(ValueError, match="other rows than it did at the fit"):
+        index.query(X[:9])

@@ -229,19 +229,25 @@ def test_a_hole_around_the_queries_is_not_searched_for_long(measured_pairs):
 @pytest.mark.parametrize("with_queries", [False, True])
 def test_removed_rows_give_their_memory_back(with_queries):
     rows = np.random.default_rng(0).normal(size=(500, 20))
-    Index(rows).extended(rows).query(rows[:2], 3)
+
+    def most_held():
+        index = Index(np.tile(rows, (40, 1)) + np.arange(20_000)[:, None])
+        index.remove(np.arange(19_000))
+        held = [tracemalloc.get_traced_memory()[0]]
+        for _ in range(60):
+            index.add(rows)
+            index.remove(index.row_numbers[:500])
+            if with_queries:
+                index.query(rows[:2], 3)
+            held.append(tracemalloc.get_traced_memory()[0])
+        return max(held)
+
+    most_held()  # loads the kernels of whatever engines the planner picks on this processor, which stay in memory
     tracemalloc.start()
-    index = Index(np.tile(rows, (40, 1)) + np.arange(20_000)[:, None])
-    index.remove(np.arange(19_000))
-    held = [tracemalloc.get_traced_memory()[0]]
-    for _ in range(60):
-        index.add(rows)
-        index.remove(index.row_numbers[:500])
-        if with_queries:
-            index.query(rows[:2], 3)
-        held.append(tracemalloc.get_traced_memory()[0])
-    tracemalloc.stop()
-    assert max(held) < 6 * 2 * rows.nbytes
+    try:
+        assert most_held() < 6 * 2 * rows.nbytes
+    finally:
+        tracemalloc.stop()
 
 
 def test_segments_do_not_pile_up_without_queries():

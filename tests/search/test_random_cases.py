@@ -8,12 +8,10 @@ import pytest
 from oracle import assert_exact
 from search.layouts import KINDS, draw, every_scale, forced
 from vicinal import Index
+from vicinal.metrics.registry import names
 
-CASES = int(os.environ.get("VICINAL_CASES", "40"))
-# Each further metric costs seconds of compilation.
-METRICS = (
-    ["euclidean"] * 4 + ["manhattan"] + (CASES > 100) * ["chebyshev", "cosine", "hamming", "minkowski", "sqeuclidean"]
-)
+CASES = int(os.environ.get("VICINAL_CASES", "48"))
+METRICS = [*names("screened"), "euclidean", "euclidean"]
 # Around the ends of vectors, blocks, leaves, nodes and panels.
 SIZES = [1, 2, 15, 17, 31, 32, 33, 64, 65, 255, 257, 511, 512, 513, 700, 1025, 1500, 3000, 8193]
 WIDTHS = [1, 2, 3, 4, 7, 8, 9, 16, 17, 33, 65, 130]
@@ -38,16 +36,27 @@ def test_a_random_case_equals_the_oracle(seed):
     def pick(choices):
         return choices[rng.integers(len(choices))]
 
-    kind, size, width = pick([*KINDS, every_scale]), pick(SIZES), pick(WIDTHS)
+    metric = METRICS[seed % len(METRICS)]
+    # Weighted differences refuse values near float64's largest, and the oracle rounds otherwise near its smallest.
+    is_weighted = metric in ("seuclidean", "mahalanobis")
+    kind, size, width = pick(KINDS if is_weighted else [*KINDS, every_scale]), pick(SIZES), pick(WIDTHS)
+    width = {"haversine": 2, "mahalanobis": min(width, 33)}.get(metric, width)
     dtype = np.float64 if kind is every_scale else pick([np.float64, np.float32])
     X, Q = draw(kind, size, width, pick([1, 3, 5, 20, 33, 70] if size < 1000 else [1, 5, 33]), dtype, seed)
-    X, Q = rescaled(X, Q, pick([1] * 8 + SCALES[dtype]), pick([1] * 6 + [0, 1e3, 1e14, 1e17]))
-    options = {"metric": pick(METRICS)}
-    if options["metric"] == "minkowski":
+    scales = SCALES[dtype][2:-2] if is_weighted else SCALES[dtype]
+    X, Q = rescaled(X, Q, pick([1] * 8 + scales), pick([1] * 6 + [0, 1e3, 1e14, 1e17]))
+    options = {"metric": metric}
+    if metric == "minkowski":
         options["p"] = pick([0.5, 1.01, 3, 7, 33, 600])
+    elif metric == "seuclidean":
+        options["metric_params"] = {"V": 10 ** rng.uniform(-6, 6, width)}
+    elif metric == "mahalanobis":
+        options["metric_params"] = {"VI": np.atleast_2d(np.cov(rng.normal(size=(width, 3 * width + 2))))}
+    elif metric == "haversine":
+        X, Q = np.fmod(X, 3), np.fmod(Q, 3)
     paths = []
-    if options["metric"] != "hamming" and options.get("p", 2) <= 4:
-        paths = ["tree", "panels", "cells"] + ["axes"] * (options["metric"] in ("euclidean", "cosine", "sqeuclidean"))
+    if metric != "hamming" and options.get("p", 2) <= 4:
+        paths = ["tree", "panels", "cells"] + ["axes"] * (metric in ("euclidean", "cosine", "sqeuclidean"))
     if paths and rng.random() < 0.5:
         index = forced(X, pick(paths), **options)
     else:

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import contextvars
 import functools
 import threading
 import time
@@ -19,6 +20,7 @@ from dask.system import CPU_COUNT
 
 from vicinal._data.rows import allocated
 from vicinal._runtime.arrays import even_spans
+from vicinal._runtime.threads import in_background, run_interruptibly
 
 # Seconds between looks at whether the workers are still there.
 _PATIENCE = 0.5
@@ -38,7 +40,7 @@ def threads_by_worker() -> dict[str, int]:
     if (client := _client()) is None:
         return {"local": dask.config.get("num_workers", None) or CPU_COUNT}
     while not (threads := client.nthreads()):
-        _awaited(client.submit(int, pure=False).result)  # an adaptive cluster starts no worker until there is a task
+        run_interruptibly(client.submit(int, pure=False).result)  # an adaptive cluster waits for a task
     return dict(sorted(threads.items()))
 
 
@@ -71,19 +73,22 @@ def literal(value: Any) -> Any:
 
 
 class Packed:
-    """A shard that travels as bytes. Unpickling it lays it out, which only a worker's task should do."""
+    """A shard that travels as bytes. Unpickling it lays it out, which only a worker's task should do.
 
-    def __init__(self, value: Any, is_sized: bool = True) -> None:
-        self._value, self._is_sized, self._lock = value, is_sized, threading.Lock()
+    One that is built on a worker has a digest of its rows. One that is `shared` has none.
+    """
+
+    def __init__(self, value: Any, digest: int | None) -> None:
+        self._value, self.digest, self._lock = value, digest, threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         value = self._value
-        return Packed, (value if isinstance(value, bytes) else cloudpickle.dumps(value), self._is_sized)
+        return Packed, (value if isinstance(value, bytes) else cloudpickle.dumps(value), self.digest)
 
     def __sizeof__(self) -> int:
         """Dask budgets its workers' memory by this."""
         value = self._value
-        return self._is_sized * (len(value) if isinstance(value, bytes) else allocated(value))
+        return 0 if self.digest is None else len(value) if isinstance(value, bytes) else allocated(value)
 
     def open(self) -> Any:
         with self._lock:
@@ -95,27 +100,7 @@ class Packed:
 def shared(value: Any) -> Any:
     """A value that every worker is to fetch. Its size is hidden, or else tasks would crowd where it first lands."""
     with _sending_data():
-        return literal(Packed(value, is_sized=False)).persist()
-
-
-def _awaited(function: Callable[[], Any], is_hopeless: Callable[[], bool] = bool) -> Any:
-    """The result of a call that blocks, or None if hope ends first.
-
-    A time limit on the call itself would cancel its download. And on Windows, Ctrl-C ends only a wait that has one.
-    """
-    future: concurrent.futures.Future[Any] = concurrent.futures.Future()
-
-    def work() -> None:
-        try:
-            future.set_result(function())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=work, name="vicinal", daemon=True).start()
-    while not concurrent.futures.wait([future], _PATIENCE).done:
-        if is_hopeless():
-            return None
-    return future.result()
+        return literal(Packed(value, None)).persist()
 
 
 def compute(tasks: Sequence[Any]) -> Sequence[Any]:
@@ -123,7 +108,7 @@ def compute(tasks: Sequence[Any]) -> Sequence[Any]:
         if (client := _client()) is None:
             return dask.compute(*tasks)
         futures = client.compute(list(tasks))
-    return _awaited(functools.partial(client.gather, futures))
+    return run_interruptibly(functools.partial(client.gather, futures))
 
 
 class Placed:
@@ -165,19 +150,19 @@ class Placed:
 
         with _sending_data():
             futures = self._client.compute(tasks(beside), optimize_graph=False)
-        # A result that is lost while it is fetched may need a worker that is gone, and would never come.
-        results = _awaited(
-            lambda: self._client.gather(futures), lambda: bool(set(homes) - set(self._client.nthreads()))
-        )
-        if results is None:
-            self._client.cancel(futures)
-        return results
+        # A time limit on the fetch itself would cancel a slow download each time.
+        fetch = in_background(functools.partial(self._client.gather, futures))
+        while not concurrent.futures.wait([fetch], _PATIENCE).done:
+            if not self._client.nthreads().keys() >= set(homes):  # what was lost could only be made there
+                self._client.cancel(futures)
+                return None
+        return fetch.result()
 
     def _homes(self) -> list[str]:
         """Wait until every shard is built, and return where each is."""
         while True:
-            with contextlib.suppress(TimeoutError):
-                distributed.wait(self._shards, _PATIENCE)
+            if not all(shard.done() for shard in self._shards):  # the context says which Client is current
+                run_interruptibly(functools.partial(contextvars.copy_context().run, distributed.wait, self._shards))
             for shard in self._shards:
                 if shard.status in ("error", "cancelled"):
                     shard.result()

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import uuid
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
@@ -12,7 +13,8 @@ from dask import delayed
 
 from vicinal._data import cluster
 from vicinal._data.allocator import keeping_freed_memory
-from vicinal._data.rows import PIECE, AnyRows, ArrayRows, Builder, Result, Rows, ShardStore, Task
+from vicinal._data.rows import PIECE, AnyRows, ArrayRows, Builder, Result, Rows, ShardStore, Task, allocated
+from vicinal._data.sampling import sample_of
 from vicinal._data.validation import as_rows, dask_refusal, float_type, is_real, refuse_rounding
 from vicinal._runtime.arrays import Array, even_spans, round_up, spans
 from vicinal._runtime.threads import alone
@@ -103,7 +105,7 @@ class DaskRows(Rows):
         parts, blocks = _query_blocks(self, answer_size, threads)
         for window in spans(len(parts), _WINDOW * threads):
             pairs = zip(parts[window], blocks[window], strict=True)
-            tasks = [_task(_answer, task_for(part))(shared, block) for part, block in pairs]
+            tasks = [_task(_answer, task_for(part), None)(shared, block) for part, block in pairs]
             yield from zip(parts[window], cluster.compute(tasks), strict=True)
 
 
@@ -111,7 +113,7 @@ class _OnWorkers(ShardStore):
     def __init__(self, rows: DaskRows, builder_for: Callable[[slice], Builder]) -> None:
         self._rows, self._builder_for, self.spans = rows, builder_for, rows.shard_spans
         self._placed: cluster.Placed | None = None
-        self._shards()
+        self._digests = self._shards().compute(lambda at, beside: beside(at, _task(_digest_of)), range(len(self.spans)))
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_placed": None}
@@ -123,6 +125,14 @@ class _OnWorkers(ShardStore):
             pairs = zip(self.spans, self._rows.blocks(self.spans), strict=True)
             self._placed = cluster.Placed([_task(_build, self._builder_for(span))(block) for span, block in pairs])
         return self._placed
+
+    def check_source(self) -> None:
+        for digests in zip(
+            cluster.compute([_task(_digest)(block) for block in self._rows.blocks(self.spans)]),
+            self._digests,
+            strict=True,
+        ):
+            _check_alike(*digests)
 
     def each(self, function: Callable[[Any], Result], n_jobs: int | None) -> list[Result]:
         return self._shards().compute(lambda at, beside: beside(at, _task(_apply, function)), range(len(self.spans)))
@@ -143,11 +153,13 @@ class _OnWorkers(ShardStore):
         def graph(number: int, beside: cluster.Beside) -> Any:
             block = blocks[number] if isinstance(queries, DaskRows) else cluster.literal(np.asarray(blocks[number]))
             leader = number % len(threads) * n_shards // len(threads)
-            first = beside(leader, _task(_answer, task_for(leader, parts[number])), block)
+            first = beside(leader, _task(_answer, task_for(leader, parts[number]), self._digests[leader]), block)
             answers = [
                 first
                 if at == leader
-                else beside(at, _task(_answer, task_for(at, parts[number])), block, first if is_led else None)
+                else beside(
+                    at, _task(_answer, task_for(at, parts[number]), self._digests[at]), block, first if is_led else None
+                )
                 for at in range(n_shards)
             ]
             while len(answers) > 1:
@@ -188,9 +200,25 @@ def _on_pieces(function: Callable[..., Result], first: int, values: Array | None
     return list(ArrayRows(as_rows(block, "X")).each(function, values, first))
 
 
+def _digest(block: Array) -> int:
+    """It takes one quick pass, and notices a change to any one value and almost any new order."""
+    rows = as_rows(block, "X")
+    return zlib.crc32(sample_of(rows, 64).tobytes(), int(rows.view(np.uint32).sum(dtype=np.uint32)))
+
+
+def _digest_of(shard: cluster.Packed) -> int | None:
+    return shard.digest
+
+
+def _check_alike(digest: int | None, expected: int | None) -> None:
+    if digest != expected:
+        raise ValueError("The source of the Dask array gives other rows than it did at the fit. Fit again")
+
+
 def _build(builder: Builder, block: Array) -> cluster.Packed:
-    with alone(), keeping_freed_memory():
-        return cluster.Packed(builder(as_rows(block, "X"), True))
+    rows = as_rows(block, "X")
+    with alone(), keeping_freed_memory():  # a shard may borrow its rows, and a mapped file could change under it
+        return cluster.Packed(builder(rows if allocated(rows) else rows.copy(), True), _digest(rows))
 
 
 def _apply(function: Callable[[Any], Result], shard: cluster.Packed) -> Result:
@@ -198,6 +226,9 @@ def _apply(function: Callable[[Any], Result], shard: cluster.Packed) -> Result:
         return function(shard.open())
 
 
-def _answer(task: Task[Result], shard: cluster.Packed, block: Array, so_far: Result | None = None) -> Result:
+def _answer(
+    task: Task[Result], digest: int | None, shard: cluster.Packed, block: Array, so_far: Result | None = None
+) -> Result:
+    _check_alike(shard.digest, digest)  # it may have been built again
     with alone(), keeping_freed_memory():
         return task(shard.open(), as_rows(block, "Q"), so_far, 1)

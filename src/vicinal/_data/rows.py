@@ -36,6 +36,9 @@ class ShardStore(abc.ABC):
 
     spans: Sequence[slice]
 
+    def check_source(self) -> None:  # noqa: B027
+        """Raise if reading the rows again would silently give others than the shards hold."""
+
     @abc.abstractmethod
     def each(self, function: Callable[[Any], Result], n_jobs: int | None) -> list[Result]:
         """What a function returns for each shard."""

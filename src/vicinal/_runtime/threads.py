@@ -84,6 +84,10 @@ def result_of(future: futures.Future[Item]) -> Item:
 
 def run_interruptibly(function: Callable[[], Item]) -> Item:
     """Wait for a function that releases the GIL. After Ctrl-C it runs on unheeded, and does not hold up the exit."""
+    return result_of(in_background(function))
+
+
+def in_background(function: Callable[[], Item]) -> futures.Future[Item]:
     future: futures.Future[Item] = futures.Future()
 
     def work() -> None:
@@ -93,7 +97,7 @@ def run_interruptibly(function: Callable[[], Item]) -> Item:
             future.set_exception(error)
 
     threading.Thread(target=work, name="vicinal", daemon=True).start()
-    return result_of(future)
+    return future
 
 
 def checkpoint() -> None:

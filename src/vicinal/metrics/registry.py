@@ -13,6 +13,14 @@ from vicinal.metrics.parameters import at_hand
 from vicinal.metrics.screened import Cosine, Hamming, Haversine, Metric, SquaredEuclidean
 
 
+class SparseForm(NamedTuple):
+    """How the distance between sparse rows follows from a sum over their differences, its key."""
+
+    squares: bool  # if not, the key is the sum of magnitudes
+    takes_root: bool = False
+    unit_rows: bool = False  # the rows are first made of length 1, and the key is halved
+
+
 class Traits(NamedTuple):
     name: str
     # From the rows and the parameters. With this, `Index` takes the metric.
@@ -25,11 +33,12 @@ class Traits(NamedTuple):
     obeys_triangle: bool = False
     depends_on_rows: bool = False  # the distance between two rows changes with the others, unless parameters fix it
     survives_scaling: bool = False  # it keeps its meaning when columns are centred and scaled
-    takes_sparse: bool = False
+    sparse: SparseForm | None = None
     allows_nan: bool = False
 
 
-_norm = partial(Traits, is_norm=True, obeys_triangle=True, survives_scaling=True)
+_scalable = partial(Traits, survives_scaling=True)
+_norm = partial(_scalable, is_norm=True, obeys_triangle=True)
 
 
 def _p_norm(name: str, p: float, **traits: Any) -> Traits:
@@ -41,14 +50,14 @@ def _overlap(name: str, kind: int, **traits: Any) -> Traits:
 
 
 _ALL = (
-    _p_norm("euclidean", 2, aliases=("l2",), takes_sparse=True),
-    _p_norm("manhattan", 1, aliases=("l1", "cityblock"), takes_sparse=True),
+    _p_norm("euclidean", 2, aliases=("l2",), sparse=SparseForm(squares=True, takes_root=True)),
+    _p_norm("manhattan", 1, aliases=("l1", "cityblock"), sparse=SparseForm(squares=False)),
     _p_norm("chebyshev", math.inf, aliases=("infinity",)),
     _norm("minkowski", parameters.minkowski, aliases=("p",), parameters=("p", "w")),
     _norm("seuclidean", parameters.seuclidean, parameters=("V",), depends_on_rows=True),
     _norm("mahalanobis", parameters.mahalanobis, parameters=("V", "VI"), depends_on_rows=True),
-    Traits("sqeuclidean", lambda rows: SquaredEuclidean(rows.shape[1]), survives_scaling=True, takes_sparse=True),
-    Traits("cosine", lambda rows: Cosine(at_hand(rows)), survives_scaling=True, takes_sparse=True),
+    _scalable("sqeuclidean", lambda rows: SquaredEuclidean(rows.shape[1]), sparse=SparseForm(squares=True)),
+    _scalable("cosine", lambda rows: Cosine(at_hand(rows)), sparse=SparseForm(squares=True, unit_rows=True)),
     Traits("haversine", lambda rows: Haversine(at_hand(rows)), obeys_triangle=True),
     Traits("hamming", lambda rows: Hamming(rows.shape[1]), obeys_triangle=True),
     Traits("braycurtis", measured=partial(measures.BrayCurtis, quotients.BrayCurtis)),

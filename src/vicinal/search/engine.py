@@ -72,9 +72,9 @@ class Engine(abc.ABC):
 
     def rows_at(self, places: Array) -> Array:
         values, width, shift, *_ = self.rows
-        if not shift:  # several times quicker
-            return as_rows(values.reshape(-1, width).take(places, 0), "X")
         blocks = values.reshape(-1, width, 1 << shift)
+        if not shift or 2 * len(places) > self.size:  # several times quicker
+            return as_rows(blocks.swapaxes(1, 2).reshape(-1, width).take(places, 0), "X")
         return as_rows(blocks[places >> shift, :, places & (1 << shift) - 1], "X")
 
     def exact_form(self, queries: Array) -> Array:

@@ -4,9 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from vicinal._kernels.search.buckets import presort
 from vicinal._kernels.search.duplicates import Duplicates, list_members
-from vicinal._kernels.search.ranking import OVERRUN, RUN, Entries, Neighborhoods, append_lists, rank, scatter
+from vicinal._kernels.search.ranking import OVERRUN, RUN, Entries, Neighborhoods, append_lists, presort, rank, scatter
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.threads import run
 from vicinal.search.request import Request, Visitor

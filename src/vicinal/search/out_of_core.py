@@ -99,6 +99,11 @@ class OutOfCore(_InBlocks):
     def own_rows(self) -> Rows:
         return self.rows
 
+    def search(self, request: Request, visit: Visitor) -> None:
+        if request.are_own:
+            self.store.check_source()
+        super().search(request, visit)
+
     def _answers(self, request: Request, length: int) -> Iterator[tuple[slice, _Answer]]:
         def task_for(at: int, block: slice) -> _Task:
             return self._task(request, block, self._first_entries[at])

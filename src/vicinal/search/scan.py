@@ -4,8 +4,17 @@ import numpy as np
 
 from vicinal._data.sampling import sample_of
 from vicinal._data.validation import as_rows
-from vicinal._kernels.search.coders import SMALLEST_STEP, WIDEST, EuclideanCoder, ManhattanCoder, code_scratch
-from vicinal._kernels.search.codes import ByteScreen, Codes, encode, words_for
+from vicinal._kernels.search.codes import (
+    SMALLEST_STEP,
+    WIDEST,
+    ByteScreen,
+    Codes,
+    EuclideanCoder,
+    ManhattanCoder,
+    code_scratch,
+    encode,
+    words_for,
+)
 from vicinal._kernels.search.counting_sort import sorted_by_key
 from vicinal._kernels.search.measuring import BlockRows, StoredRows
 from vicinal._kernels.search.norms import BitMismatches, Euclidean

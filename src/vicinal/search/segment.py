@@ -89,7 +89,7 @@ class Segment(Shard):
 
     def _search_further(self, request: Request, visit: Visitor) -> None:
         """Look deep enough for k remaining rows, and deeper for the queries that removed rows crowd."""
-        k, n_removed, pending = request.k, len(self.numbers) - self.n_rows, np.arange(request.size)
+        k, n_removed, pending = request.k, len(self.numbers) - self.n_rows, None
         usual = k * n_removed / self.n_rows
         request = request._replace(k=k + min(int(usual + 3 * usual**0.5) + 2, n_removed))
         while True:
@@ -97,12 +97,13 @@ class Segment(Shard):
             self.shard.search(request, parts.append)
             for found in parts:
                 left, lacking = self._sifted(found, request, k)
-                visit(Neighborhoods(pending[left.queries], *left[1:]))
+                visit(left if pending is None else left._replace(queries=pending[left.queries]))
                 short += [lacking] if len(lacking) else []
             if not short:
                 return
             again = np.concatenate(short)
-            request, pending = request.block(again)._replace(k=min(4 * request.k, k + n_removed)), pending[again]
+            request = request.block(again)._replace(k=min(4 * request.k, k + n_removed))
+            pending = again if pending is None else pending[again]
             self.debt += 2 * SHARD + (cost := ENTRY * len(again) * request.k)
             if cost > build_cost(self.n_rows, self.metric):
                 break

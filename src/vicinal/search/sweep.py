@@ -12,13 +12,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from vicinal._kernels.search.blocks import PANEL, PITCH
-from vicinal._kernels.search.coders import code_scratch
-from vicinal._kernels.search.codes import ByteScreen, Codes, segments_for, words_for
+from vicinal._kernels.search.codes import ByteScreen, Codes, code_scratch, segments_for, words_for
 from vicinal._kernels.search.counting_sort import sorted_by_key
 from vicinal._kernels.search.ranking import Entries, Neighborhoods
-from vicinal._kernels.search.scan import PAIRS, Route, ScanQueries, ScanScratch, scan
+from vicinal._kernels.search.scan import HEADROOM, PAIRS, Route, ScanQueries, ScanScratch, Shortlists, scan
 from vicinal._kernels.search.selection import SPARE
-from vicinal._kernels.search.shortlist import HEADROOM, Shortlists
 from vicinal._kernels.simd.target import BLOCK
 from vicinal._runtime.arrays import Array, aligned, round_up
 from vicinal._runtime.threads import checkpoint

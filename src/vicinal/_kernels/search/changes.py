@@ -1,4 +1,4 @@
-"""Loops for changes after a fit: rows that no shard holds yet, removed rows, and the votes of new ones."""
+"""Loops for changes after a fit: rows that are not laid out, and removed rows."""
 
 import math
 from typing import Any

@@ -12,7 +12,7 @@ from scipy.sparse import issparse, vstack
 from vicinal._data import Rows, whole
 from vicinal.metrics import measures
 from vicinal.metrics.parameters import IndefiniteMatrixError
-from vicinal.metrics.registry import names, traits_of
+from vicinal.metrics.registry import SparseForm, names, traits_of
 from vicinal.search import Index
 from vicinal.search.pairwise.measured import Measured
 from vicinal.search.pairwise.precomputed import Precomputed, as_graph
@@ -50,7 +50,8 @@ class PairwiseIndex(Index):
         if metric == "precomputed":
             shard = Precomputed(X, self.n_jobs)
         elif issparse(X) and isinstance(metric, str) and metric != "pyfunc":
-            shard = Sparse(X, metric := _sparse_metric(metric, p, parameters))
+            metric, form = _sparse_metric(metric, p, parameters)
+            shard = Sparse(X, form)
         else:
             measure = _measure(metric, parameters, X.shape[1])
             is_metric = self._options.traits.obeys_triangle or getattr(measure, "has_metric_lengths", False)
@@ -101,7 +102,7 @@ def sparse_queries(index: Index, Q: Matrix, algorithm: str) -> Any:
 def _by_name(metric: Any, is_sparse: bool) -> tuple[Any, dict[str, Any]]:
     """One of scikit-learn's DistanceMetric objects as a name and parameters, or as it is if no name would serve."""
     name = re.sub(r"distance(32|64)$", "", type(metric).__name__.lower())
-    served = names("takes_sparse") if is_sparse else _NAMES
+    served = names("sparse") if is_sparse else _NAMES
     if not type(metric).__module__.startswith("sklearn.") or name not in served:
         return metric, {}
     p, vector, matrix, *_ = metric.__getstate__()
@@ -113,16 +114,14 @@ def _by_name(metric: Any, is_sparse: bool) -> tuple[Any, dict[str, Any]]:
     return (metric, {}) if name == "pyfunc" else (name, parameters.get(name, {}))
 
 
-def _sparse_metric(metric: str, p: float, parameters: Mapping[str, Any]) -> str:
+def _sparse_metric(metric: str, p: float, parameters: Mapping[str, Any]) -> tuple[str, SparseForm]:
     name, given = traits_of(metric).name, {key: value for key, value in parameters.items() if value is not None}
     if name == "minkowski":
         name = {1.0: "manhattan", 2.0: "euclidean"}.get(given.pop("p", p), name)
-    if not traits_of(name).takes_sparse or given:
+    if (form := traits_of(name).sparse) is None or given:
         what = f"Metric {name!r} with {', '.join(given)}" if given else f"Metric {name!r}"
-        raise ValueError(
-            f"{what} not valid for sparse input. Use a function, or one of {', '.join(names('takes_sparse'))}."
-        )
-    return name
+        raise ValueError(f"{what} not valid for sparse input. Use a function, or one of {', '.join(names('sparse'))}.")
+    return name, form
 
 
 def _measure(metric: Any, parameters: Mapping[str, Any], width: int) -> measures.Measure:

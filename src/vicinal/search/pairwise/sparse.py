@@ -14,6 +14,7 @@ from vicinal._kernels.search.duplicates import Duplicates
 from vicinal._kernels.search.postings import BLOCK, GROUP, Lines, SparseRows, fill_blocks, search_postings, start_keys
 from vicinal._kernels.search.ranking import Neighborhoods
 from vicinal._runtime.arrays import Array, aligned, frozen, round_up, unit_for
+from vicinal.metrics.registry import SparseForm
 from vicinal.search.pairwise.shard import Matrix, PairwiseShard, cut_in_parts
 from vicinal.search.request import Request
 
@@ -74,10 +75,10 @@ class _Columns:
 class Sparse(PairwiseShard):
     """A query costs a step for each row, and at most one for each value that the rows have in its columns."""
 
-    def __init__(self, X: Matrix, metric: str) -> None:
+    def __init__(self, X: Matrix, form: SparseForm) -> None:
         super().__init__(checked_csr(X, "X"))
-        self.name, self._peak = metric, _peak(self.rows) or 1.0
-        self._unit = 1.0 if metric == "cosine" or 1e-20 < self._peak < 1e20 else unit_for(self._peak)
+        self._form, self._peak = form, _peak(self.rows) or 1.0
+        self._unit = 1.0 if form.unit_rows or 1e-20 < self._peak < 1e20 else unit_for(self._peak)
         self._prepared = self._prepare(self.rows)
         self._columns = _Columns(self._prepared.lines, self.rows.shape[1] + 1)
 
@@ -97,7 +98,7 @@ class Sparse(PairwiseShard):
 
     def _checked(self, Q: Matrix, n_jobs: int | None) -> Matrix:
         rows = checked_csr(Q, "Q")
-        if self.name != "cosine" and _peak(rows) / _LARGEST_RATIO > self._peak:
+        if not self._form.unit_rows and _peak(rows) / _LARGEST_RATIO > self._peak:
             raise ValueError(f"Q has a value of magnitude {_peak(rows):g}, over {_LARGEST_RATIO:g} times X's largest")
         return rows
 
@@ -105,7 +106,7 @@ class Sparse(PairwiseShard):
         return max(1, min(8, (1 << 23) // self.n_rows), (1 << 20) // self.n_rows)
 
     def _answer(self, batch: Request, rows: Matrix) -> Iterator[Neighborhoods]:
-        squares, queries, columns = self.name != "manhattan", self._prepare(rows), self._columns
+        squares, queries, columns = self._form.squares, self._prepare(rows), self._columns
         frequent, posting_lines = columns.divide(queries.lines)
         keys = aligned((len(batch.numbers), len(self._prepared.sizes)), np.float64)
         start_keys(squares, frozen(columns.blocks), self._prepared.sizes, frequent, keys)
@@ -118,31 +119,34 @@ class Sparse(PairwiseShard):
 
     def _prepare(self, rows: Matrix) -> SparseRows:
         offsets, columns, values = rows.indptr, rows.indices, rows.data
-        if self.name == "cosine":
+        if self._form.unit_rows:
             offsets, columns, values = _unit_rows(offsets, columns, values, self.rows.shape[1])
             sizes = np.ones(len(offsets) - 1)
         else:
             values = values if self._unit == 1 else values * self._unit
-            sizes = _by_row(np.add, np.abs(values) if self.name == "manhattan" else values * values, offsets)
+            sizes = _by_row(np.add, values * values if self._form.squares else np.abs(values), offsets)
         sizes = np.append(sizes, np.zeros(-len(sizes) % BLOCK))
         tolerance = (int(np.diff(offsets).max()) + 8) * 2.0**-51
         return SparseRows(_lines(offsets, columns, values), frozen(sizes), tolerance)
 
     def _keys_of(self, distances: Array) -> Array:
+        squares, takes_root, unit_rows = self._form
+        if unit_rows:
+            return 2 * distances
         with np.errstate(over="ignore"):
-            lengths = (np.sqrt(distances) if self.name == "sqeuclidean" else distances) * self._unit
-            return lengths if self.name == "manhattan" else 2 * lengths if self.name == "cosine" else lengths**2
+            lengths = (np.sqrt(distances) if squares and not takes_root else distances) * self._unit
+            return lengths**2 if squares else lengths
 
     def _unscale(self, keys: Array) -> None:
         """Turn keys into distances, in place."""
-        if self.name == "euclidean":
+        squares, takes_root, unit_rows = self._form
+        if takes_root:
             np.sqrt(keys, out=keys)
-        elif self.name == "cosine":
+        if unit_rows:
             keys *= 0.5
         if self._unit != 1:
             with np.errstate(over="ignore"):
-                keys /= self._unit
-                if self.name == "sqeuclidean":
+                for _ in range(2 if squares and not takes_root else 1):
                     keys /= self._unit
 
 
