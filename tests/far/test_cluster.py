@@ -73,7 +73,7 @@ def client():
         log.addHandler(complaints)
         yield client
         log.removeHandler(complaints)
-    assert not [record for record in complaints.buffer if "run_spec" in record.getMessage()]
+    assert not [record.getMessage() for record in complaints.buffer if "run_spec" in record.getMessage()]
 
 
 class TestWarm:

@@ -108,7 +108,11 @@ def compute(tasks: Sequence[Any]) -> Sequence[Any]:
         if (client := _client()) is None:
             return dask.compute(*tasks)
         futures = client.compute(list(tasks))
-    return run_interruptibly(functools.partial(client.gather, futures))
+    try:
+        return run_interruptibly(functools.partial(client.gather, futures))
+    finally:
+        for future in futures:
+            future.release()
 
 
 class Placed:

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 import uuid
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -32,8 +33,10 @@ _LEAST_LED, _MOST_LED_TASKS = 256, 1024
 class DaskRows(Rows):
     is_local = False
 
-    def __init__(self, array: da.Array) -> None:
-        self.array, self.shape, self.dtype = array, array.shape, array.dtype
+    def __init__(self, source: da.Array, *steps: Callable[[da.Array], da.Array]) -> None:
+        self.source, self._steps = source, steps
+        array = self._graph()
+        self.shape, self.dtype = array.shape, array.dtype
 
     @classmethod
     def of(cls, values: Any, name: str) -> Self:
@@ -49,34 +52,31 @@ class DaskRows(Rows):
         array = values.copy().compute_chunk_sizes() if np.isnan(values.shape).any() else values
         if not array.size:
             raise ValueError(f"{name} is empty: its shape is {array.shape}")
-        dtype = float_type(array.dtype)
-        convert = functools.partial(_on_block, functools.partial(_as_floats, name=name, dtype=dtype), None, dtype)
-        return cls(array.map_blocks(convert, meta=np.empty((0, 0), dtype)))
+        return cls(array, functools.partial(_converted, name))
 
     def __getitem__(self, chosen: slice | Array) -> Self:
         if isinstance(chosen, np.ndarray) and chosen.dtype != bool and len(chosen) == len(self):
             chosen = slice(None) if (chosen == np.arange(len(self))).all() else chosen
-        return type(self)(self.array[chosen])
+        return type(self)(self.source, *self._steps, operator.itemgetter(chosen))
 
     def whole(self, purpose: str) -> Array:
         raise dask_refusal("X", purpose)
 
     def read(self) -> Array:
-        return np.ascontiguousarray(self._renamed().compute())
+        return np.ascontiguousarray(self._graph().compute())
 
-    def _renamed(self) -> da.Array:
-        """Each graph is fused in its own way, and a scheduler must not meet two different tasks of one name."""
-        return self.array.map_blocks(np.asarray, name=f"rows-{uuid.uuid4().hex}", meta=np.empty((0, 0), self.dtype))
+    def _graph(self) -> da.Array:
+        """With new names: each graph is fused in its own way, and a scheduler must not meet two tasks of one name."""
+        return functools.reduce(lambda array, step: step(array), self._steps, self.source)
 
     def map(self, function: Callable[[Array], Array]) -> Self:
-        example, whole = function(np.zeros((1, self.shape[1]), self.dtype)), self.array.rechunk({1: -1})
-        apply = functools.partial(_on_block, function, example.shape[1], example.dtype)
-        return type(self)(whole.map_blocks(apply, chunks=(whole.chunks[0], example.shape[1:]), meta=example[:0]))
+        example = function(np.zeros((1, self.shape[1]), self.dtype))
+        return type(self)(self.source, *self._steps, functools.partial(_mapped, function, example))
 
     def blocks(self, parts: Sequence[slice]) -> list[Any]:
         """A delayed array for each of some slices that cover the rows."""
         lengths = tuple(part.stop - part.start for part in parts)
-        return list(self._renamed().rechunk((lengths, self.shape[1]), method="tasks").to_delayed().ravel())
+        return list(self._graph().rechunk((lengths, self.shape[1]), method="tasks").to_delayed().ravel())
 
     def each(self, function: Callable[..., Result], values: Array | None = None, first: int = 0) -> Iterator[Result]:
         threads = sum(cluster.threads_by_worker().values())
@@ -121,7 +121,7 @@ class _OnWorkers(ShardStore):
     def _shards(self) -> cluster.Placed:
         """They are built again for another scheduler."""
         if self._placed is None or not self._placed.is_current():
-            cluster.check_reachable(self._rows.array)
+            cluster.check_reachable(self._rows.source)
             pairs = zip(self.spans, self._rows.blocks(self.spans), strict=True)
             self._placed = cluster.Placed([_task(_build, self._builder_for(span))(block) for span, block in pairs])
         return self._placed
@@ -175,6 +175,17 @@ def _query_blocks(queries: AnyRows, answer_size: int, multiple: int) -> tuple[li
     size = min(_BLOCK_ENTRIES // answer_size, _BLOCK_BYTES // (queries.shape[1] * queries.dtype.itemsize)) + 1
     parts = even_spans(len(queries), round_up(-(-len(queries) // size), multiple))
     return parts, queries.blocks(parts) if isinstance(queries, DaskRows) else [queries[part] for part in parts]
+
+
+def _converted(name: str, array: da.Array) -> da.Array:
+    dtype = float_type(array.dtype)
+    convert = functools.partial(_on_block, functools.partial(_as_floats, name=name, dtype=dtype), None, dtype)
+    return array.map_blocks(convert, name=f"rows-{uuid.uuid4().hex}", meta=np.empty((0, 0), dtype))
+
+
+def _mapped(function: Callable[[Array], Array], example: Array, array: da.Array) -> da.Array:
+    apply, whole = functools.partial(_on_block, function, example.shape[1], example.dtype), array.rechunk({1: -1})
+    return whole.map_blocks(apply, chunks=(whole.chunks[0], example.shape[1:]), meta=example[:0])
 
 
 def _as_floats(block: Any, name: str, dtype: np.dtype[Any]) -> Array:
