@@ -54,10 +54,11 @@ def test_a_tree_counts_whole_boxes(metric, monkeypatch):
 
 @pytest.mark.parametrize("width", [3, 40])
 @pytest.mark.parametrize("scales", ["whole", "real"])
-def test_parallel_rows_are_not_all_measured_under_cosine(width, scales, measured_pairs):
+@pytest.mark.parametrize("directions", [1, 4])
+def test_parallel_rows_are_not_all_measured_under_cosine(width, scales, directions, measured_pairs):
     rng = np.random.default_rng(0)
     factors = np.arange(1.0, 4001) if scales == "whole" else rng.uniform(1, 9, 4000)
-    X = factors[:, None] * rng.integers(1, 99, width)
+    X = factors[:, None] * rng.integers(1, 99, (directions, width))[rng.integers(directions, size=4000)]
     index = Index(X, "cosine")
     measured_pairs.clear()
     index.query(None, 5)

@@ -26,7 +26,7 @@ class Metric:
     """
 
     straightens = False
-    tells_rows_apart = True  # if not, rows that differ may have one `canonical` form
+    measures_unit_rows = False  # then the straightened rows are the very ones that the exact distance compares
     # Lengths beyond these two may have distances that underflow or overflow, and so tie.
     shortest, longest = 1e-320, sys.float_info.max / 2
 
@@ -96,7 +96,7 @@ class Hamming(Metric):
 class Cosine(Metric):
     """Straightened rows have unit length. Rows of zeros get an axis of their own, if the index holds any."""
 
-    straightens, tells_rows_apart, shortest = True, False, 1e-155
+    straightens, measures_unit_rows, shortest = True, True, 1e-155
 
     def __init__(self, rows: Array) -> None:
         super().__init__("cosine", rows.shape[1])

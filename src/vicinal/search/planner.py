@@ -78,7 +78,7 @@ def build(
         )
 
     survey = Survey(space, rows, k)
-    if _is_rounded(space) and survey.is_blurred():
+    if is_blurred := _is_rounded(space) and survey.is_blurred():
         space = precise()
         survey, may_be_tree = Survey(space, rows, k), may_be_tree and space.width < _WIDE
     if (
@@ -91,7 +91,10 @@ def build(
         may_be_tree = may_be_tree and _suits_a_tree(space, rows)
     if algorithm == "brute":
         return "brute", scan(space, 1, False)
-    plan = _plan_scan(space, survey, len(rows), k)
+    # Where float32 is too coarse, so are codes about one centre.
+    plan = (
+        _cell_plan(space, survey, len(rows), k, space.width) if is_blurred else _plan_scan(space, survey, len(rows), k)
+    )
     tree_cost = _tree_cost(space, len(rows), _likely_leaves(survey, len(rows)), k) if may_be_tree else math.inf
     if tree_cost > _PROJECTION_OVERHEAD:
         plan = _project(plan, space, survey, rows, k)

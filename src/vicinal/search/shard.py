@@ -79,7 +79,7 @@ class Indexed(Shard):
         self.duplicates, self._rows, unique = find_duplicates(rows, metric.canonical), None, rows
         if self.duplicates is not None:
             unique = rows.take(self.duplicates.members[self.duplicates.offsets[:-1]], axis=0)
-            if not metric.tells_rows_apart and not np.array_equal(rows, unique[self.duplicates.group_of]):
+            if metric.measures_unit_rows and not np.array_equal(rows, unique[self.duplicates.group_of]):
                 self._rows = frozen(rows if borrows else rows.copy())
         k = min(options.expected_k, len(unique))
         self.algorithm, self.engine = planner.build(options.algorithm, metric, unique, peak, k, n_jobs, borrows)

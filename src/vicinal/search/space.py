@@ -57,6 +57,9 @@ class Space:
         self.rounding = (
             (float(number.eps) + 1e-15) * (1 + self.tolerance) * (math.sqrt(self.width) if self.norm.p < 2 else 1)
         )
+        if metric.measures_unit_rows and dtype == np.float64:
+            # Uncentred, their points are not rounded at all, so a screen parts rows that differ only in the last bit.
+            self._centre, self.scale, self.rounding = np.zeros(self.width), 2.0**40, 0.0
         least_term, most_key = float(number.tiny), self.largest_key
         if isinstance(self.norm, norms.RoughMinkowski):
             self.tolerance += 2 * rough_power.RELATIVE_ERROR
@@ -146,7 +149,7 @@ class Ball:
     def __init__(self, space: Space, rows: Any) -> None:
         self._space, self._rows, sample = space, rows, space.points(sample_of(rows, 32)[:])
         self._centre = (sample[0] if isinstance(space.norm, norms.Mismatches) else middle_of(sample))[None].copy()
-        self._least_radius = self._lengths(sample).max()
+        self._least_radius = float(self._lengths(sample).max())
 
     def is_within(self, batch: Request) -> Array:
         space, radii = self._space, batch.limits()
