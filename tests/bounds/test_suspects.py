@@ -110,10 +110,10 @@ def test_rows_of_one_group_do_not_vouch_for_each_other():
 
 def test_many_classes_in_pieces_and_on_any_number_of_threads(monkeypatch):
     monkeypatch.setattr("vicinal.bounds.suspects._MOST_CELLS_OF_MANY_CLASSES", 0)
-    monkeypatch.setattr("vicinal.bounds.denoising._MOST_CELLS", 150_000)
-    rng, truth = np.random.default_rng(0), np.arange(6000) % 150
-    X, is_moved = 2 * rng.normal(size=(150, 16))[truth] + rng.normal(size=(6000, 16)), rng.random(6000) < 0.1
-    found, again = (suspect_labels(X, (truth + is_moved) % 150, n_jobs=n_jobs) for n_jobs in (1, 3))
+    monkeypatch.setattr("vicinal.bounds.denoising._MOST_CELLS", 0)
+    rng, truth = np.random.default_rng(0), np.arange(7000) % 110
+    X, is_moved = 2 * rng.normal(size=(110, 16))[truth] + rng.normal(size=(7000, 16)), rng.random(7000) < 0.1
+    found, again = (suspect_labels(X, (truth + is_moved) % 110, n_jobs=n_jobs) for n_jobs in (1, 3))
     assert is_moved[found.rows].sum() >= 0.9 * max(is_moved.sum(), len(found.rows))
     np.testing.assert_array_equal(found.scores, again.scores)
 
@@ -169,3 +169,19 @@ def test_a_twentieth_of_pendigits_changed(dataset):
     found = suspect_labels(X, y)
     assert (np.argsort(-found.scores)[:150] < 150).mean() >= 0.94
     assert len(found.rows) == pytest.approx(150, rel=0.15)
+
+
+def test_wrong_labels_are_found_where_each_row_has_many_likely_classes(monkeypatch):
+    monkeypatch.setattr("vicinal.bounds.suspects._MOST_CELLS_OF_MANY_CLASSES", 0)
+    rng, truth = np.random.default_rng(0), np.arange(8000) % 200
+    X, is_moved = 0.8 * rng.normal(size=(200, 32))[truth] + rng.normal(size=(8000, 32)), rng.random(8000) < 0.1
+    rows = suspect_labels(X, (truth + is_moved * rng.integers(1, 200, 8000)) % 200).rows
+    assert is_moved[rows].sum() >= 0.85 * max(is_moved.sum(), len(rows))
+
+
+def test_classes_that_coincide_are_not_each_others_wrong_labels():
+    X, y = blobs(900)
+    y[(y == "ash") & (np.random.default_rng(0).random(900) < 0.5)] = "yew"
+    found = suspect_labels(X, y)
+    assert len(found.rows) == 0
+    assert {"ash", "yew"} >= set(found.unjudged) != set()

@@ -17,12 +17,17 @@ from vicinal._runtime.threads import checkpoint
 ANCHOR_POWER = 8
 _DOUBT, _FEWEST_PLACES = 0.1, 6
 _STEPS = 5
-_CLEAR_SHARE = 0.6
+# A clear majority has this much more of the labels than its chief rival: 59 to 41.
+CLEAR_LEAD = 0.18
 
 
 class Noise(NamedTuple):
     matrix: Array
     likelihoods: Array  # T[candidate, label] for each row, as it is without the row's group: none accuses itself.
+
+    def leads(self) -> Array:
+        """For each class, the chance of its own label less that of the likeliest other."""
+        return self.matrix.diagonal() - np.partition(self.matrix, -2)[:, -2]
 
 
 class Labelling:
@@ -52,8 +57,12 @@ class Labelling:
 def fit_noise(rows: Labelling, posteriors: Array, start: Noise | None) -> Noise:
     """EM, given the posteriors of the true classes. Each rate is drawn towards one that all pairs share."""
     n_others, at = rows.n_classes - 1, rows.candidates
-    anchors = rows.multiplicities * (posteriors**2).sum(axis=0) ** ANCHOR_POWER
-    exposures, (doubts, common_doubt) = rows.by_class(anchors * posteriors), _doubts(rows, posteriors, anchors)
+    purity = (posteriors**2).sum(axis=0)
+    anchors = rows.multiplicities * purity**ANCHOR_POWER
+    # Among many classes, a row that hesitates between a few still rules out most labels, and shows the common rate.
+    witnesses = rows.multiplicities * (1 - (1 / purity - 1) / n_others).clip(0) ** ANCHOR_POWER
+    exposures, doubts = rows.by_class(anchors * posteriors), _doubts(rows, posteriors, anchors)[0]
+    common_exposure = witnesses.sum() + _doubts(rows, posteriors, witnesses)[1]
 
     def rates(priors: Array, common: float) -> tuple[Array, Array]:
         """T[candidate, label] and the diagonal, if each class has `priors` more rows that err at the common rate."""
@@ -66,14 +75,14 @@ def fit_noise(rows: Labelling, posteriors: Array, start: Noise | None) -> Noise:
     likelihoods = start.likelihoods if start else np.where(rows.is_given, 0.9, 0.1 / n_others)
     for step in range(_STEPS if start else 2 * _STEPS):
         checkpoint()
-        moved = np.where(rows.is_given, 0, anchors * true_class_posteriors(posteriors, likelihoods))
-        (counts, elsewhere), wrong = rows.by_pair(moved), rows.by_class(moved)
+        moved = ~rows.is_given * true_class_posteriors(posteriors, likelihoods)
+        (counts, elsewhere), wrong = rows.by_pair(anchors * moved), rows.by_class(anchors * moved)
+        common = (witnesses @ moved.sum(axis=0) + 0.01) / common_exposure / n_others
         if step % _STEPS == 0:
-            plain = (wrong.sum() + 0.01) / (exposures.sum() + 1) / n_others
+            plain = common * common_exposure / (witnesses.sum() + 1)
             tried = (rates(np.full(rows.n_classes, each), plain)[0] for each in concentrations)
             fits = [anchors @ np.log((posteriors * each).sum(axis=0) + 1e-300) for each in tried]
             priors = doubts + np.exp(softmax(fits) @ np.log(concentrations))
-        common = (wrong.sum() + 0.01) / (exposures.sum() + common_doubt) / n_others
         likelihoods, diagonal = rates(priors, common)
     matrix = np.repeat(priors * common, rows.n_classes).reshape(-1, rows.n_classes)
     matrix.ravel()[rows.pairs] += counts
@@ -109,17 +118,21 @@ def true_class_posteriors(posteriors: Array, likelihoods: Array) -> Array:
     return joint / (joint.sum(axis=0) + 1e-300)
 
 
-def clear_majorities(rows: Labelling, posteriors: Array) -> Array:
-    """Whether each class has most of the labels, by two standard errors, among the rows that are likeliest in it."""
-    slots, members = np.nonzero(posteriors >= _CLEAR_SHARE)
+def clear_majorities(rows: Labelling, posteriors: Array, noise: Noise) -> Array:
+    """Whether each class has clearly most of the labels among the rows that are likeliest in it."""
+    slots, members = np.nonzero(posteriors > 0.5)
     classes = rows.candidates[slots, members]
     order = np.lexsort((np.sort(posteriors, axis=0)[-2, members], classes))
-    runs = np.split(rows.is_given[slots, members][order], np.bincount(classes, minlength=rows.n_classes).cumsum()[:-1])
+    runs = np.split(rows.labels[members[order]], np.bincount(classes, minlength=rows.n_classes).cumsum()[:-1])
+    return (noise.leads() >= CLEAR_LEAD) & [_leads_clearly(label, run) for label, run in enumerate(runs)]
 
-    def is_clear(run: Array) -> bool:
-        counts = np.arange(1, len(run) + 1)
-        needed = np.maximum(_CLEAR_SHARE * counts, counts / 2 + np.sqrt(counts))
-        # A large class has many chances of a short lucky start.
-        return bool(((run.cumsum() >= needed) & (counts**2 >= len(run))).any())
 
-    return np.array([is_clear(run) for run in runs])
+def _leads_clearly(label: int, run: Array) -> bool:
+    """Whether in some start of a run the label is the majority, and leads its chief rival by more than chance."""
+    rival = np.bincount(run[run != label], minlength=1).argmax()
+    hits, misses = (run == label).cumsum(), ((run == rival) & (run != label)).cumsum()
+    counts, leads = np.arange(1, len(run) + 1), hits - misses
+    # Two standard errors, and more in a long, close race, where neighbours that agree by luck rank each other first.
+    is_close = 2 * misses.max(initial=0) > hits.max(initial=0)
+    is_sure = leads >= 2 * np.sqrt(np.log(max(is_close * len(run) / 2, np.e)) * (hits + misses))
+    return bool((is_sure & (2 * hits > counts) & (leads >= CLEAR_LEAD * counts)).any())

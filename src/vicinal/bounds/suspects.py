@@ -169,14 +169,15 @@ class _Verdict(NamedTuple):
 
 
 def _judge(table: DistinctRows, base: OutOfFold) -> _Verdict:
-    rows, posteriors, noise = denoise(base, *_row_weights(table))
-    is_judged = clear_majorities(rows, posteriors)
+    rows, posteriors, sizes, noise = denoise(base, *_row_weights(table))
+    is_judged = clear_majorities(rows, posteriors, noise)
     chances = true_class_posteriors(posteriors, noise.likelihoods)
     others = chances * (~rows.is_given & is_judged[rows.candidates] & is_judged[rows.labels])
-    odds = others.sum(axis=0) / np.maximum((chances - others).sum(axis=0), 1e-200)
+    odds = others.sum(axis=0) / np.maximum((chances * rows.is_given).sum(axis=0), 1e-200)
     matrix = noise.matrix * np.outer(is_judged, is_judged)
     matrix += np.diag(1 - matrix.sum(axis=1))
-    return _Verdict(odds, rows.candidates[others.argmax(axis=0), np.arange(len(odds))], is_judged, matrix)
+    alternatives = rows.candidates[(others / sizes).argmax(axis=0), np.arange(len(odds))]
+    return _Verdict(odds, alternatives, is_judged, matrix)
 
 
 def _row_weights(table: DistinctRows) -> tuple[Array, Array]:
