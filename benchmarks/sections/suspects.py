@@ -11,13 +11,14 @@ from benchmarks.label_noise import NOISES, SHARE_OF_ALL, SHARE_OF_ONE, logistic_
 from benchmarks.labelled import load_splits
 from benchmarks.markdown import Table, duration, megabytes
 from benchmarks.sections.promises import TARGETS
+from benchmarks.sentences import embedded_definitions
 from benchmarks.timing import timed
 from vicinal import suspect_labels
 from vicinal.tables import TableEncoder
 
 SETS = ("optdigits", "pendigits", "letter", "twonorm", "waveform", "spambase", "magic", "covertype_15k")
 TABLES = ("titanic", "credit", "default", "lending")
-_ROWS = 4000
+_ROWS = 3000
 _SCORE_EDGES = (0.1, 0.3, 0.5, 0.7, 0.9)
 
 
@@ -32,6 +33,12 @@ def _samples(only: str, remarks: list[str]) -> Iterator[tuple[str, np.ndarray, n
         X, y = split.whole()
         rows = np.random.default_rng(7).permutation(len(y))[:_ROWS]
         yield name, X[rows], np.unique(y[rows], return_inverse=True)[1]
+    if only in "sentences":
+        try:
+            X, y = embedded_definitions(_ROWS)
+            yield "sentences", X, np.unique(y, return_inverse=True)[1]
+        except MissingDataError as error:
+            remarks.append(f"Skipped sentences: {error}.")
 
 
 def run(only: str) -> None:
