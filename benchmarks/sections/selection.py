@@ -4,12 +4,12 @@ from statistics import fmean
 
 import numpy as np
 from sklearn.model_selection import GridSearchCV
-from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 
 from benchmarks.labelled import LABELLED, load_splits
 from benchmarks.markdown import Table, duration, times
 from benchmarks.timing import settle, timed
-from vicinal import KNeighborsClassifierCV
+from vicinal import KNeighborsClassifierCV, KNeighborsRegressorCV
 
 KS = list(range(1, 31))
 
@@ -17,24 +17,28 @@ KS = list(range(1, 31))
 def run_speed(only: str) -> None:
     table = Table("k = 1 to 30 with one metric and scaling, refit included. `GridSearchCV` has 5 folds and all cores.")
     ratios = {}
-    for name, (X, y, _, _) in load_splits(
+    for title, (rows, labels, _, _) in load_splits(
         ["waveform", "optdigits", "pendigits", "magic", "letter"], only, table.remarks
     ):
-        model = KNeighborsClassifierCV(KS, "uniform", "euclidean", "none").fit(X, y)  # compiles
-        GridSearchCV(KNeighborsClassifier(), {"n_neighbors": [1, 2]}, n_jobs=-1).fit(X[::9], y[::9])  # starts workers
-        settle()
-        ours = min(timed(model.fit, X, y)[0] for _ in range(3))
-        theirs, search = timed(GridSearchCV(KNeighborsClassifier(), {"n_neighbors": KS}, n_jobs=-1).fit, X, y)
-        ratios[name] = theirs / ours
-        table.add(
-            {
-                "data": name,
-                "GridSearchCV": duration(theirs),
-                "Vicinal": duration(ours),
-                "speed-up": times(ratios[name]),
-                "k chosen": f"{search.best_params_['n_neighbors']}, {model.n_neighbors_}",
-            }
-        )
+        for name, tuner, peer, X, y in (
+            (title, KNeighborsClassifierCV, KNeighborsClassifier, rows, labels),
+            (f"{title}, first column", KNeighborsRegressorCV, KNeighborsRegressor, rows[:, 1:], rows[:, 0]),
+        ):
+            model = tuner(KS, "uniform", "euclidean", "none").fit(X, y)  # compiles
+            GridSearchCV(peer(), {"n_neighbors": [1, 2]}, n_jobs=-1).fit(X[::9], y[::9])  # starts workers
+            settle()
+            ours = min(timed(model.fit, X, y)[0] for _ in range(3))
+            theirs, search = timed(GridSearchCV(peer(), {"n_neighbors": KS}, n_jobs=-1).fit, X, y)
+            ratios[name] = theirs / ours
+            table.add(
+                {
+                    "data": name,
+                    "GridSearchCV": duration(theirs),
+                    "Vicinal": duration(ours),
+                    "speed-up": times(ratios[name]),
+                    "k chosen": f"{search.best_params_['n_neighbors']}, {model.n_neighbors_}",
+                }
+            )
     table.summarise("Speed-up", ratios)
     table.close()
 

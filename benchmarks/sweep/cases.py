@@ -141,6 +141,7 @@ def _percentiles(data: Data) -> np.ndarray:
 
 
 _KDE, _SCOTT, _ADAPTIVE = v.KernelDensity(), v.KernelDensity(bandwidth="scott"), v.KernelDensity(adaptive=True)
+_CHOOSE_MEAN = v.KNeighborsRegressorCV(range(1, 31), "uniform", "euclidean", "none")
 _CHOOSE_K = v.KNeighborsClassifierCV(range(1, 31), "uniform", "euclidean", "none")
 _selecting, _of_errors = partial(_calling, v.select_prototypes), partial(Case, kinds=ONE, prepare=_errors)
 
@@ -158,6 +159,7 @@ CASES = [
     Case("Index.add", _CHANGING, _REFITTING, SHAPES),
     Case("KNeighborsClassifier.partial_fit", _EXTENDING, _REFITTING, SHAPES),
     Case("KNeighborsClassifierCV, 30 values of k", _calling(_CHOOSE_K.fit), b.GRID_SEARCH, largest=SHAPES),
+    Case("KNeighborsRegressorCV, 30 values of k", _calling(_CHOOSE_MEAN.fit), b.GRID_SEARCH, SHAPES),
     Case("KNeighborsClassifierCV", _calling(v.KNeighborsClassifierCV().fit), b.WIDE_GRID_SEARCH, THREE, ("wide",)),
     Case("bayes_error", _calling(v.bayes_error), b.FOREST, THREE, ("skewed",)),
     Case("suspect_labels", _calling(v.suspect_labels), b.FOREST, ("heavy-tailed", "wide"), ONE),

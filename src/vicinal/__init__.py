@@ -36,6 +36,7 @@ __all__ = [
     "KNeighborsClassifierCV",
     "KNeighborsDensity",
     "KNeighborsRegressor",
+    "KNeighborsRegressorCV",
     "KNeighborsTransformer",
     "KernelDensity",
     "LearnedNeighborsClassifier",
@@ -71,7 +72,7 @@ _NAMES_IN = {
     "classify": "KNeighborsClassifier KNeighborsRegressor NearestNeighbors KNeighborsTransformer "
     "RadiusNeighborsClassifier RadiusNeighborsRegressor RadiusNeighborsTransformer kneighbors_graph "
     "radius_neighbors_graph",
-    "selection": "KNeighborsClassifierCV",
+    "selection": "KNeighborsClassifierCV KNeighborsRegressorCV",
     "learned": "LearnedNeighborsClassifier LearnedNeighborsRegressor",
     "bounds": "bayes_error suspect_labels",
     "density": "BayesClassifier HistogramDensity KNeighborsDensity KernelDensity NoSpreadWarning ParzenClassifier",
@@ -112,7 +113,7 @@ if TYPE_CHECKING:
     from vicinal.learned import LearnedNeighborsClassifier, LearnedNeighborsRegressor
     from vicinal.report.page import write_report
     from vicinal.search import Index
-    from vicinal.selection import KNeighborsClassifierCV
+    from vicinal.selection import KNeighborsClassifierCV, KNeighborsRegressorCV
     from vicinal.storage import load, save
     from vicinal.study import TableClassifier, study_table
     from vicinal.tables import read_table, scan_table

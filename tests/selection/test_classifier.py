@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
 
-from vicinal import KNeighborsClassifierCV
+from vicinal import KNeighborsClassifierCV, KNeighborsRegressorCV
 from vicinal.selection import weightings
 from vicinal.selection.copies import copy_ids
 
@@ -17,7 +17,7 @@ y = np.where(X[:, 0] + 0.5 * rng.normal(size=120) > 0, "yes", "no")
 QUICK = {"scaling": ["standard", "robust"], "metric": "euclidean"}
 
 
-@parametrize_with_checks([KNeighborsClassifierCV(**QUICK)])
+@parametrize_with_checks([KNeighborsClassifierCV(**QUICK), KNeighborsRegressorCV(**QUICK)])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 

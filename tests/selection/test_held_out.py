@@ -9,7 +9,7 @@ from vicinal._kernels.learning.every_k import MISSED, N_FOLDS, WITHOUT_FOLD
 from vicinal.scaling import standard
 from vicinal.selection import SamworthWeights
 from vicinal.selection.folds import deal_folds
-from vicinal.selection.held_out import count_mistakes
+from vicinal.selection.scoring import Scorer
 from vicinal.selection.weightings import WEIGHTINGS, make_rules
 
 KS = [1, 2, 3, 4, 7, 12]
@@ -90,7 +90,7 @@ def test_scaled_curve_is_that_of_the_scaled_rows():
 def test_inner_votes_are_those_without_the_fold():
     X, y = grid(200, 5, 2)
     sample, rules = deal_folds(y, np.arange(200)), make_rules(np.array([*KS, 100]), WEIGHTINGS, 2)
-    counts = count_mistakes(X, sample, np.arange(200), rules, "euclidean", None)
+    counts = Scorer("accuracy", sample, None, None).losses(X, "euclidean", np.arange(200), rules)
     for fold in range(N_FOLDS):
         rest = sample.folds != fold
         missed = counts[WITHOUT_FOLD, fold, MISSED].sum(axis=0)[:, :-1]

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from vicinal import theory
 from vicinal.bounds import BayesError, SuspectLabels
 from vicinal.plot.axes import given_or_new
-from vicinal.selection import KNeighborsClassifierCV
+from vicinal.selection import KNeighborsClassifierCV, KNeighborsRegressorCV
 
 _DASHES = {"uniform": "-", "distance": "--", "samworth": ":"}
 
@@ -34,7 +34,7 @@ def error_bounds(n_neighbors: Iterable[int] | None = None, n_classes: int = 2, *
     return ax
 
 
-def error_curve(model: KNeighborsClassifierCV, *, ax: Axes | None = None) -> Axes:
+def error_curve(model: KNeighborsClassifierCV | KNeighborsRegressorCV, *, ax: Axes | None = None) -> Axes:
     """Draw leave-one-out error against k: every weighting in the chosen space, and the chosen one in the others."""
     check_is_fitted(model)
     curve, ax = model.curve_, given_or_new(ax)
@@ -45,15 +45,18 @@ def error_curve(model: KNeighborsClassifierCV, *, ax: Axes | None = None) -> Axe
                 color, width = ("black", 1.6) if is_chosen else (f"C{number}", 1)
                 label = ", ".join([*space, weighting])
                 ax.plot(curve.n_neighbors, line, _DASHES[weighting], color=color, linewidth=width, label=label)
-    ax.plot(model.n_neighbors_, 1 - model.best_score_, "ko", label=f"chosen: k = {model.n_neighbors_}")
-    what = "error" if curve.scoring == "accuracy" else f"1 − {curve.scoring}"
+    ax.plot(model.n_neighbors_, curve.errors.min(), "ko", label=f"chosen: k = {model.n_neighbors_}")
+    is_share = not curve.scoring.startswith("neg_")
+    what = f"1 − {curve.scoring}" if is_share else curve.scoring.removeprefix("neg_").replace("_", " ")
+    what = "error" if curve.scoring == "accuracy" else what
     ax.set(xscale="log", xlabel="k", ylabel=f"leave-one-out {what}")
     ax.xaxis.set(
         major_locator=LogLocator(subs=(1, 2, 5)),
         major_formatter=StrMethodFormatter("{x:g}"),
         minor_formatter=NullFormatter(),
     )
-    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    if is_share:
+        ax.yaxis.set_major_formatter(PercentFormatter(1))
     ax.legend(fontsize="small")
     return ax
 

@@ -2,8 +2,10 @@
 
 import hashlib
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array, issparse
 
 from vicinal._data import AnyRows, is_out_of_core, rows_of, whole
 from vicinal._data.duplicates import distinct
@@ -19,6 +21,7 @@ from vicinal.selection.near_copies import near_copy_ids
 _MOST_ROUNDED_COLUMNS = 8
 # The first few columns usually settle whether rows repeat by chance.
 _COLUMNS_AT_ONCE = 16
+_SKETCH_WIDTH = 64
 
 
 def copy_ids(
@@ -28,6 +31,8 @@ def copy_ids(
 
     Integer `labels` number classes, and floats are a numeric target.
     """
+    if issparse(rows):
+        rows = _sketch(rows)
     if isinstance(repeats, np.ndarray) and repeats.shape == (len(rows),):
         return repeats
     if not isinstance(repeats, str) or repeats not in ("auto", "copies", "independent"):
@@ -46,6 +51,13 @@ def copy_ids(
     if near:
         sets = near_copy_ids(rows if len(firsts) == len(rows) else rows[firsts], strata(labels)[firsts], n_jobs)
     return encode(np.where(is_drawn_anew[numbers], len(rows) + np.arange(len(rows)), sets[numbers]))[1].astype(np.int64)
+
+
+def _sketch(rows: Any) -> Array:
+    """A random projection of sparse rows, which keeps equal rows equal and near rows near."""
+    used, columns = np.unique(rows.indices, return_inverse=True)
+    directions = np.random.default_rng(0).standard_normal((len(used), _SKETCH_WIDTH))
+    return csr_array((rows.data, columns, rows.indptr), (rows.shape[0], len(used))) @ directions
 
 
 def _digests(rows: AnyRows) -> Array:

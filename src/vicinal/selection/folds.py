@@ -25,9 +25,9 @@ class Partition(NamedTuple):
     folds: Array
 
 
-def strata(labels: Array) -> Array:
-    """Classes as they are, and for a numeric target the quarter of its values in which each lies."""
-    return np.quantile(labels, [0.25, 0.5, 0.75]).searchsorted(labels) if labels.dtype.kind == "f" else labels
+def strata(labels: Array, count: int = 4) -> Array:
+    """Classes as they are, and for a numeric target in which of `count` equal parts each value lies."""
+    return np.quantile(labels, np.arange(1, count) / count).searchsorted(labels) if labels.dtype.kind == "f" else labels
 
 
 def join_groups(copies: Array, groups: ArrayLike | None) -> Array:

@@ -1,95 +1,103 @@
-"""One search, and the mistakes that every k and weighting makes on rows that are left out with their groups."""
+"""One search, in which each row is left out with its group, and a kernel that reads the lists for every k."""
 
 import math
 import threading
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from vicinal._kernels.learning import every_k
-from vicinal._kernels.learning.every_k import N_FOLDS, Desk, Electorate, Rules, Sample
+from vicinal._kernels.learning.every_k import N_FOLDS, Counts, Rules, SweepScratch, Truth
 from vicinal._kernels.learning.votes import VOTE
 from vicinal._runtime.arrays import Array
 from vicinal.classify.targets import encode
-from vicinal.search import Index, Neighborhoods
-from vicinal.selection.folds import Partition
+from vicinal.search import Neighborhoods
+from vicinal.search.pairwise import build_index
 
 
-def count_mistakes(
-    points: Array, partition: Partition, queries: Array, rules: Rules, metric: str, n_jobs: int | None
-) -> Array:
-    """Classify the rows numbered `queries`, each by the rows outside its group.
+class HeldOutSearch:
+    """`counts_classes` says whether the kernels need the size of each class without the rows that are left out."""
 
-    Returns counts indexed by (WITHIN_FOLD or WITHOUT_FOLD, fold, MISSED or CLAIMED, class, weighting, k).
-    """
-    sample = Sample(*partition)
-    k, counter = int(rules.ks[-1]), _Counter(points, sample, rules)
+    def __init__(self, points: Any, truth: Truth, metric: str, n_jobs: int | None, counts_classes: bool) -> None:
+        self._points, self._truth, self._metric, self._n_jobs = points, truth, metric, n_jobs
+        self._counts_classes = counts_classes
 
-    def enrol(voters: Array | slice) -> tuple[Index, Electorate]:
-        index = Index(points[voters], metric, n_jobs=n_jobs, expected_k=k)
-        return index, _make_electorate(index, sample, voters)
+    def run(
+        self, kernel: Callable[..., None], queries: Array, rules: Rules, table_for: Callable[[], Array], *options: Any
+    ) -> list[Array]:
+        """Call a kernel on the lists of the rows numbered `queries`. Each thread gets a table; return them all."""
+        k, groups, n_rows = int(rules.ks[-1]), self._truth.groups, self._points.shape[0]
+        idle, lock = list[tuple[SweepScratch, Array]](), threading.Lock()
 
-    index, electorate = enrol(slice(None))
-    # A list must be longer by the size of the query's own group. Past √n, an index without the group is cheaper.
-    sizes = np.diff(electorate.group_offsets)[sample.groups[queries]]
-    is_large = sizes > max(64, math.isqrt(len(points)))
-    brackets = np.where(is_large, -1, np.ceil(np.log2(sizes) / 4))
-    for bracket in np.unique(brackets[~is_large]):
-        chosen = brackets == bracket
-        counter.poll(index, electorate, queries[chosen], min(k + int(sizes[chosen].max()), len(points)))
-    for group in np.unique(sample.groups[queries[is_large]]):
-        counter.poll(*enrol(sample.groups != group), queries[sample.groups[queries] == group], k)
-    return counter.total()
+        def search(index: Any, counts: Counts, chosen: Array, length: int) -> None:
+            def visit(found: Neighborhoods) -> None:
+                with lock:
+                    scratch, table = idle.pop() if idle else (self._scratch(rules), table_for())
+                found = found._replace(queries=chosen[found.queries])
+                kernel(found, self._truth, counts, rules, scratch, table, *options)
+                idle.append((scratch, table))
 
+            index.visit_nearest(self._points[chosen], length, visit)
 
-class _Counter:
-    """Each thread counts in a table of its own."""
+        index, counts = self._index(slice(None), k)
+        # A list must be longer by the size of the query's own group. Past √n, an index without the group is cheaper.
+        sizes = (np.bincount(groups) if issparse(self._points) else np.diff(counts.group_offsets))[groups[queries]]
+        is_large = sizes > max(64, math.isqrt(n_rows))
+        brackets = np.where(is_large, -1, np.ceil(np.log2(sizes) / 4))
+        for bracket in np.unique(brackets[~is_large]):
+            chosen = brackets == bracket
+            search(index, counts, queries[chosen], min(k + int(sizes[chosen].max()), n_rows))
+        for group in np.unique(groups[queries[is_large]]):
+            search(*self._index(groups != group, k), queries[groups[queries] == group], k)
+        return [table for _, table in idle]
 
-    def __init__(self, points: Array, sample: Sample, rules: Rules) -> None:
-        self._points, self._sample, self._rules = points, sample, rules
-        self._n_classes = int(sample.labels.max()) + 1
-        self._shape = (2, N_FOLDS, 2, self._n_classes, *rules.ceilings.shape)
-        self._idle: list[tuple[Desk, Array]] = []
-        self._lock = threading.Lock()
+    def _index(self, kept: Array | slice, k: int) -> tuple[Any, Counts]:
+        index = build_index(self._points[kept], self._metric, "auto", self._n_jobs, 2, None, k)
+        if issparse(self._points):
+            index = index.snapshot(None, k)
+        return index, self._count(index.copies, np.arange(self._points.shape[0])[kept])
 
-    def poll(self, index: Index, electorate: Electorate, queries: Array, length: int) -> None:
-        def visit(found: Neighborhoods) -> None:
-            with self._lock:
-                desk, mistakes = self._idle.pop() if self._idle else self._new_desk()
-            found = found._replace(queries=queries[found.queries])
-            every_k.count_mistakes(found, self._sample, electorate, self._rules, desk, mistakes)
-            self._idle.append((desk, mistakes))
+    def _count(self, duplicates: Any, rows: Array) -> Counts:
+        truth, n_classes = self._truth, len(self._truth.class_weights)
+        entry_labels = labels = truth.labels[rows]
+        entries: Array
+        entries, offsets, members = np.arange(len(rows)), np.arange(len(rows) + 1), rows
+        if duplicates is not None:
+            sets = np.arange(len(duplicates.offsets) - 1).repeat(np.diff(duplicates.offsets))
+            pairs, positions = encode(sets * n_classes + labels[duplicates.members])
+            entries, members = positions.astype(np.int64), rows[duplicates.members]
+            entry_labels, offsets = pairs % n_classes, _offsets(pairs // n_classes)
+        n_entries = len(entry_labels)
+        if self._counts_classes:
+            entries = np.concatenate([entries, n_entries + labels, np.full(len(rows), n_entries + n_classes)])
+            members, n_entries = np.concatenate([members, rows, rows]), n_entries + n_classes + 1
+        cells = entries * (N_FOLDS + 1) + truth.folds[members]
+        parts, part_of = np.unique(truth.groups[members] * n_entries + entries, return_inverse=True)
 
-        index.visit_nearest(self._points[queries], length, visit)
+        def outside_folds(values: Array | None) -> Array:
+            within = np.bincount(cells, values, n_entries * (N_FOLDS + 1)).reshape(n_entries, -1)
+            return np.bincount(entries, values, n_entries)[:, None] - within
 
-    def total(self) -> Array:
-        return sum((mistakes for _, mistakes in self._idle), np.zeros(self._shape, np.int64))
+        sums, group_sums = np.empty((0, 0)), np.empty(0)
+        if len(truth.values):
+            sums, group_sums = outside_folds(truth.values[members]), np.bincount(part_of, truth.values[members])
+        by_group = _offsets(parts // n_entries, int(truth.groups.max()) + 1), parts % n_entries, np.bincount(part_of)
+        return Counts(offsets, entry_labels, outside_folds(None).astype(np.int32), sums, *by_group, group_sums)
 
-    def _new_desk(self) -> tuple[Desk, Array]:
-        k, n_classes = int(self._rules.ks[-1]), self._n_classes
-        desk = Desk(
-            absent=np.zeros(len(self._points), np.int32),
-            seats=np.zeros(n_classes, np.int64),
-            contenders=np.zeros(n_classes, every_k.CONTENDER),
+    def _scratch(self, rules: Rules) -> SweepScratch:
+        k, n_classes = int(rules.ks[-1]), len(self._truth.class_weights)
+        most_entries = 2 * self._points.shape[0] + n_classes + 1  # a sparse index has each row in two sets
+        return SweepScratch(
+            absent=np.zeros(most_entries, np.int32),
+            absent_sums=np.zeros(most_entries if len(self._truth.values) else 0),
+            slots=np.zeros(n_classes, np.int64),
+            candidates=np.zeros(n_classes, every_k.CANDIDATE),
             levels=np.zeros(k + 1, every_k.LEVEL),
             votes=np.zeros(k + n_classes, VOTE),
+            means=np.zeros(len(rules.ks)),
         )
-        return desk, np.zeros(self._shape, np.int32)
-
-
-def _make_electorate(index: Index, sample: Sample, voters: Array | slice) -> Electorate:
-    labels, groups, folds = (column[voters] for column in sample)
-    if index.copies is None:
-        entries, entry_labels, offsets = np.arange(len(labels)), labels, np.arange(len(labels) + 1)
-    else:
-        n_classes = int(labels.max()) + 1
-        pairs, positions = encode(index.copies.group_of.astype(np.int64) * n_classes + labels)
-        entries, entry_labels, offsets = positions.astype(np.int64), pairs % n_classes, _offsets(pairs // n_classes)
-    n_entries = len(entry_labels)
-    within = np.bincount(entries * (N_FOLDS + 1) + folds, minlength=n_entries * (N_FOLDS + 1)).reshape(n_entries, -1)
-    counts = (np.bincount(entries)[:, None] - within).astype(np.int32)
-    members, member_counts = np.unique(groups * n_entries + entries, return_counts=True)
-    group_offsets = _offsets(members // n_entries, int(sample.groups.max()) + 1)
-    return Electorate(offsets, entry_labels, counts, group_offsets, members % n_entries, member_counts)
 
 
 def _offsets(owners: Array, n_owners: int = 0) -> Array:

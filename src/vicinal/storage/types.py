@@ -13,7 +13,7 @@ _NAMES_IN = {
     "RadiusNeighborsClassifier RadiusNeighborsRegressor RadiusNeighborsTransformer",
     "vicinal.density": "KernelDensity KNeighborsDensity HistogramDensity ParzenClassifier BayesClassifier",
     "vicinal.neighbors": "neighbors.KernelDensity",
-    "vicinal.selection": "KNeighborsClassifierCV ErrorCurve SamworthWeights",
+    "vicinal.selection": "KNeighborsClassifierCV KNeighborsRegressorCV ErrorCurve SamworthWeights",
     "vicinal.learned": "LearnedNeighborsClassifier LearnedNeighborsRegressor",
     "vicinal.scaling": "LinearMap",
     "vicinal.editing": "PrototypeClassifier PrototypeSelector",
