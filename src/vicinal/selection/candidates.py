@@ -43,8 +43,8 @@ def list_spaces(given_scalings: Any, given_metrics: Any, rows: Any) -> dict[str,
     for traits, metric in zip(map(traits_of, metrics), metrics, strict=True):
         if not traits.depends_on_rows:
             Index(np.ones((1, 2)), metric)  # Refuses an unknown name before the long work.
-        if issparse(rows) and not traits.takes_sparse:
-            raise ValueError(f"Sparse rows take the metrics {', '.join(names('takes_sparse'))}, not {metric!r}.")
+        if issparse(rows) and not traits.sparse:
+            raise ValueError(f"Sparse rows take the metrics {', '.join(names('sparse'))}, not {metric!r}.")
     possible = SCALINGS_BY_SUMS if issparse(rows) or is_out_of_core(rows) else _SCALINGS
     can_scale = all(traits_of(metric).survives_scaling for metric in metrics)
     scalings = check_names(listed(given_scalings, "scaling", possible if can_scale else ["none"]), "scaling", _SCALINGS)

@@ -62,8 +62,9 @@ class HeldOutSearch:
     def _count(self, duplicates: Any, rows: Array) -> Counts:
         truth, n_classes = self._truth, len(self._truth.class_weights)
         entry_labels = labels = truth.labels[rows]
-        entries: Array
-        entries, offsets, members = np.arange(len(rows)), np.arange(len(rows) + 1), rows
+        entries: Array = np.arange(len(rows))
+        offsets: Array = np.arange(len(rows) + 1)
+        members = rows
         if duplicates is not None:
             sets = np.arange(len(duplicates.offsets) - 1).repeat(np.diff(duplicates.offsets))
             pairs, positions = encode(sets * n_classes + labels[duplicates.members])
