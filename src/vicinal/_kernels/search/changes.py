@@ -9,7 +9,7 @@ from vicinal._kernels.search.cutting import replace_largest
 from vicinal._kernels.search.norms import Norm
 from vicinal._kernels.search.ranking import OVERRUN
 from vicinal._kernels.search.summation import Differences
-from vicinal._kernels.simd import bits, item, load_like, spread, store
+from vicinal._kernels.simd import bits, item, load_like, prefetch, spread, store
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.compiling import inline, kernel, subroutine
 
@@ -100,6 +100,9 @@ def append_near(
                     continue
                 for column in range(width * transposed):
                     store(line, column, item(rows, column * rows.shape[1] + row))
+                if not transposed:  # the processor does not foresee the step back
+                    for column in range(0, min(width, 128), 16):
+                        prefetch(rows, max(row - _LANES, 0) * width + column)
                 values, place = (line, 0) if transposed else (rows, row * width)
                 pair = Differences(values, place, 1, queries, query * queries.shape[1])
                 result = distance.between(pair, width, scratch)
