@@ -123,7 +123,7 @@ class Sphere(Geometry):
     def points(self, rows: Array) -> Array:
         metric = Haversine(rows)
         metric.check(rows, "X")
-        return metric.straighten(rows)
+        return metric.transform(rows)
 
     def in_units_of(self, bandwidth: Array) -> tuple[Self, float]:
         if bandwidth.ndim or bandwidth < 1e-100:

@@ -21,12 +21,12 @@ _LARGEST_SCREENED_P = 32
 class Metric:
     """A p-norm of the differences, each times its column's factor if there are `factors`.
 
-    Screens work on *straightened* rows, whose differences times `factors` have a *length* under `screen`. The length
+    Screens work on *transformed* rows, whose differences times `factors` have a *length* under `screen`. The length
     of a distance is never below that, nor above `looseness` times it.
     """
 
-    straightens = False
-    measures_unit_rows = False  # then the straightened rows are the very ones that the exact distance compares
+    transforms = False
+    measures_unit_rows = False  # then the transformed rows are the very ones that the exact distance compares
     # Lengths beyond these two may have distances that underflow or overflow, and so tie.
     shortest, longest = 1e-320, sys.float_info.max / 2
 
@@ -62,11 +62,11 @@ class Metric:
         """Rows whose canonical forms are identical have the same distances."""
         return rows
 
-    def straighten(self, rows: Array) -> Array:
+    def transform(self, rows: Array) -> Array:
         return rows
 
-    def straightening_error(self, rows: Array) -> Array | float:
-        """For each query, the most by which straightening can change its length to any row."""
+    def transform_error(self, rows: Array) -> Array | float:
+        """For each query, the most by which transforming can change its length to any row."""
         return 0.0
 
     def length(self, distance: Array) -> Array:
@@ -94,9 +94,9 @@ class Hamming(Metric):
 
 
 class Cosine(Metric):
-    """Straightened rows have unit length. Rows of zeros get an axis of their own, if the index holds any."""
+    """Transformed rows have unit length. Rows of zeros get an axis of their own, if the index holds any."""
 
-    straightens, measures_unit_rows, shortest = True, True, 1e-155
+    transforms, measures_unit_rows, shortest = True, True, 1e-155
 
     def __init__(self, rows: Array) -> None:
         super().__init__("cosine", rows.shape[1])
@@ -112,10 +112,10 @@ class Cosine(Metric):
     def canonical(self, rows: Array) -> Array:
         return self.exact_form(rows)
 
-    def straighten(self, rows: Array) -> Array:
+    def transform(self, rows: Array) -> Array:
         return self._unit_rows(rows, self._axes)
 
-    def straightening_error(self, rows: Array) -> Array | float:
+    def transform_error(self, rows: Array) -> Array | float:
         return 0.0 if self._axes > self.width or rows[:, 0].all() else np.where(rows.any(axis=1), 0.0, np.inf)
 
     def length(self, distance: Array) -> Array:
@@ -128,9 +128,9 @@ class Cosine(Metric):
 
 
 class Haversine(Metric):
-    """Straightened rows are points on the unit sphere, and lengths are chords."""
+    """Transformed rows are points on the unit sphere, and lengths are chords."""
 
-    straightens = True
+    transforms = True
 
     def __init__(self, rows: Array) -> None:
         if rows.shape[1] != 2:
@@ -151,12 +151,12 @@ class Haversine(Metric):
     def exact_form(self, rows: Array) -> Array:
         return frozen(np.column_stack([rows, np.cos(rows[:, 0], dtype=np.float64)]))
 
-    def straighten(self, rows: Array) -> Array:
+    def transform(self, rows: Array) -> Array:
         points = np.empty((len(rows), 3))
         exact.sphere_points(frozen(rows), points)
         return points
 
-    def straightening_error(self, rows: Array) -> float:
+    def transform_error(self, rows: Array) -> float:
         return max(self._error, self._error_of(rows))
 
     def length(self, distance: Array) -> Array:
@@ -171,7 +171,7 @@ class Haversine(Metric):
 class Mahalanobis(Metric):
     """The Euclidean length of the differences times a square matrix."""
 
-    straightens = True
+    transforms = True
 
     def __init__(self, rows: Array, whitening: Array) -> None:
         super().__init__("mahalanobis", rows.shape[1])
@@ -186,9 +186,9 @@ class Mahalanobis(Metric):
     def for_rows(self, rows: Array) -> Metric:
         return Mahalanobis(rows, self.exact.numbers.reshape(self.width, self.width))
 
-    def straighten(self, rows: Array) -> Array:
+    def transform(self, rows: Array) -> Array:
         return np.ascontiguousarray(self._axes.keys(rows - self._centre))
 
-    def straightening_error(self, rows: Array) -> Array:
+    def transform_error(self, rows: Array) -> Array:
         error: Array = np.einsum("ij,j->i", np.abs(rows - self._centre) + self._extent, self._gains)
         return error

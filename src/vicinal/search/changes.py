@@ -1,7 +1,7 @@
 """Adding and removing rows, and compaction. Each makes a new tuple of segments, oldest first, and a write buffer.
 
-Changes build nothing. Instead each search adds to a segment's *debt* the time that it would have saved if that segment
-and all later rows had been one shard, and they become one when the debt reaches the cost of building it. So builds
+Changes build nothing. Instead each search books with a segment the time that it would have saved if that segment and
+all later rows had been one shard, and they become one when that reaches the cost of building it. So builds
 never cost more than searches have already lost, and an index that stops changing ends up as a fresh one.
 """
 
@@ -110,10 +110,10 @@ def first_to_compact(segments: Segments, request: Request | None) -> int | None:
             its_cost = _PASS + count * (shard.n_rows * row + ENTRY * k)
             its_cost = math.inf if its_cost > _LONGEST_PASS else its_cost
         cost += its_cost + (0 if segment.remains is None else search / 2)
-        segment.debt += max(cost - search, 0) if cost < math.inf else 0
+        segment.lost_time += max(cost - search, 0) if cost < math.inf else 0
         # Only a lone shard can list groups of duplicates. Among several, one call must not list too many of their rows.
         risk = count * segment.largest_group * ENTRY if request.all_ties else 0
-        if segment.debt + risk > build_cost(n_rows, metric) or cost == math.inf:
+        if segment.lost_time + risk > build_cost(n_rows, metric) or cost == math.inf:
             first, cost = at, search if cost == math.inf else cost
     return first
 

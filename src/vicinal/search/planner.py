@@ -16,7 +16,7 @@ from vicinal.metrics.screened import Hamming, Metric
 from vicinal.search.engine import Engine
 from vicinal.search.scan import ProjectedEngine, ScanEngine, uses_bytes
 from vicinal.search.space import BitSpace, Space, SymbolSpace, two_values
-from vicinal.search.survey import Survey, principal_axes
+from vicinal.search.statistics import SampleStatistics, principal_axes
 from vicinal.search.tree import TreeEngine
 
 # Up to this width a tree always wins, and up to this many rows nothing is worth planning.
@@ -77,27 +77,29 @@ def build(
             space, rows, 1, algorithm == "partial", n_jobs
         )
 
-    survey = Survey(space, rows, k)
-    if is_blurred := _is_rounded(space) and survey.is_blurred():
+    statistics = SampleStatistics(space, rows, k)
+    if is_blurred := _is_rounded(space) and statistics.is_blurred():
         space = precise()
-        survey, may_be_tree = Survey(space, rows, k), may_be_tree and space.width < _WIDE
+        statistics, may_be_tree = SampleStatistics(space, rows, k), may_be_tree and space.width < _WIDE
     if (
         isinstance(space.norm, norms.Manhattan)
         and metric.looseness == 1
         and _is_rounded(space)
         and space.width >= _WIDE
     ):
-        space.byte_range = survey.byte_range()
+        space.byte_range = statistics.byte_range()
         may_be_tree = may_be_tree and _suits_a_tree(space, rows)
     if algorithm == "brute":
         return "brute", scan(space, 1, False)
     # Where float32 is too coarse, so are codes about one centre.
     plan = (
-        _cell_plan(space, survey, len(rows), k, space.width) if is_blurred else _plan_scan(space, survey, len(rows), k)
+        _cell_plan(space, statistics, len(rows), k, space.width)
+        if is_blurred
+        else _plan_scan(space, statistics, len(rows), k)
     )
-    tree_cost = _tree_cost(space, len(rows), _likely_leaves(survey, len(rows)), k) if may_be_tree else math.inf
+    tree_cost = _tree_cost(space, len(rows), _likely_leaves(statistics, len(rows)), k) if may_be_tree else math.inf
     if tree_cost > _PROJECTION_OVERHEAD:
-        plan = _project(plan, space, survey, rows, k)
+        plan = _project(plan, space, statistics, rows, k)
     if len(rows) < _WORTH_A_TRIAL and tree_cost < plan.cost:
         return "tree", grow_tree(space)
     if len(rows) >= _WORTH_A_TRIAL and tree_cost * plan.trust < 1.6 * plan.cost:
@@ -129,8 +131,8 @@ def _term_cost(space: Space) -> float:
     return slow.get(type(space.norm), 0.035) * np.dtype(space.dtype).itemsize / 4
 
 
-def _likely_leaves(survey: Survey, size: int) -> float:
-    return 0.75 * (survey.share_within(2.5) * size / LEAF + survey.busy_columns())
+def _likely_leaves(statistics: SampleStatistics, size: int) -> float:
+    return 0.75 * (statistics.share_within(2.5) * size / LEAF + statistics.busy_columns())
 
 
 def _tree_cost(space: Space, size: int, leaves: float, k: int) -> float:
@@ -147,15 +149,15 @@ def _expected_queries(size: int) -> float:
     return max(1000, size / 10)
 
 
-def _cell_plan(space: Space, survey: Survey, size: int, k: int, width: int) -> _ScanPlan:
-    near, around = survey.share_within(2), survey.share_within(2.5)
+def _cell_plan(space: Space, statistics: SampleStatistics, size: int, k: int, width: int) -> _ScanPlan:
+    near, around = statistics.share_within(2), statistics.share_within(2.5)
     separate = 0 < around < min(1.5 * near, 0.34)
     if separate:  # each cluster needs a centre
         cells = min(math.ceil(2.5 / around), size // 128, 512)
         visited = max(1.3 * around, 0.4 * (1 - cells * around / 2))
     else:
         cells = math.ceil(0.15 * math.sqrt(size))
-        visited = min(1.0, around + 0.8 * survey.share_within(3) + 3 / cells)
+        visited = min(1.0, around + 0.8 * statistics.share_within(3) + 3 / cells)
     assigning = (size / _expected_queries(size) + 2) * (cells * width * _term_cost(space) + 60)
     assigning += visited * cells * (100 + 2 * width)  # a query is coded anew for each cell
     return _ScanPlan(
@@ -165,17 +167,17 @@ def _cell_plan(space: Space, survey: Survey, size: int, k: int, width: int) -> _
     )
 
 
-def _plan_scan(space: Space, survey: Survey, size: int, k: int) -> _ScanPlan:
+def _plan_scan(space: Space, statistics: SampleStatistics, size: int, k: int) -> _ScanPlan:
     # Codes about one centre are coarse where neighbours are much nearer than most rows, and more rows pass them.
-    coarseness = 1 + 0.6 * uses_bytes(space) * (1 - survey.share_within(2.5))
+    coarseness = 1 + 0.6 * uses_bytes(space) * (1 - statistics.share_within(2.5))
     plain = _ScanPlan(1000 + _LISTING * k + coarseness * size * _row_cost(space, space.width), 1)
-    return min(plain, _cell_plan(space, survey, size, k, space.width), key=lambda plan: plan.cost)
+    return min(plain, _cell_plan(space, statistics, size, k, space.width), key=lambda plan: plan.cost)
 
 
-def _project(best: _ScanPlan, space: Space, survey: Survey, rows: Array, k: int) -> _ScanPlan:
+def _project(best: _ScanPlan, space: Space, statistics: SampleStatistics, rows: Array, k: int) -> _ScanPlan:
     """The plan, or a better one on the leading principal axes."""
     size, queries = len(rows), _expected_queries(len(rows))
-    if not isinstance(space.norm, norms.Euclidean) or space.dtype != np.float32 or survey.share_within(1.25) > 0.2:
+    if not isinstance(space.norm, norms.Euclidean) or space.dtype != np.float32 or statistics.share_within(1.25) > 0.2:
         return best
     # Axes are found only where that is cheap beside the search, and the many only if the few leave much to gain.
     for most in sorted({min(32, space.width // 3), min(_AXIS_COUNTS[-1], space.width // 3)}):
@@ -184,12 +186,12 @@ def _project(best: _ScanPlan, space: Space, survey: Survey, rows: Array, k: int)
             or 2e6 + 2 * most**2 * space.width > (best.cost - _LISTING * k - _PROJECTION_OVERHEAD) * queries / 8
         ):
             break
-        axes, coordinates = principal_axes(survey.points, most)
+        axes, coordinates = principal_axes(statistics.points, most)
         for count in sorted({min(count, len(axes)) for count in _AXIS_COUNTS} - {0}):
-            lengths = survey.lengths_between(np.ascontiguousarray(coordinates[:, :count]))
-            measured = 2 * size * survey.share_within(1.03, lengths) + 3 * k
+            lengths = statistics.lengths_between(np.ascontiguousarray(coordinates[:, :count]))
+            measured = 2 * size * statistics.share_within(1.03, lengths) + 3 * k
             projecting = (size / queries + 3) * space.width * (count * _term_cost(space) + 0.5)
-            plan = _cell_plan(space, survey, size, k, count)
+            plan = _cell_plan(space, statistics, size, k, count)
             cost = (
                 _PROJECTION_OVERHEAD
                 + 1.2 * plan.cost

@@ -36,7 +36,7 @@ class Segment(Shard):
         self.metric, self.algorithm = shard.metric, shard.algorithm
         self.n_rows = len(numbers) if remains is None else int(np.count_nonzero(remains))
         self.are_places = not len(numbers) or numbers[-1] == len(numbers) - 1
-        self.debt = 0.0  # the time that searches would have saved if this and all later rows had been one shard
+        self.lost_time = 0.0  # what searches would have saved if this and all later rows had been one shard
 
     @classmethod
     def built(cls, segments: list["Segment"], n_jobs: int | None) -> "Segment":
@@ -68,7 +68,7 @@ class Segment(Shard):
             raise ValueError(f"Row {numbers[np.argmin(is_present)]} has already been removed")
         remains[places] = False
         rest = Segment(self.shard, own, self.options, remains)
-        rest.debt = self.debt
+        rest.lost_time = self.lost_time
         return rest
 
     def numbered(self, places: Array) -> Array:
@@ -104,7 +104,7 @@ class Segment(Shard):
             again = np.concatenate(short)
             request = request.block(again)._replace(k=min(4 * request.k, k + n_removed))
             pending = again if pending is None else pending[again]
-            self.debt += 2 * SHARD + (cost := ENTRY * len(again) * request.k)
+            self.lost_time += 2 * SHARD + (cost := ENTRY * len(again) * request.k)
             if cost > build_cost(self.n_rows, self.metric):
                 break
         rest = Segment.built([self], request.n_jobs)
@@ -119,7 +119,7 @@ class Segment(Shard):
                 kth = found.distances[np.minimum(found.offsets[:-1] + depth, found.offsets[1:]) - 1]
                 groups = filtered(groups, groups.distances <= kth.repeat(np.diff(groups.offsets)))
                 found = with_members(groups, duplicates, 0)
-                self.debt += ENTRY * (len(found.rows) - n_listed)
+                self.lost_time += ENTRY * (len(found.rows) - n_listed)
         if self.remains is not None:
             ends, kept, places = (
                 np.empty_like(found.offsets),
@@ -129,7 +129,7 @@ class Segment(Shard):
             n_lacking = drop_removed(found[1:], self.remains, k, depth, (ends, *kept), places)
             lacking = found.queries[places[:n_lacking]]
             found = Neighborhoods(found.queries, ends, kept.distances[: ends[-1]], kept.rows[: ends[-1]])
-            self.debt += 0 if depth else ENTRY * n_listed
+            self.lost_time += 0 if depth else ENTRY * n_listed
         return Neighborhoods(found.queries, found.offsets, found.distances, self.numbered(found.rows)), lacking
 
 
@@ -148,12 +148,12 @@ class WriteBuffer(Segment):
     def extended(self, rows: Array) -> "WriteBuffer":
         more = self._rows.extended(rows, "F" if Unindexed.transposes(self.metric) else "C")
         buffer = WriteBuffer(self.metric, self.numbers.start, self.options, more)
-        buffer.debt = self.debt
+        buffer.lost_time = self.lost_time
         return buffer
 
     def joined(self, request: Request, so_far: Neighborhoods | None) -> Neighborhoods:
         found = self.shard.joined(request, so_far, self.numbers.start)
-        self.debt += 0 if request.k else ENTRY * len(found.rows)
+        self.lost_time += 0 if request.k else ENTRY * len(found.rows)
         return found
 
 

@@ -1,6 +1,6 @@
 """The points that screens work on, and the margins that keep screens from losing a neighbour.
 
-A row becomes a point by straightening, centring, scaling and rounding, and perhaps by projection onto a few axes.
+A row becomes a point by transforming, centring, scaling and rounding, and perhaps by projection onto a few axes.
 If a query and a row are a true length L apart, a screen finds their points at most L * (1 + tolerance) + slack apart.
 Without projection it also finds them no less than L / looseness / (1 + tolerance) - slack apart, up to the ceiling.
 """
@@ -33,12 +33,12 @@ class Space:
     def __init__(self, metric: Metric, sample: Array, peak: float, dtype: type[np.floating]) -> None:
         """`sample` holds a few rows, and `peak` is the largest magnitude in all."""
         self.metric, self.norm, self.dtype = metric, metric.screen, dtype
-        straight = metric.straighten(sample)
-        self.width = self.full_width = straight.shape[1]
+        transformed = metric.transform(sample)
+        self.width = self.full_width = transformed.shape[1]
         self._axes: Products | None = None
         self._factors = np.ones(self.width) if metric.factors is None else metric.factors
-        self._median, spread = _middle(straight, self._factors)
-        plain = not metric.straightens and metric.factors is None
+        self._median, spread = _middle(transformed, self._factors)
+        plain = not metric.transforms and metric.factors is None
         moderate = spread > 1e-6
         if isinstance(self.norm, norms.Minkowski):  # half of the powers' range is left for near and far rows
             moderate = abs(math.log2(spread)) * self.norm.p < rough_power.exponent_limit(np.finfo(dtype).bits) / 2
@@ -103,7 +103,7 @@ class Space:
             else:
                 points[piece] = self.points(rows[piece])
 
-        run_in_pieces(fill, len(rows), self.full_width * (4 if self.metric.straightens else 2), n_jobs)
+        run_in_pieces(fill, len(rows), self.full_width * (4 if self.metric.transforms else 2), n_jobs)
         return frozen(points)
 
     def queries(self, rows: Array) -> tuple[Array, Array]:
@@ -118,8 +118,8 @@ class Space:
         points = self._placed(rows)
         # A row within L of the query is at most L further from the centre, so its rounding is covered too.
         slacks(points, self.rounding, self.floor, _LIMIT / 4, slack)
-        if self.metric.straightens:
-            slack += self.metric.straightening_error(rows) * self.scale
+        if self.metric.transforms:
+            slack += self.metric.transform_error(rows) * self.scale
         return self._project(points), slack
 
     def reach(self, distances: Any, slack: Any) -> Any:
@@ -136,7 +136,7 @@ class Space:
 
     def _placed(self, rows: Array, out: Array | None = None) -> Array:
         points = np.empty((len(rows), self.full_width), self.dtype) if out is None else out
-        place(frozen(self.metric.straighten(rows)), self._centre, self._factors, self.scale, _LIMIT, points)
+        place(frozen(self.metric.transform(rows)), self._centre, self._factors, self.scale, _LIMIT, points)
         return frozen(points)
 
     def _project(self, points: Array) -> Array:

@@ -1,4 +1,4 @@
-"""An index of far rows answers exactly as one in memory does."""
+"""An index of rows out of core answers exactly as one in memory does."""
 
 import pickle
 

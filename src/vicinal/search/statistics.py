@@ -13,7 +13,7 @@ from vicinal.search.space import Space
 _PROBES, _SAMPLES_PER_AXIS = 32, 8
 
 
-class Survey:
+class SampleStatistics:
     """Lengths from a few probes to a sample of the rows, and each probe's likely k-th length in all: its `radius`."""
 
     def __init__(self, space: Space, rows: Array, k: int) -> None:
