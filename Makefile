@@ -28,7 +28,7 @@ bench: .venv-bench/installed
 
 # Tests on the oldest releases that pyproject.toml allows, installed from a wheel. Run it after changing a floor.
 OLDEST_TESTS ?= tests/tables tests/cli tests/storage tests/plot tests/selection tests/bounds/test_suspects.py \
-	tests/classify tests/pairwise tests/far/test_search.py tests/density/test_estimators.py tests/editing/test_prototypes.py tests/test_voronoi.py
+	tests/classify tests/search/test_pairwise.py tests/out_of_core/test_search.py tests/density/test_estimators.py tests/editing/test_prototypes.py tests/test_voronoi.py
 
 oldest: .venv-oldest/installed
 	.venv-oldest/bin/uv pip install --quiet --python .venv-oldest --no-deps --reinstall .

@@ -71,7 +71,7 @@ class Function(PairMeasure):
         return _numbers([function(listed[query], rows[row]) for query, row in numbers])
 
 
-class Quotient(PairMeasure):
+class QuotientMeasure(PairMeasure):
     def __init__(self, formula: Callable[[int], Any], width: int) -> None:
         self._formula = formula(width)
 
@@ -88,7 +88,7 @@ class Quotient(PairMeasure):
         return out
 
 
-class BrayCurtis(Quotient):
+class BrayCurtisMeasure(QuotientMeasure):
     has_metric_lengths = True
 
     def lengths(self, distances: Array) -> Array:
