@@ -147,6 +147,13 @@ def run(task: Callable[[Item], object], items: Iterable[Item], n_jobs: int | Non
         raise failures[0]
 
 
+def map_spans(function: Callable[[slice], Item], count: int, size: int, n_jobs: int | None) -> list[Item]:
+    """The answers, in order, for the slices of `size` that cover range(count). An empty range has one slice."""
+    pieces, answers = list(spans(count or 1, size)), dict[int, Item]()
+    run(lambda at: answers.update({at: function(pieces[at])}), range(len(pieces)), n_jobs)
+    return [answers[at] for at in range(len(pieces))]
+
+
 def run_in_pieces(
     task: Callable[[slice], object], count: int, cost: int, n_jobs: int | None, multiple: int = 1
 ) -> None:

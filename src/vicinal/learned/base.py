@@ -1,7 +1,6 @@
-"""What the classifier and the regressor share: the fit, the space and the search."""
+"""What the classifier and the regressor share: the fit, and the votes on queries and on held-out rows."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,12 +8,12 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 
 from vicinal._data.validation import as_rows, largest_magnitude
-from vicinal._runtime.arrays import Array, spans
-from vicinal._runtime.threads import run
+from vicinal._runtime.arrays import Array
 from vicinal.classify import inputs
 from vicinal.classify.estimator import Estimator, State
+from vicinal.learned.batches import with_every_class
 from vicinal.learned.features import Blanks, Ramps
-from vicinal.learned.network import Network
+from vicinal.learned.space import Space
 from vicinal.learned.targets import Targets
 from vicinal.learned.training import train
 from vicinal.learned.window import WINDOWS, Voters, Window, best_without_each
@@ -22,17 +21,15 @@ from vicinal.search.request import whole_number
 from vicinal.selection.copies import copy_ids
 from vicinal.selection.folds import deal_folds, join_groups
 
-# Past these, the time and memory of a fit grow only by one short search for each further row.
-_MOST_TRAINED, _MOST_HELD_OUT_VOTERS, _MOST_SCORED = 100_000, 40_000, 1_500
-_ROWS_AT_ONCE = 1_024
+# For each fold: its rows that train the others, the rows that vote on it, and its rows that choose the window. Past
+# these, a fit grows only by one search of fixed cost for each further row.
+_MOST_TRAINED, _MOST_VOTING, _MOST_SCORED = 25_000, 40_000, 3_000
 
 
-class LearnedNeighbors(
-    ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator, auto_wrap_output_keys=("transform",)
-):
-    """Each fold learns a space without its own rows. Side by side, those spaces make the one that queries meet."""
+class LearnedNeighbors(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+    """All rows vote on a query, in the joined space. The other folds vote on a training row, in its fold's space."""
 
-    _saved_attributes: Any = ("error_", "folds_", "n_steps_")
+    _saved_attributes: ClassVar[tuple[str, ...]] = ("error_", "folds_", "n_steps_")
     max_steps: int
     repeats: str
     random_state: int | None
@@ -40,11 +37,11 @@ class LearnedNeighbors(
 
     def transform(self, X: ArrayLike) -> Array:
         """Return the queries' places in the learned space, where distances are Euclidean, as float32."""
-        return self._images(self._queries(X))
+        return self._images_of(X)
 
     def kneighbors(self, X: ArrayLike, n_neighbors: int = 5, return_distance: bool = True) -> Any:
         """Return the distances and numbers of the nearest training rows in the learned space, which weigh most."""
-        images, k = self._images(self._queries(X)), inputs.check_neighbor_count(n_neighbors)
+        images, k = self._images_of(X), inputs.check_neighbor_count(n_neighbors)
         found = self._voters.nearest(images, k, self.n_jobs)
         return found if return_distance else found[1]
 
@@ -56,7 +53,7 @@ class LearnedNeighbors(
 
     @property
     def _n_features_out(self) -> int:
-        return sum(network.width for network in self._networks)
+        return self._space.width
 
     @property
     def _format_version(self) -> int:
@@ -72,54 +69,53 @@ class LearnedNeighbors(
         self._check_fitted()
         return self._check_rows(X, fitting=False)
 
+    def _images_of(self, X: ArrayLike) -> Array:
+        queries = self._queries(X)
+        return self._space.images(queries, self.n_jobs)
+
     def _fit(self, rows: Array, targets: Targets, groups: ArrayLike | None) -> Array:
         """Learn the spaces and windows, and return the held-out vote on each row."""
-        max_steps = whole_number(self.max_steps, "max_steps")
-        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        self._rows, self._targets, self._blanks = rows.copy(), targets, Blanks.learn(rows)
-        filled = self._blanks.fill(rows)
+        max_steps, blanks = whole_number(self.max_steps, "max_steps"), Blanks.learn(rows)
+        seed, filled = int(check_random_state(self.random_state).randint(2**31 - 1)), blanks.fill(rows)
         copies = copy_ids(filled, self.repeats, targets.values, self.n_jobs)
-        sample = deal_folds(targets.values, join_groups(copies, groups))
-        if not sample.folds.any():
+        _, groups, self.folds_ = deal_folds(targets.values, join_groups(copies, groups))
+        if not self.folds_.any():
             raise ValueError(
                 f"Nothing is left to learn from: X has {len(rows)} sample(s), all in one group or copies of one row. "
                 "Groups that share a repeated row count as one, unless repeats='independent'."
             )
-        self.folds_, self._ramps = sample.folds, Ramps.learn(filled)
         # Voters stand in random order, so that a list which ends among tied rows holds a fair sample of them.
-        self._order = np.random.default_rng(0).permutation(len(rows))
-        chosen = np.concatenate([self._order[self.folds_[self._order] == fold][:1] for fold in np.unique(self.folds_)])
-        chosen = self._order[np.isin(self._order, chosen) | (np.arange(len(rows)) < _MOST_TRAINED)]
-        features = self._by_pieces(rows[chosen], lambda features: features)
-        self._networks, self.n_steps_ = train(
-            features,
-            targets._replace(values=targets.values[chosen]),
-            *(sample.groups[chosen], self.folds_[chosen], max_steps, seed, self.n_jobs),
+        self._rows, self._targets, self._order = rows.copy(), targets, np.random.default_rng(0).permutation(len(rows))
+        by_fold = [self._order[self.folds_[self._order] == fold] for fold in range(self.folds_.max() + 1)]
+        chosen = np.concatenate([with_every_class(each, targets, _MOST_TRAINED) for each in by_fold])
+        chosen, space = self._order[np.isin(self._order, chosen)], Space(blanks, Ramps.learn(filled), [])
+        features, known = space.features(rows[chosen], self.n_jobs), targets._replace(values=targets.values[chosen])
+        networks, self.n_steps_ = train(
+            features, known, groups[chosen], self.folds_[chosen], max_steps, seed, self.n_jobs
         )
+        self._space = space._replace(networks=networks)
         self._index_rows()
-        self._choose_windows()
+        self._choose_windows([each[:_MOST_SCORED] for each in by_fold])
         return self._vote_held_out(None, np.arange(len(rows)))
 
     def _index_rows(self) -> None:
-        images = self._images(self._rows)
-        self._voters = Voters(images, self._order, self._targets, self.n_jobs)
-        # What is joined is shrunk, so that its distances are on the scale of each fold's own.
-        self._fold_images = np.hsplit(images, len(self._networks))
+        self._images = self._space.images(self._rows, self.n_jobs)
+        self._voters = Voters(self._images[self._order], self._order, self._targets, self.n_jobs)
 
     def _fold_voters(self, fold: int) -> Voters:
-        rows = self._order[self.folds_[self._order] != fold][:_MOST_HELD_OUT_VOTERS]
-        return Voters(self._fold_images[fold] * len(self._networks) ** 0.5, rows, self._targets, self.n_jobs)
+        rows = self._order[self.folds_[self._order] != fold][:_MOST_VOTING]
+        return Voters(self._space.in_fold(self._images[rows], fold), rows, self._targets, self.n_jobs)
 
-    def _choose_windows(self) -> None:
-        losses = []
-        for fold, images in enumerate(self._fold_images):
-            held = self._order[self.folds_[self._order] == fold][:_MOST_SCORED]
-            losses.append(self._fold_voters(fold).losses(images[held] * len(self._networks) ** 0.5, held, self.n_jobs))
+    def _choose_windows(self, scored: list[Array]) -> None:
+        losses = [
+            self._fold_voters(fold).losses(self._space.in_fold(self._images[rows], fold), rows, self.n_jobs)
+            for fold, rows in enumerate(scored)
+        ]
         self._window = WINDOWS[np.sum(losses, axis=0).argmin()]
         self._fold_windows = [WINDOWS[at] for at in best_without_each(losses)]
 
     def _vote(self, X: ArrayLike) -> Array:
-        images = self._images(self._queries(X))
+        images = self._images_of(X)
         return self._voters.vote(images, self._window, self.n_jobs)
 
     def _vote_as_rows(self, X: ArrayLike, rows: ArrayLike | None) -> Array:
@@ -127,7 +123,7 @@ class LearnedNeighbors(
         numbers = np.arange(n_rows) if rows is None else np.asarray(rows)
         if numbers.shape != (len(queries),):
             raise ValueError(f"X has {len(queries)} rows, but stands for training rows of shape {numbers.shape}.")
-        if numbers.dtype.kind not in "iu" or numbers.min() < 0 or numbers.max() >= n_rows:
+        if numbers.dtype.kind not in "iu" or not numbers.size or numbers.min() < 0 or numbers.max() >= n_rows:
             raise ValueError(f"rows must hold numbers of training rows, from 0 to {n_rows - 1}.")
         return self._vote_held_out(queries, numbers)
 
@@ -135,43 +131,23 @@ class LearnedNeighbors(
         folds, votes = self.folds_[numbers], []
         for fold in np.unique(folds):
             if queries is None:
-                images = self._fold_images[fold][numbers[folds == fold]] * len(self._networks) ** 0.5
+                images = self._space.in_fold(self._images[numbers[folds == fold]], fold)
             else:
-                images = self._by_pieces(queries[folds == fold], self._networks[fold].apply)
+                images = self._space.of_fold(fold).images(queries[folds == fold], self.n_jobs)
             votes.append(self._fold_voters(fold).vote(images, self._fold_windows[fold], self.n_jobs))
         return np.concatenate(votes)[folds.argsort(kind="stable").argsort()]
 
-    def _images(self, rows: Array) -> Array:
-        def join(features: Array) -> Array:
-            return np.hstack([network.apply(features) for network in self._networks]) / len(self._networks) ** 0.5
-
-        return self._by_pieces(rows, join)
-
-    def _by_pieces(self, rows: Array, read: Callable[[Array], Array]) -> Array:
-        """Apply a function to the rows' features, which are many times as large as the rows."""
-        pieces, answers = list(spans(len(rows) or 1, _ROWS_AT_ONCE)), {}
-
-        def fill(at: int) -> None:
-            answers[at] = read(self._ramps.apply(self._blanks.fill(rows[pieces[at]])))
-
-        run(fill, range(len(pieces)), self.n_jobs)
-        return np.concatenate([answers.pop(at) for at in range(len(pieces))])
-
     def _saved_data(self) -> State:
-        return {
+        return self._space.to_state() | {
             "rows": self._rows,
             "order": self._order,
-            "blanks": self._blanks._asdict(),
-            "ramps": self._ramps._asdict(),
-            "networks": [network._asdict() for network in self._networks],
+            "targets": self._targets._asdict(),
             "window": self._window._asdict(),
             "fold_windows": [window._asdict() for window in self._fold_windows],
-            "targets": self._targets._asdict(),
         }
 
     def _restore_with(self, targets: Targets, state: State) -> None:
         self._rows, self._order, self._targets = state["rows"], state["order"], targets
-        self._blanks, self._ramps = Blanks(**state["blanks"]), Ramps(**state["ramps"])
-        self._networks = [Network(**each) for each in state["networks"]]
-        self._window, self._fold_windows = Window(**state["window"]), [Window(**each) for each in state["fold_windows"]]
+        self._space, self._window = Space.from_state(state), Window(**state["window"])
+        self._fold_windows = [Window(**each) for each in state["fold_windows"]]
         self._index_rows()

@@ -7,7 +7,6 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import column_or_1d
 
-from vicinal._data.validation import largest_magnitude
 from vicinal._runtime.arrays import Array
 from vicinal.classify import inputs
 from vicinal.classify.estimator import CheckedScore, State, atomic
@@ -132,11 +131,10 @@ class LearnedNeighborsRegressor(CheckedScore, RegressorMixin, LearnedNeighbors):
     def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Learn the space. Rows with the same value in `groups` are held out together."""
         rows = self._check_rows(X, fitting=True)
-        y = column_or_1d(inputs.check_targets(self, y, len(rows), np.float64), warn=True)
-        largest_magnitude(y[:, None], "y")
-        targets = Numbers.of(y)
+        numbers = column_or_1d(inputs.check_targets(self, y, len(rows), np.float64), warn=True)
+        targets = Numbers.of(numbers)
         self.held_out_predictions_, self.held_out_std_ = self._fit(rows, targets, groups).T.copy()
-        residuals = (self.held_out_predictions_ - y) / (targets.unit or 1)
+        residuals = (self.held_out_predictions_ - numbers) / (targets.unit or 1)
         self.error_ = targets.unit * float(np.sqrt(np.mean(residuals**2)))
         return self
 

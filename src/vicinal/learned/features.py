@@ -13,7 +13,7 @@ from vicinal._data.sampling import sample_of
 from vicinal._runtime.arrays import Array
 
 _ROWS = 20_000
-_PIECES, _MOST_RAMPS = 8, 600
+_PIECES, _MOST_RAMPS = 16, 600
 # Up to this many values make a column a mark or a code, not a measure.
 _FEW_VALUES = 3
 _DEVIATIONS = 4

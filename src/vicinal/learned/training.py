@@ -1,8 +1,10 @@
-"""A network for each fold, trained so that rows of a batch predict each other by their vote.
+"""A network for each fold, trained so that the rows of a batch predict each other by their vote.
 
 The folds advance together. Each keeps its weights from the round at which the *other* folds did best on their own
 held-out rows, so a fold's held-out score is not the best of many.
 """
+
+from operator import methodcaller
 
 import numpy as np
 
@@ -11,17 +13,23 @@ from vicinal._kernels.learning.soft_votes import Batch, weigh_votes
 from vicinal._runtime.arrays import Array, round_up
 from vicinal._runtime.blas import single_threaded
 from vicinal._runtime.threads import checkpoint, run
+from vicinal.learned.batches import Batches, with_every_class
 from vicinal.learned.network import Network
+from vicinal.learned.screening import gains
 from vicinal.learned.targets import Classes, Targets
-from vicinal.learned.window import best_without_each
+from vicinal.learned.window import Window, best_without_each, window_losses
 from vicinal.scaling.adam import Adam
 
-_BATCH, _QUERIES = 512, 512
-_RATE, _DECAY, _SPARSITY, _AVERAGING = 0.01, 0.02, 0.1, 0.03
+_RATE, _DECAY, _AVERAGING = 0.03, 0.02, 0.015
+# A feature whose weights have the length w costs _SPARSITY / √rows · log(1 + _EASING·w) / _EASING. Useless features
+# fade as a whole, and those that prove useful are let go.
+_SPARSITY, _EASING = 0.3, 2
 _ROUND, _PATIENCE, _LEAST_GAIN = 25, 4, 0.002
-_CHECKED, _CHECKING = 1_000, 2_000
-# Added to the vote for the own class, so that a wrong label cannot pull without limit; and the corner of Huber's loss.
-_FLOOR, _CORNER = 1e-4, 1.0
+_CHECKED, _CHECKING_WINDOW = 1_000, Window(1.0, 0.03)
+# Added to the vote for the own class, so that a wrong label cannot pull without limit.
+_FLOOR = 1e-4
+# In standard deviations: of the residuals, the corner of Huber's loss; of the target, the least that they count as.
+_CORNER, _LEAST_DEVIATION = 3, 0.02
 
 
 def train(
@@ -33,75 +41,88 @@ def train(
         _Trainer(features, targets, groups, folds == fold, np.random.default_rng([seed, fold]))
         for fold in range(folds.max() + 1)
     ]
+    kept = [trainer.result() for trainer in trainers]
     with single_threaded():
         for done in range(0, max_steps, _ROUND):
             steps = min(_ROUND, max_steps - done)
-            run(lambda trainer, steps=steps: trainer.advance(steps), trainers, n_jobs)  # type: ignore[misc]
-            curve = np.sum([trainer.losses for trainer in trainers], axis=0)
+            run(methodcaller("advance", steps), trainers, n_jobs)
+            losses = np.array([trainer.losses for trainer in trainers])
+            for fold in np.flatnonzero(best_without_each(losses) == done // _ROUND):
+                kept[fold] = trainers[fold].result()
+            curve = losses.sum(axis=0)
             if len(curve) > _PATIENCE and curve[-_PATIENCE:].min() >= (1 - _LEAST_GAIN) * curve[:-_PATIENCE].min():
                 break
-    rounds = best_without_each([np.array(trainer.losses) for trainer in trainers])
-    return [trainer.history[at] for trainer, at in zip(trainers, rounds, strict=True)], done + steps
+    return kept, done + steps
 
 
 class _Trainer:
     """Adam on the rows outside a fold. What is kept and scored is the running mean of the weights."""
 
     def __init__(self, features: Array, targets: Targets, groups: Array, is_held: Array, rng: np.random.Generator):
-        self._features, self._targets, self._rng = features, targets, rng
+        self._features, self._targets = features, targets
         self._values, self._groups = targets.values.astype(np.float32), groups.astype(np.int32)
-        self._rows, self._held = np.flatnonzero(~is_held), np.flatnonzero(is_held)[:_CHECKED]
+        rows = np.flatnonzero(~is_held)
+        self._batches, self._penalty = Batches(rows, targets, rng), _SPARSITY / len(rows) ** 0.5
+        self._held, self._voters = (
+            with_every_class(each, targets, _CHECKED) for each in (np.flatnonzero(is_held), rows)
+        )
+        self._gains = gains(features, targets, rows)[:, None]
         self._network = Network.random(features.shape[1], rng)
         self._optimisers = [Adam(weights, _RATE) for weights in self._network]
-        self._mean, self._age = Network(*map(np.copy, self._network)), 0
-        self.history: list[Network] = []
+        self._mean, self._age, self._variance = Network(*map(np.copy, self._network)), 0, 1.0
         self.losses: list[float] = []
 
     def advance(self, steps: int) -> None:
         for _ in range(steps):
             checkpoint()
             self._step()
-        self.history.append(Network(*map(np.copy, self._mean)))
         self.losses.append(self._held_out_loss())
 
+    def result(self) -> Network:
+        return Network(self._gains * self._mean.first, self._mean.bias.copy(), self._mean.second.copy())
+
     def _step(self) -> None:
-        network, rows = self._network, self._rng.choice(self._rows, min(_BATCH, len(self._rows)), replace=False)
+        network, rows = self._network, self._batches.draw()
         features = self._features.take(rows, axis=0)
+        features *= self._gains.T
         images, hidden = network.forward(features)
-        are_classes = isinstance(self._targets, Classes)
-        gradient = network.backward(features, hidden, pull(images, self._values[rows], self._groups[rows], are_classes))
-        # The group lasso lets a feature fade as a whole.
+        gradient = network.backward(features, hidden, self._pull(images, rows))
         lengths = np.sqrt(np.einsum("ij,ij->i", network.first, network.first)) + 1e-6
-        gradient.first[:] += network.first * (_SPARSITY / len(self._rows) ** 0.5 / lengths)[:, None]
+        gradient.first[:] += network.first * (self._penalty / (lengths * (1 + _EASING * lengths)))[:, None]
         self._age += 1
         for optimiser, slope, mean in zip(self._optimisers, gradient, self._mean, strict=True):
             optimiser.values *= 1 - _RATE * _DECAY
             optimiser.descend(slope, 1)
             mean += max(_AVERAGING, 1 / self._age) * (optimiser.values - mean)
 
+    def _pull(self, images: Array, rows: Array) -> Array:
+        """Numbers are scored by their likelihood too, so that one penalty suits both kinds of target."""
+        if isinstance(self._targets, Classes):
+            return vote_gradient(images, self._values[rows], self._groups[rows], True, _FLOOR)[0]
+        corner = _CORNER * self._variance**0.5
+        gradient, variance = vote_gradient(images, self._values[rows], self._groups[rows], False, corner)
+        self._variance += 0.1 * (max(variance, _LEAST_DEVIATION**2) - self._variance)
+        return gradient / self._variance
+
     def _held_out_loss(self) -> float:
-        voters, targets = self._rows[:_CHECKING], self._targets
-        queries, images = (self._mean.forward(self._features[rows])[0] for rows in (self._held, voters))
+        queries, images = (self.result().forward(self._features[rows])[0] for rows in (self._held, self._voters))
         table = (-2 * queries) @ images.T
         table += np.einsum("ij,ij->i", images, images)
         table += np.einsum("ij,ij->i", queries, queries)[:, None]
-        np.sqrt(np.abs(table, out=table), out=table)
-        weights = np.exp(np.maximum(table.min(axis=1, keepdims=True) - table, -50))
-        ballots, prior = targets.ballots(self._held, voters[None], targets.prior(voters))
-        votes = ((weights * ballots.astype(np.float32)).sum(axis=1) + 0.03 * prior) / (weights.sum(axis=1) + 0.03)
-        return float(targets.losses(self._held, votes).sum())
+        distances, prior = np.sqrt(np.abs(table, out=table), out=table), self._targets.prior(self._voters)
+        return float(
+            window_losses(self._targets, self._held, distances, self._voters[None], prior, *zip(_CHECKING_WINDOW))[0]
+        )
 
 
-def pull(images: Array, values: Array, groups: Array, are_classes: bool) -> Array:
-    """The gradient, with respect to every image, of the mean loss of the first rows under the vote of all."""
+def vote_gradient(images: Array, values: Array, groups: Array, are_classes: bool, limit: float) -> tuple[Array, float]:
+    """The gradient of the loss of `weigh_votes` with respect to every image, and the mean square of its slope."""
     count, size = len(images), round_up(len(images), LANES)
     # Copies of the last row fill the vectors, too far away to vote.
     slots = np.minimum(np.arange(size), count - 1)
-    images, queries = images.take(slots, axis=0), images[:_QUERIES]
+    queries, images = images, images.take(slots, axis=0)
     batch = Batch(np.einsum("ij,ij->i", images, images), values[slots], groups[slots])
     batch.squares[count:] = 1e30
     pulls, (scratch, totals) = (-2 * queries) @ images.T, np.zeros((2, size), np.float32)
-    weigh_votes(pulls, batch, are_classes, _FLOOR if are_classes else _CORNER, scratch, totals)
-    gradient = totals[:, None] * images - pulls.T @ queries
-    gradient[: len(queries)] -= pulls @ images
-    return gradient[:count]
+    slopes = weigh_votes(pulls, batch, are_classes, limit, scratch, totals)
+    return totals[:count, None] * queries - pulls @ images - (pulls.T @ queries)[:count], slopes

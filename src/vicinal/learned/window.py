@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from vicinal._runtime.arrays import Array, spans
-from vicinal._runtime.threads import alone, run
+from vicinal._runtime.arrays import Array
+from vicinal._runtime.threads import alone, map_spans
 from vicinal.learned.targets import Targets
 from vicinal.search import Index
 
@@ -27,35 +28,45 @@ class Window(NamedTuple):
         return weights / totals[:, None], self.prior_weight / totals
 
 
-_SHARPNESSES, _PRIOR_WEIGHTS = 2 ** np.arange(-2, 3.1, 0.5), 3.0 ** np.arange(-6, 5)
-WINDOWS = [Window(float(sharpness), float(weight)) for sharpness in _SHARPNESSES for weight in _PRIOR_WEIGHTS]
+_SHARPNESSES = [2 ** (power / 2) for power in range(-4, 9)]
+# The least is for a target whose mean is ruled by an outlier.
+_PRIOR_WEIGHTS = [1e-20, *(3.0**power for power in range(-5, 5))]
+WINDOWS = [Window(sharpness, weight) for sharpness in _SHARPNESSES for weight in _PRIOR_WEIGHTS]
 
 
-def window_losses(targets: Targets, queries: Array, distances: Array, neighbors: Array, prior: Array) -> Array:
-    """The queries' total loss under each of the `WINDOWS`."""
-    ballots, prior_ballots = targets.ballots(queries, neighbors, prior)
-    gaps, ballots = (distances.min(axis=1, keepdims=True) - distances).astype(np.float32), ballots.astype(np.float32)
-    losses, extra = [], _PRIOR_WEIGHTS[:, None]
-    for sharpness in _SHARPNESSES.tolist():
+def window_losses(
+    targets: Targets,
+    queries: Array,
+    distances: Array,
+    neighbors: Array,
+    prior: Array,
+    sharpnesses: Sequence[float] = _SHARPNESSES,
+    prior_weights: Sequence[float] = _PRIOR_WEIGHTS,
+) -> Array:
+    """The queries' total loss under each pair of a sharpness and a prior weight: by default, the `WINDOWS`."""
+    responses, prior_responses = targets.responses(queries, neighbors, prior)
+    gaps = (distances.min(axis=1, keepdims=True) - distances).astype(np.float32)
+    losses, responses, extra = [], responses.astype(np.float32), np.array(prior_weights)[:, None]
+    for sharpness in sharpnesses:
         weights = np.exp(np.maximum(sharpness * gaps, -50))
-        votes = (np.einsum("ij,ij->i", weights, ballots) + extra * prior_ballots) / (weights.sum(axis=1) + extra)
+        votes = (np.einsum("ij,ij->i", weights, responses) + extra * prior_responses) / (weights.sum(axis=1) + extra)
         losses.append(targets.losses(queries, votes).sum(axis=1))
     return np.concatenate(losses)
 
 
-def best_without_each(losses: Sequence[Array] | Array) -> Array:
+def best_without_each(losses: ArrayLike) -> Array:
     """Given each fold's loss under each candidate, the candidate that the other folds choose for it."""
     table = np.asarray(losses)
     return np.array([np.delete(table, fold, axis=0).sum(axis=0).argmin() for fold in range(len(table))])
 
 
 class Voters:
-    """Some training rows, indexed by their images."""
+    """Some training rows, indexed by their images, which are in the same order."""
 
     def __init__(self, images: Array, rows: Array, targets: Targets, n_jobs: int | None) -> None:
         self.rows, self.targets, self.prior = rows, targets, targets.prior(rows)
         self._k = min(NEIGHBORS, len(rows))
-        self._index = Index(images[rows], n_jobs=n_jobs, expected_k=self._k)
+        self._index = Index(images, n_jobs=n_jobs, expected_k=self._k)
 
     def nearest(self, images: Array, k: int, n_jobs: int | None) -> tuple[Array, Array]:
         self._index.n_jobs = n_jobs
@@ -80,11 +91,8 @@ class Voters:
     def _each_batch(
         self, images: Array, read: Callable[[slice, Array, Array], Array], n_jobs: int | None
     ) -> list[Array]:
-        batches, answers = list(spans(len(images) or 1, _QUERIES_AT_ONCE)), {}
-
-        def search(at: int) -> None:
+        def search(span: slice) -> Array:
             with alone():
-                answers[at] = read(batches[at], *self.nearest(images[batches[at]], self._k, n_jobs))
+                return read(span, *self.nearest(images[span], self._k, n_jobs))
 
-        run(search, range(len(batches)), n_jobs)
-        return [answers[at] for at in range(len(batches))]
+        return map_spans(search, len(images), _QUERIES_AT_ONCE, n_jobs)
