@@ -1,5 +1,6 @@
 """How low the error can go: an estimate of the Bayes error, and an interval."""
 
+import math
 import textwrap
 from dataclasses import dataclass
 from numbers import Real
@@ -19,10 +20,9 @@ from vicinal.selection.progress import Progress
 FEWEST_ROWS = 20
 # Every row trains, but scoring more than these would add time and little precision.
 _MOST_SCORED, _MOST_CELLS = 20_000, 1_000_000
-# The error that more rows would remove, in units of the last doubling's effect. If it falls as 1/n, as that of a
-# parametric rule does, the multiple is 1. Local rules in many columns learn far more slowly, and add up to these
-# multiples, which were fitted to generated problems other than the benchmark's.
-_SLOWNESS_EXPECTED, _SLOWNESS_ALLOWED = 9.5, 7.0
+# Local rules in many columns learn slowly, so more rows would remove many times what the last doubling did. These
+# multiples, for `estimate` and `lower`, were fitted to generated problems other than the benchmark's.
+_SLOWNESS_EXPECTED, _SLOWNESS_ALLOWED = 9.5, 2.5
 # Held-out rows train each other's classifiers, so their mistakes vary more than those of independent trials.
 _DEPENDENCE = 1.5
 _LOWER_RISK = 0.05
@@ -158,7 +158,8 @@ def estimate_bayes_error(
     # What the posteriors expect of themselves is steadier than the count of their mistakes, but a little hopeful.
     reached = (1 - float(posteriors.max(axis=1).mean()) + errors[_STACK]) / 2
     by_chance = 1 - _upper_limit(1 - min(reached, errors[best], upper), n_effective, _LOWER_RISK)
-    lower = max(0.0, by_chance - (1 + _SLOWNESS_ALLOWED * slowness) * regret)
+    # A high error leaves room for slow learning even where the last doubling changed little.
+    lower = max(0.0, by_chance - regret - _SLOWNESS_ALLOWED * slowness * math.sqrt(regret * max(reached, 0)))
     estimate = max(lower, min(reached - _SLOWNESS_EXPECTED * slowness * min(gain, regret), errors[best], upper))
     inversions = _invert(posteriors, base.labels, n_jobs)
     sizes = len(table.stand_ins), table.n_distinct, n_scored, n_effective
