@@ -160,7 +160,9 @@ def estimate_bayes_error(
     by_chance = 1 - _upper_limit(1 - min(reached, errors[best], upper), n_effective, _LOWER_RISK)
     # A high error leaves room for slow learning even where the last doubling changed little.
     lower = max(0.0, by_chance - regret - _SLOWNESS_ALLOWED * slowness * math.sqrt(regret * max(reached, 0)))
-    estimate = max(lower, min(reached - _SLOWNESS_EXPECTED * slowness * min(gain, regret), errors[best], upper))
+    # A steep fall is as often one that is about to end, so one doubling cannot speak for most of the error.
+    to_come = min(_SLOWNESS_EXPECTED * slowness * min(gain, regret), reached / 2)
+    estimate = max(lower, min(reached - to_come, errors[best], upper))
     inversions = _invert(posteriors, base.labels, n_jobs)
     sizes = len(table.stand_ins), table.n_distinct, n_scored, n_effective
     return BayesError(lower, estimate, upper, confidence, errors, inversions, gain, *sizes)
