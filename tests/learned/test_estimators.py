@@ -117,11 +117,11 @@ def test_one_group_is_refused():
         LearnedNeighborsRegressor().fit(X, NOISE, np.zeros(600))
 
 
-def test_the_regressor_knows_its_error_and_where_it_is_noisy(regressor):
+def test_the_regressor_knows_its_error_and_its_noise(regressor):
     means, deviations = regressor.predict(Q, return_std=True)
     assert np.sqrt(np.mean((means - 100 - 3 * Q[:, 0]) ** 2)) < 0.6
-    assert regressor.error_ == pytest.approx(np.sqrt((4 + 0.04) / 2), rel=0.15)
-    assert np.median(deviations) == pytest.approx(regressor.error_, rel=0.3)
+    assert regressor.error_ == pytest.approx((4 + 0.04) / 2, rel=0.3)
+    assert np.median(deviations) == pytest.approx(regressor.error_**0.5, rel=0.3)
     np.testing.assert_array_equal(regressor.predict_held_out(X), regressor.held_out_predictions_)
 
 

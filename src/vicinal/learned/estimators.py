@@ -109,7 +109,7 @@ class LearnedNeighborsRegressor(CheckedScore, RegressorMixin, LearnedNeighbors):
     Attributes
     ----------
     error_ : float
-        The root mean squared error to expect on new rows.
+        The mean squared error to expect on new rows.
     held_out_predictions_, held_out_std_ : ndarray of shape (n_samples,)
         What `predict` gives for each training row, from a space and from voters that have not seen its fold.
     folds_ : ndarray of shape (n_samples,)
@@ -134,8 +134,7 @@ class LearnedNeighborsRegressor(CheckedScore, RegressorMixin, LearnedNeighbors):
         numbers = column_or_1d(inputs.check_targets(self, y, len(rows), np.float64), warn=True)
         targets = Numbers.of(numbers)
         self.held_out_predictions_, self.held_out_std_ = self._fit(rows, targets, groups).T.copy()
-        residuals = (self.held_out_predictions_ - numbers) / (targets.unit or 1)
-        self.error_ = targets.unit * float(np.sqrt(np.mean(residuals**2)))
+        self.error_ = float(np.mean((self.held_out_predictions_ - numbers) ** 2))
         return self
 
     def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
