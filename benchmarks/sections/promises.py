@@ -1,6 +1,7 @@
 """The error that a table's model promises, against the error that it then makes on new rows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -8,6 +9,7 @@ import polars as pl
 import vicinal
 from benchmarks.datasets import MissingDataError, path_of
 from benchmarks.markdown import Table
+from vicinal._runtime.text import figure
 
 TARGETS = {
     "titanic": "Survived",
@@ -26,6 +28,14 @@ TARGETS = {
     "seattle-weather": "weather",
     "airports": "state",
 }
+NUMBERS = {
+    "ames": "Sale_Price",
+    "sacramento": "price",
+    "diamonds": "price",
+    "credit": "Amount",
+    "pbcseq": "albumin",
+    "seattle-weather": "temp_max",
+}
 FAMILIES = {"pbcseq": "id"}
 TIMES = {"email": "time", "seattle-weather": "date", "flchain": "sample.yr", "ames": "Year_Sold"}
 _PERIODS = 8
@@ -33,12 +43,13 @@ _PERIODS = 8
 
 def run(only: str) -> None:
     table = Table(
-        "`TableClassifier` on two thirds of each table, and its error on the rest. Families are found unasked, and a "
-        "time is given. Chance is two standard errors of the difference, over rows, families or periods."
+        "A table model on two thirds of each table, and its error on the rest: the share of wrong classes, or the root "
+        "mean squared error of a number, with the share of rows that the 90% intervals hold. Families are found "
+        "unasked, and a time is given. Chance is two standard errors of the difference, over rows, families or periods."
     )
     misses = []
-    for name, target in TARGETS.items():
-        if only not in name:
+    for name, target in (*TARGETS.items(), *NUMBERS.items()):
+        if only not in f"{name} {target}":
             continue
         try:
             frame = pl.read_csv(path_of(f"tables/{name}", ".csv"), infer_schema_length=None)
@@ -46,18 +57,15 @@ def run(only: str) -> None:
             table.remarks.append(f"Skipped {name}: {error}.")
             continue
         for split, is_new, units, options in _splits(name, frame, target):
-            model = vicinal.TableClassifier(**options).fit(frame.filter(~is_new), target)
+            kind = vicinal.TableRegressor if NUMBERS.get(name) == target else vicinal.TableClassifier
+            model = kind(**options).fit(frame.filter(~is_new), target)
             is_scored = is_new & frame[target].is_not_null().to_numpy()
-            new = frame.filter(is_scored)
-            wrong = model.predict(new).astype(str) != new[target].cast(pl.String).to_numpy()
             # The promise rests on twice as many rows as the test or, for a forecast, on two thirds as many.
-            chance = 2 * _standard_error(wrong, units[is_scored]) * np.sqrt(2.5 if "time" in options else 1.5)
-            if abs(model.error_ - wrong.mean()) > chance:
-                misses.append(f"{name} {split}")
-            shares = {"promised": model.error_, "achieved": wrong.mean(), "chance": chance}
-            cells = {key: f"{share:.1%}" for key, share in shares.items()}
-            hopeful = "" if model.hopeful_error_ is None else f"{model.hopeful_error_:.1%}"
-            table.add({"table": name, "split": split, **cells, "hopeful": hopeful, "group": model.group_ or ""})
+            factor = 2 * np.sqrt(2.5 if "time" in options else 1.5)
+            judge = _judge_numbers if kind is vicinal.TableRegressor else _judge_classes
+            cells, agree = judge(model, frame.filter(is_scored), units[is_scored], factor)
+            misses += [f"{name} {target} {split}"] * (not agree)
+            table.add({"table": name, "target": target, "split": split, "rule": model.rule_, **cells})
     table.remarks.append(f"Apart by more than chance: {', '.join(misses) or 'none'}.")
     table.close()
 
@@ -79,7 +87,29 @@ def _splits(
         yield "by time", times > np.quantile(times, 2 / 3), periods, {"time": TIMES[name]}
 
 
-def _standard_error(wrong: np.ndarray, units: np.ndarray) -> float:
-    """That of the mean over independent units, and no less than over independent rows with one more mistake."""
-    over_units = np.sqrt((np.bincount(units, wrong - wrong.mean()) ** 2).sum())
-    return max(over_units, np.sqrt((wrong.sum() + 1) * (1 - wrong.mean()))) / len(wrong)
+def _judge_classes(model: Any, new: pl.DataFrame, units: np.ndarray, factor: float) -> tuple[dict[str, str], bool]:
+    wrong = model.predict(new) != new[model.target_].to_numpy()
+    chance = factor * _standard_error(wrong, units)
+    cells = _cells(model, wrong.mean(), chance, "{:.1%}".format)
+    return cells | {"held": ""}, abs(model.error_ - wrong.mean()) <= chance
+
+
+def _judge_numbers(model: Any, new: pl.DataFrame, units: np.ndarray, factor: float) -> tuple[dict[str, str], bool]:
+    truths = new[model.target_].to_numpy()
+    predictions, lows, highs = model.vote(model.encoder_.transform(new)).T
+    squares, outside = (predictions - truths) ** 2, (truths < lows) | (truths > highs)
+    achieved = np.sqrt(squares.mean())
+    chance, leeway = factor * _standard_error(squares, units) / (2 * achieved), factor * _standard_error(outside, units)
+    cells = _cells(model, achieved, chance, figure) | {"held": f"{1 - outside.mean():.1%} ± {100 * leeway:.1f}"}
+    return cells, abs(model.error_ - achieved) <= chance and abs(outside.mean() - 0.1) <= leeway
+
+
+def _cells(model: Any, achieved: float, chance: float, text: Callable[[float], str]) -> dict[str, str]:
+    errors = {"promised": model.error_, "achieved": achieved, "chance": chance, "hopeful": model.hopeful_error_}
+    return {key: "" if error is None else text(error) for key, error in errors.items()}
+
+
+def _standard_error(losses: np.ndarray, units: np.ndarray) -> float:
+    """That of the mean over independent units, and no less than over independent rows; of mistakes, with one more."""
+    over_units = (np.bincount(units, losses - losses.mean()) ** 2).sum()
+    return np.sqrt(max(over_units, len(losses) * losses.var() + (losses.dtype == bool))) / len(losses)

@@ -17,8 +17,8 @@ for each class, and `ParzenClassifier` by the vote in a window.
 
 `select_prototypes` and `PrototypeClassifier` shrink a training set, and `voronoi_cells` outlines its decisions.
 
-`read_table`, `TableClassifier`, `study_table` and `write_report` are the steps of the `vicinal` command. `save` and
-`load` keep any estimator in a file that holds no pickle.
+`read_table`, `TableClassifier`, `TableRegressor`, `study_table` and `write_report` are the steps of the `vicinal`
+command. `save` and `load` keep any estimator in a file that holds no pickle.
 
 Names load on first use, so that searching does not pay for importing scikit-learn.
 """
@@ -50,6 +50,7 @@ __all__ = [
     "RadiusNeighborsRegressor",
     "RadiusNeighborsTransformer",
     "TableClassifier",
+    "TableRegressor",
     "bayes_error",
     "compare_editing",
     "kneighbors_graph",
@@ -79,7 +80,7 @@ _NAMES_IN = {
     "editing": "PrototypeClassifier PrototypeSelector compare_editing select_prototypes",
     "voronoi": "voronoi_cells",
     "tables": "read_table scan_table",
-    "study": "TableClassifier study_table",
+    "study": "TableClassifier TableRegressor study_table",
     "storage": "load save",
     "report.page": "write_report",
     "neighbors": "BallTree KDTree LocalOutlierFactor NearestCentroid NeighborhoodComponentsAnalysis VALID_METRICS "
@@ -115,7 +116,7 @@ if TYPE_CHECKING:
     from vicinal.search import Index
     from vicinal.selection import KNeighborsClassifierCV, KNeighborsRegressorCV
     from vicinal.storage import load, save
-    from vicinal.study import TableClassifier, study_table
+    from vicinal.study import TableClassifier, TableRegressor, study_table
     from vicinal.tables import read_table, scan_table
     from vicinal.voronoi import voronoi_cells
 else:

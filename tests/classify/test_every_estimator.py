@@ -41,9 +41,11 @@ CHOICES = {
     v.LearnedNeighborsRegressor: {"max_steps": [2, 4]},
     v.PrototypeSelector: {"method": ["fcnn", "wilson"]},
     v.TableClassifier: {"n_neighbors": [3, 1], "scaling": ["standard", "none"], "metric": METRICS[:2]},
+    v.TableRegressor: {"n_neighbors": [3, 1], "scaling": ["standard", "none"], "metric": METRICS[:2]},
 }
+OF_TABLES = (v.TableClassifier, v.TableRegressor)
 WEIGHTED = [kind for kind in CHOICES if "sample_weight" in kind().get_metadata_routing().fit.requests]
-OF_ARRAYS = [kind for kind in CHOICES if kind is not v.TableClassifier]
+OF_ARRAYS = [kind for kind in CHOICES if kind not in OF_TABLES]
 SUPERVISED = [kind for kind in OF_ARRAYS if kind().__sklearn_tags__().target_tags.required]
 METHODS = ("predict", "predict_proba", "score_samples", "kneighbors", "transform")
 
@@ -66,13 +68,13 @@ def as_table(rows, **more):
 
 
 def fit(model, rows=X, y=Y, **more):
-    if isinstance(model, v.TableClassifier):
+    if isinstance(model, OF_TABLES):
         return model.fit(as_table(rows, y=y), "y")
     return model.fit(rows, y, **more)
 
 
 def answers(model, queries=Q):
-    queries = as_table(queries) if isinstance(model, v.TableClassifier) else queries
+    queries = as_table(queries) if isinstance(model, OF_TABLES) else queries
     found = [getattr(model, name)(queries) for name in METHODS if hasattr(model, name)] or [model.sample_indices_]
     return [one.toarray() if sparse.issparse(one) else one for one in found]
 

@@ -61,6 +61,6 @@ def test_other_formats_beat_their_baseline(name, target, n_rows, run, table_file
     assert figures["rows"] == n_rows and figures["error"] < figures["baseline_error"]
 
 
-def test_faithful_has_a_density_and_no_classes(run, table_file):
+def test_faithful_has_a_density_and_a_number_to_predict(run, table_file):
     assert len(run("density", table_file("faithful.csv")).frame) == 272
-    assert "continuous" in run("report", table_file("faithful.csv"), "--target", "waiting").err
+    assert json.loads(run("fit", table_file("faithful.csv"), "--target", "waiting", "--json").out)["r2"] > 0.78

@@ -67,6 +67,49 @@ def test_fit_then_predict_new_rows(options, run):
     np.testing.assert_allclose(result.frame.select(r"^p\(.*$").sum_horizontal(), 1, atol=1e-5)
 
 
+def test_a_number_gets_a_prediction_and_an_interval(run):
+    assert json.loads(run("fit", "birds.csv", "-t", "mass", "--json").out)["r2"] > 0.5
+    result = run("predict", "model.vicinal", write(Path("new.csv"), [NAMES, *birds(seed=1)]), "--explain")
+    frame, truths = result.frame, np.array([row[3] for row in birds(seed=1)], float)
+    assert frame.columns == ["prediction", "low", "high", "unsupported", "line", "neighbors"]
+    assert f"held {((frame['low'] <= truths) & (frame['high'] >= truths)).mean():.1%}" in result.err
+    line, value = re.match(r"line (\d+): (\d+)", frame["neighbors"][0]).groups()
+    assert MEASURES[int(line) - 2, 1] == float(value)
+
+
+def test_few_whole_numbers_are_classes_unless_said_to_be_a_number(run):
+    write(Path("t.csv"), "x,y\n" + "".join(f"{n**0.5},{n // 10}\n" for n in range(50)))
+    assert json.loads(run("fit", "t.csv", "-t", "y", "--json").out)["classes"] == list("01234")
+    assert json.loads(run("report", "t.csv", "-t", "y", "--json", "--numeric").out)["r2"] > 0.9
+
+
+def test_priors_and_costs_name_classes_that_hold_commas_and_equals_signs(run):
+    write(Path("t.csv"), [["x", "y"], *([n**0.5, ["<=50K", "a,b", "c"][n % 3]] for n in range(30))])
+    figures = json.loads(run("fit", "t.csv", "-t", "y", "--costs", "<=50K=2,a,b=1e1", "--priors", "c=.5", "--json").out)
+    assert figures["costs"] == [2, 10, 1] and figures["priors"] == [0.25, 0.25, 0.5]
+
+
+def test_an_id_is_carried_into_predictions_and_explanations(run):
+    ids = [f"{at:03}" for at in range(len(ROWS))]
+    write(Path("t.csv"), [["ring", *NAMES], *([ring, *row] for ring, row in zip(ids, ROWS, strict=True))])
+    run("fit", "t.csv", "-t", "species", "--id", "ring", "-k", 1)
+    header, first, *_ = run("predict", "model.vicinal", "t.csv", "--explain").out.splitlines()
+    assert header.startswith("ring,prediction,") and first.startswith("000,") and "line 2 (000): " in first
+    assert run("predict", "model.vicinal", "birds.csv").frame.columns[0] == "prediction"
+    assert run("predict", "model.vicinal", "birds.csv", "--id", "island").frame["island"][0] == ROWS[0][1]
+
+
+@pytest.mark.parametrize("header", ["lat,lon", "longitude,latitude"])
+def test_haversine_takes_degrees_and_gives_kilometres(header, run):
+    places = {"Paris": (48.8566, 2.3522), "London": (51.5074, -0.1278), "Suva": (-18.1, 178.4), "Apia": (-13.8, -171.8)}
+    rows = [place[:: 1 if header == "lat,lon" else -1] for place in places.values()]
+    frame = run("neighbors", write(Path("t.csv"), [header.split(","), *rows]), "-k", 1, "--metric", "haversine").frame
+    assert frame["neighbor_line"].to_list() == [3, 2, 5, 4] and frame["distance"][0] == pytest.approx(343.6, abs=0.1)
+    write(Path("t.csv"), [[*header.split(","), "y"], *([*row, y] for row, y in zip(rows, "aabb", strict=True))])
+    assert json.loads(run("fit", "t.csv", "-t", "y", "--metric", "haversine", "--json").out)["error"] == 0
+    assert run("predict", "model.vicinal", "t.csv").frame["prediction"].to_list() == list("aabb")
+
+
 def test_explanations_name_the_nearest_lines(run, model):
     frame = run("predict", model, write(Path("q.csv"), "mass,bill\n4400,45.03\n"), "--explain").frame
     nearest = cdist([[45.03, 4400]], MEASURES, "seuclidean", V=MEASURES.var(axis=0))[0].argsort()[:3]
@@ -144,8 +187,17 @@ def test_density_pictures(method, columns, run):
         ("fit absent.csv -t x", "absent.csv: No such file"),
         ("fit . -t x", "directory"),
         ("fit birds.csv -t specie", 'no column "specie". Its columns are "species"'),
-        ("fit birds.csv -t bill", "looks continuous"),
-        ("fit birds.csv -t mass", "looks continuous"),
+        ("fit birds.csv -t bill --keep 0.1", "--keep is for classes"),
+        ("report birds.csv -t mass --costs 3=2", "--costs is for classes"),
+        ("fit birds.csv -t 1 --numeric", "must hold numbers"),
+        ("fit birds.csv -t 1 --costs Gentoo", "CLASS=NUMBER"),
+        ("fit birds.csv -t 1 --costs Emu=2", 'names "Emu", but the classes are'),
+        ("fit birds.csv -t 1 --costs Gentoo=0", "positive number"),
+        ("fit birds.csv -t 1 --priors Gentoo=2", "every class"),
+        ("fit birds.csv -t 1 --id 1", "cannot be the id"),
+        ("fit birds.csv -t 1 --rule learned -k 3", "takes no k"),
+        ("neighbors birds.csv --metric haversine", "just a latitude and a longitude"),
+        ("neighbors birds.csv --metric haversine --columns bill,mass", "takes degrees"),
         ("fit birds.csv -t seen", "too many for classes"),
         ("fit birds.csv -t 1 -k 500", "500"),
         ("fit birds.csv -t 1 --metric near", "Unknown metric"),

@@ -50,3 +50,10 @@ def test_on_logarithms_densities_stay_in_the_units_of_the_column(run, values):
 def test_what_cannot_be_bounded_or_logged_is_refused(run, options, message):
     Path("t.csv").write_text("x\n-1.5\n2.5\n3.5\n")
     assert message in run("density", "t.csv", *options.split()).err
+
+
+def test_dates_are_drawn_as_dates(run):
+    days = np.datetime64("2012-01-01") + np.random.default_rng(0).integers(0, 1500, 100)
+    Path("t.csv").write_text("\n".join(["day", *map(str, days)]))
+    assert run("density", "t.csv", "-o", "d.svg").status == 0
+    assert ">2014<" in Path("d.svg").read_text() and ">16000<" not in Path("d.svg").read_text()

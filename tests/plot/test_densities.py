@@ -47,6 +47,21 @@ def test_regions_follow_the_classifier_and_names_stay_text(ax):
     ax.figure.draw_without_rendering()  # as mathematics, the names would raise
 
 
+@pytest.mark.parametrize("kind", [HistogramDensity, KernelDensity])
+def test_a_map_has_north_up_true_proportions_and_a_colour_bar(ax, kind):
+    table = pd.DataFrame(X * [1, 3] + [60, 10], columns=["latitude", "longitude"])
+    plot.density(kind().fit(table), table, ax=ax)
+    assert (ax.get_xlabel(), ax.child_axes[0].get_ylabel()) == ("longitude", "density") and ax.get_ylim()[0] > 50
+    assert ax.get_aspect() == pytest.approx(2, rel=0.05)
+    assert_allclose(ax.lines[0].get_xdata(), table["longitude"])
+
+
+def test_a_legend_covers_no_data(ax):
+    plot.decision_regions(KNeighborsClassifier(1).fit(X, y := np.arange(60) % 12), X, y, ax=ax, points=5)
+    ax.figure.draw_without_rendering()
+    assert not ax.get_legend().get_window_extent().overlaps(ax.get_window_extent())
+
+
 def test_three_columns_are_refused(ax):
     with pytest.raises(ValueError, match="one or two columns"):
         plot.density(KernelDensity(bandwidth=1).fit(np.eye(3)), ax=ax)

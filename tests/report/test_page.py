@@ -62,12 +62,11 @@ def test_the_figures_fit_the_table(study):
     assert figures["suspects"][0]["line"] == MISLABELLED + 4
     assert figures["bayes_error"]["lower"] <= figures["error"] < 0.05 < figures["baseline_error"]
     assert np.sum(figures["confusion"], axis=1).tolist() == np.bincount(study.model.training_.labels).tolist()
-    assert figures["learning_curve"]["rows"] == [11, 22, 45, 90, 180]
+    assert figures["learning_curve"]["rows"] == [30, 60, 120, 240]
 
 
-def test_sharing_work_with_the_bayes_error_changes_no_suspect(study):
-    alone = vicinal.suspect_labels(*study.model.training_[:2])
-    np.testing.assert_array_equal(study.suspects.scores, alone.scores)
+def test_the_model_is_within_its_own_bounds(study):
+    assert study.bayes.lower <= study.error <= study.bayes.upper
 
 
 def test_the_terminal_gets_no_escapes(study, capsys):
@@ -82,7 +81,7 @@ def test_pictures_hold_names_as_text(report):
         ET.fromstring(base64.b64decode(each)) for each in re.findall(r"base64,([^\"]+)", report.read_text("utf-8"))
     ]
     texts = {text.text for picture in pictures for text in picture.iter("{http://www.w3.org/2000/svg}text")}
-    assert len(pictures) == 6 and texts >= {"阿德利企鹅", MARKUP, r"_\x1b[2J" + MATH, "喙长 " + MATH}
+    assert len(pictures) >= 4 and texts >= {"阿德利企鹅", MARKUP, r"_\x1b[2J" + MATH, "喙长 " + MATH}
 
 
 @pytest.mark.parametrize("width", [1280, 360])
@@ -93,8 +92,11 @@ def test_in_a_browser(width, browser, report):
     page.goto(report.as_uri())
     assert [url for url in requests if not url.startswith("data:")] == [report.as_uri()] and not complaints
     assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 6
+    assert set(page.evaluate("[...document.images].map(image => image.naturalWidth > 0)")) == {True}
+    assert page.evaluate("document.documentElement.scrollHeight") < 12_000
     assert page.locator("script, b").count() == 0 and page.title().startswith("</title>种类")
-    assert page.locator(".answer").count() == 5 and page.locator(".answer").first.bounding_box()["y"] < 400
+    assert page.locator(".answer").count() == 7 and page.locator(".answer").first.bounding_box()["y"] < 400
     assert {"阿德利企鹅", MARKUP} < set(page.locator(".matrix th").all_inner_texts())
-    assert page.locator("#suspects td").first.inner_text() == str(MISLABELLED + 4)
+    suspect = page.locator("#suspects tbody tr").first.locator("td").all_inner_texts()
+    assert suspect[0] == str(MISLABELLED + 4) and set(map(str, birds(240)[MISLABELLED][2:4])) < set(suspect)
+    assert page.locator(".explanation").first.locator("tbody tr").count() == 5

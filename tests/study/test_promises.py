@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from vicinal import TableClassifier, load, save, study_table
-from vicinal.report.answers import best_classifier
+from vicinal import TableClassifier, TableRegressor, load, save, study_table
+from vicinal.report.answers import best_model
 from vicinal.study import Predictor
 from vicinal.tables import TableError
 
@@ -66,8 +66,8 @@ def test_groups_are_found_whatever_their_codes_sizes_and_order(codes, sizes):
 def test_the_top_card_tells_of_groups_and_none_turns_them_off(tmp_path):
     save(TableClassifier(**QUICK).fit(visits(), "y"), tmp_path / "model")
     model = load(tmp_path / "model")
-    assert 'same "q"' in best_classifier(model).detail
-    assert f"hopeful {model.hopeful_error_:.1%}" in best_classifier(model).detail
+    assert 'same "q"' in best_model(model).detail
+    assert f"hopeful {model.hopeful_error_:.1%}" in best_model(model).detail
     off = TableClassifier(group="none", **QUICK).fit(visits(), "y")
     assert (off.group_, off.hopeful_error_) == (None, None)
     assert off.error_ < 0.25
@@ -85,7 +85,7 @@ def test_near_copies_are_held_out_together_unless_groups_are_off():
     model = TableClassifier(**QUICK).fit(table, "y")
     assert (model.n_copies_, model.hopeful_error_) == (300, 0)
     assert model.error_ > 0.38
-    assert "near-copies (300 rows)" in best_classifier(model).detail
+    assert "near-copies (300 rows)" in best_model(model).detail
     assert TableClassifier(group="none", **QUICK).fit(table, "y").error_ == 0
 
 
@@ -97,16 +97,55 @@ def test_the_error_on_later_rows_is_stated_unasked(has_dates):
     model = TableClassifier(**QUICK).fit(table, "y")
     assert model.time_ == ("day" if has_dates else None)
     assert model.later_error_ > model.error_ + 0.1
-    assert f"gives {model.later_error_:.1%}" in best_classifier(model).detail
+    assert f"gives {model.later_error_:.1%}" in best_model(model).detail
 
 
 def test_a_given_time_makes_the_error_that_of_a_forecast():
     table = drifting().with_row_index("t")
-    model = TableClassifier(time="t", **QUICK).fit(shuffled(table), "y")
-    rule = model.make_rule(model.choice_["n_neighbors"], 2)
+    model = TableClassifier(1, time="t", ignore=["t"], **QUICK).fit(shuffled(table), "y")
     points, y = model.map_.apply(model.encoder_.transform(table)), table["y"].to_numpy()
-    assert model.error_ == pytest.approx(1 - rule.fit(points[:1000], y[:1000]).score(points[1000:], y[1000:]))
+    rule = model.make_rule(1, 2).fit(points[:1000], y[:1000])
+    assert model.error_ == pytest.approx(1 - rule.score(points[1000:], y[1000:]))
     assert model.hopeful_error_ < model.error_ - 0.1
+
+
+@pytest.mark.parametrize(("trend", "kind"), [(0.02, "number"), (0, "time")])
+def test_a_given_time_is_a_coordinate_if_that_forecasts_better(trend, kind):
+    rng, times = np.random.default_rng(0), np.arange(600)
+    rows = rng.normal(size=(600, 2))
+    table = frame(rows, t=times, y=np.sin(3 * rows[:, 0]) + trend * times)
+    assert TableRegressor(time="t", **QUICK).fit(table, "y").figures()["columns"]["t"] == kind
+    assert TableRegressor(time="t", ignore=["t"], **QUICK).fit(table, "y").figures()["columns"]["t"] == "time"
+    assert TableRegressor(time="t", **QUICK).fit(table.select("t", "y"), "y").figures()["columns"]["t"] == "number"
+
+
+@pytest.mark.parametrize("options", [QUICK, {"rule": "learned"}])
+def test_errors_and_intervals_of_numbers_hold_on_new_groups(options):
+    def subjects(seed, count):
+        effects = np.random.default_rng(seed + 9).normal(size=count).repeat(5)
+        return visits(seed, count).with_columns(y=pl.col("x0") / 2 + effects)
+
+    model, new = TableRegressor(**options).fit(shuffled(subjects(0, 200)), "y"), subjects(1, 600)
+    predictor = Predictor(model)
+    predictor(new)
+    assert model.group_ == "q" and model.hopeful_error_ < 0.95 * model.error_
+    assert model.error_ == pytest.approx(predictor.error, rel=0.15)
+    assert predictor.n_wrong / predictor.n_scored == pytest.approx(0.1, abs=0.05)
+
+
+def test_near_copies_and_later_rows_are_found_for_numbers():
+    copied = visits(n_visits=3, noise=1e-3).with_columns(y=(pl.col("q") * 1.7).sin()).drop("q")
+    model = TableRegressor(**QUICK).fit(shuffled(copied), "y")
+    assert model.n_copies_ == 300 and model.r2_ < 0.1
+    rows = np.random.default_rng(0).normal(size=(900, 2))
+    model = TableRegressor(**QUICK).fit(table := frame(rows, y=rows[:, 0] * np.linspace(0, 3, 900)), "y")
+    assert model.later_error_ > 1.3 * model.error_ and "If the rows are in order of time" in best_model(model).detail
+    assert TableRegressor(**QUICK).fit(table.sort("y"), "y").later_error_ is None
+
+
+@pytest.mark.parametrize(("name", "target"), [("ames", "Sale_Price"), ("sacramento", "price"), ("credit", "Amount")])
+def test_a_plain_category_stays_a_column_for_numbers(real_table, name, target):
+    assert TableRegressor(1, **QUICK).fit(real_table(name).head(3000), target).group_ is None
 
 
 def test_a_forecast_never_knows_the_group_that_it_is_asked_about():
@@ -116,7 +155,7 @@ def test_a_forecast_never_knows_the_group_that_it_is_asked_about():
 
 def test_an_order_that_is_not_one_of_time_is_not_remarked_on():
     table = shuffled(drifting())
-    assert "later" not in best_classifier(TableClassifier(**QUICK).fit(table, "y")).detail
+    assert "later" not in best_model(TableClassifier(**QUICK).fit(table, "y")).detail
     assert TableClassifier(**QUICK).fit(table.sort("y"), "y").later_error_ is None
 
 

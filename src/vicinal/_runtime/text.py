@@ -1,5 +1,6 @@
 """Users' names in messages and pictures."""
 
+import math
 import re
 from collections.abc import Collection
 
@@ -32,4 +33,18 @@ def counted(count: int, noun: str) -> str:
 
 
 def percent(share: float) -> str:
+    share = 0.999 if 0.999 < share < 1 else share  # Nearly all is not all.
     return f"{share:.1%}" if share >= 0.01 or share == 0 else f"{100 * share:.2g}%"
+
+
+def roughly(value: float, digits: int = 3) -> str:
+    """An estimate, with no more digits than it can bear."""
+    return figure(float(f"{value:.{digits}g}"), digits)
+
+
+def figure(value: float, digits: int = 3) -> str:
+    """A number for reading: to so many digits, but with all of its whole part."""
+    if not 1e-4 <= abs(value) < 1e15:
+        return f"{value:.{digits}g}"
+    text = f"{value:,.{max(digits - 1 - math.floor(math.log10(abs(value))), 0)}f}"
+    return text.rstrip("0").rstrip(".") if "." in text else text

@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 import vicinal
 from vicinal._runtime.files import atomic_write
-from vicinal.cli.options import AsJson, Columns, CsvOutput, Data, Target, with_groups
+from vicinal.cli.options import AsJson, Columns, CsvOutput, Data, Id, Target, with_groups
 from vicinal.cli.outputs import PICTURES, check_output, print_answers, print_json, write_frames
 from vicinal.cli.terminal import progress, remark
 
@@ -50,19 +50,20 @@ def report(
     output: Annotated[Path, Option("--output", "-o", help="The HTML file to write.")] = Path("report.html"),
     as_json: AsJson = False,
     *,
+    aim: Group,
     rule: Group,
     splitting: Group,
     picking: Group,
     reading: Group,
 ) -> None:
-    """Study a labelled table, and write the answers as a web page."""
+    """Study how well a column can be predicted, and write the answers as a web page."""
     check_output(output, ["HTML"], data)
-    with progress("reading", 8) as show:
+    with progress("reading", 7) as show:
         from vicinal.report.answers import answers
 
         table = vicinal.read_table(data, **reading)
         table.column(target)  # A slip in the name is told before the slow imports.
-        study = vicinal.study_table(table, target, on_step=show, **rule, **splitting, **picking)
+        study = vicinal.study_table(table, target, on_step=show, **aim, **rule, **splitting, **picking)
         show("drawing")
         vicinal.write_report(study, output)
     remark(study.model.remarks_)
@@ -81,25 +82,28 @@ def fit(
     ] = None,
     as_json: AsJson = False,
     *,
+    aim: Group,
     rule: Group,
     splitting: Group,
     picking: Group,
     reading: Group,
 ) -> None:
-    """Choose k, the metric and the scaling, and save a model."""
+    """Choose the best rule for classes or a number, and save a model."""
     check_output(output, ["a model"], data)
     with progress("reading", 3) as show:
-        from vicinal.report.answers import best_classifier
+        from vicinal.report.answers import model_answers
+        from vicinal.study.models import model_for
+        from vicinal.study.target import Target as TargetColumn
 
         table = vicinal.read_table(data, **reading)
-        table.column(target)
-        show("choosing k, metric and scaling" if keep is None else "learning prototypes")
+        found = TargetColumn.of(table, target)
+        show("choosing a rule" if keep is None else "learning prototypes")
         amount = int(keep) if keep is not None and keep > 1 and keep.is_integer() else keep
-        model = vicinal.TableClassifier(keep=amount, **rule, **splitting, **picking).fit(table, target)
+        model = model_for(found, keep=amount, **aim, **rule, **splitting, **picking).fit(table, found)
         show("saving")
         vicinal.save(model, output)
     remark(model.remarks_)
-    print_json(model.figures()) if as_json else print_answers([best_classifier(model)])
+    print_json(model.figures()) if as_json else print_answers(model_answers(model))
     remark([f"Wrote {output}"])
 
 
@@ -110,18 +114,20 @@ def predict(
     data: Data,
     output: CsvOutput = None,
     explain: Annotated[bool, Option("--explain", help="Add the training rows that decided.")] = False,
+    id: Id = None,
     *,
     reading: Group,
 ) -> None:
-    """Classify the rows of a table, and score them if labelled."""
+    """Predict for the rows of a table, and score that if they have the target."""
     check_output(output, ["CSV"], model, data)
     with progress("loading the model"):
         from vicinal.study import Predictor
+        from vicinal.study.model import TableModel
 
-        classifier = vicinal.load(model)
-    if not isinstance(classifier, vicinal.TableClassifier) or not classifier.__sklearn_is_fitted__():
-        raise ValueError(f"{model} holds no fitted TableClassifier, which `vicinal fit` makes. Load it in Python.")
-    predictor = Predictor(classifier, explain=explain)
+        loaded = vicinal.load(model)
+    if not isinstance(loaded, TableModel) or not loaded.__sklearn_is_fitted__():
+        raise ValueError(f"{model} holds no fitted model of a table, which `vicinal fit` makes. Load it in Python.")
+    predictor = Predictor(loaded, explain=explain, id=id)
     write_frames(predictor.stream(_scan(data, reading)), output)
     remark(predictor.remarks())
 
@@ -178,7 +184,7 @@ def neighbors(
     ] = None,
     k: Annotated[int, Option("-k", "--k", min=1, help="The number of neighbours.")] = 5,
     output: CsvOutput = None,
-    metric: Annotated[str, Option(help="Such as euclidean, manhattan or cosine.")] = "euclidean",
+    metric: Annotated[str, Option(help="Such as euclidean, cosine, or haversine for degrees.")] = "euclidean",
     scaling: Annotated[
         Literal["none", "standard", "robust"] | None,
         Option(help="By default none, or standard if there are categories."),
@@ -194,7 +200,8 @@ def neighbors(
         from vicinal.study.array_neighbors import ArrayNeighbors, large_array
 
         finder: ArrayNeighbors | TableNeighbors
-        if scaling in (None, "none") and not any(picking.values()) and (rows := large_array(data)) is not None:
+        is_as_stored = scaling in (None, "none") and metric != "haversine" and not any(picking.values())
+        if is_as_stored and (rows := large_array(data)) is not None:
             finder = ArrayNeighbors(rows, metric=metric)
         else:
             finder = TableNeighbors(vicinal.read_table(data, **reading), metric=metric, scaling=scaling, **picking)

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -13,11 +14,13 @@ Data = Annotated[
 ]
 Target = Annotated[
     str,
-    Option("--target", "-t", metavar="COL", help='The column of classes: its name, its position from 1, or "last".'),
+    Option("--target", "-t", metavar="COL", help='The column to predict: its name, its position from 1, or "last".'),
 ]
 CsvOutput = Annotated[Path | None, Option("--output", "-o", help="The CSV file to write, in place of standard output.")]
 AsJson = Annotated[bool, Option("--json", help="Print the figures as JSON, and nothing else, on standard output.")]
 Columns = Annotated[list[str] | None, Option(metavar="COL,...", help="Use only these columns.")]
+Id = Annotated[str | None, Option(metavar="COL", help="The column that names the rows in the output.")]
+_PAIR = re.compile(r"(.+?)=\s*((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(?:,|$)")
 
 
 def reading(
@@ -53,7 +56,38 @@ def picking(
     return {"columns": columns or (), "ignore": ignore or (), "categorical": categorical or ()}
 
 
+def aim(
+    numeric: Annotated[
+        bool, Option("--numeric", help="The target is a number, even if it has so few values as to look like classes.")
+    ] = False,
+    priors: Annotated[
+        list[str] | None, Option(metavar="CLASS=P,...", help='The frequencies to expect of classes, or "uniform".')
+    ] = None,
+    costs: Annotated[
+        list[str] | None, Option(metavar="CLASS=C,...", help="The cost of missing a row of a class. Others cost 1.")
+    ] = None,
+    id: Id = None,
+) -> dict[str, Any]:
+    expected = "uniform" if priors == ["uniform"] else _by_class(priors, "--priors")
+    return {"numeric": numeric, "priors": expected, "costs": _by_class(costs, "--costs"), "id": id}
+
+
+def _by_class(texts: list[str] | None, option: str) -> dict[str, float] | None:
+    """A class's name may itself hold commas and equals signs, as "<=50K" does."""
+    if not texts:
+        return None
+    text = ",".join(texts)
+    pairs = list(_PAIR.finditer(text))
+    if "".join(pair[0] for pair in pairs) != text or not pairs:
+        raise ValueError(f"{option} takes CLASS=NUMBER, or several with commas between them, not {text!r}.")
+    return {pair[1]: float(pair[2]) for pair in pairs}
+
+
 def rule(
+    rule: Annotated[
+        Literal["auto", "plain", "learned"],
+        Option(help="Plain neighbours or a learned space; by default the better. The next four imply plain."),
+    ] = "auto",
     k: Annotated[int | None, Option("-k", "--k", min=1, help="The number of neighbours. Chosen if not given.")] = None,
     weights: Annotated[Literal["uniform", "distance", "samworth"] | None, Option(help="Chosen if not given.")] = None,
     metric: Annotated[str | None, Option(help="Such as euclidean, manhattan or cosine. Chosen if not given.")] = None,
@@ -61,7 +95,7 @@ def rule(
         Literal["none", "standard", "robust", "learned"] | None, Option(help="Chosen if not given.")
     ] = None,
 ) -> dict[str, Any]:
-    return {"n_neighbors": k, "weights": weights, "metric": metric, "scaling": scaling}
+    return {"rule": rule, "n_neighbors": k, "weights": weights, "metric": metric, "scaling": scaling}
 
 
 def splitting(
@@ -79,7 +113,7 @@ def splitting(
     return {"group": group, "time": time, "repeats": repeats}
 
 
-_GROUPS = {group.__name__: group for group in (rule, splitting, picking, reading)}
+_GROUPS = {group.__name__: group for group in (aim, rule, splitting, picking, reading)}
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:

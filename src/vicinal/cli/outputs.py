@@ -74,12 +74,14 @@ def print_json(figures: dict[str, Any]) -> None:
     print(json.dumps(figures, indent=2, allow_nan=False))
 
 
-def print_answers(answers: Iterable[tuple[str, str, str]]) -> None:
+def print_answers(answers: Iterable[tuple[str, str, str, bool]]) -> None:
     import typer
 
     width = min(os.get_terminal_size().columns or 100, 100) if sys.stdout.isatty() else 100
-    for question, headline, detail in answers:
-        typer.echo(f"\n{question} {typer.style(headline, bold=True)}")
+    for question, headline, detail, is_warning in answers:
+        typer.echo(
+            f"\n{printable(question)} {typer.style(printable(headline), 'red' if is_warning else None, bold=True)}"
+        )
         typer.echo(
             textwrap.fill(printable(detail), width, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False)
         )

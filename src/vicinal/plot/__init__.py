@@ -3,10 +3,19 @@
 from vicinal.plot.bounds import bayes_evidence, error_bounds, error_curve, suspects
 from vicinal.plot.densities import decision_regions, density
 from vicinal.plot.editing import cells, tradeoff
-from vicinal.plot.study import class_densities, class_regions, learning_curve
+from vicinal.plot.study import (
+    calibration,
+    class_densities,
+    class_regions,
+    learning_curve,
+    predicted_against_true,
+    profile,
+    target_map,
+)
 
 __all__ = [
     "bayes_evidence",
+    "calibration",
     "cells",
     "class_densities",
     "class_regions",
@@ -15,6 +24,9 @@ __all__ = [
     "error_bounds",
     "error_curve",
     "learning_curve",
+    "predicted_against_true",
+    "profile",
     "suspects",
+    "target_map",
     "tradeoff",
 ]

@@ -7,11 +7,15 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.cm import ScalarMappable
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.ticker import MaxNLocator
 
 from vicinal._runtime.arrays import Array
-from vicinal._runtime.text import shortened
+from vicinal._runtime.text import figure, shortened
 
-_LEGEND_WIDTH = 28
+_LEGEND_WIDTH, _LETTERS_IN_LINE = 28, 66
 
 
 def given_or_new(ax: Axes | None) -> Axes:
@@ -36,6 +40,37 @@ def name_axes(ax: Axes, names: Iterable[object]) -> None:
 
 
 def name_marks(ax: Axes, marks: Sequence[Artist], names: Iterable[object], **style: Any) -> None:
-    """Add a legend."""
-    for text in ax.legend(marks, [shortened(name, _LEGEND_WIDTH) for name in names], **style).get_texts():
+    """Add a legend. Unless `style` says where, it stands above the Axes, where it covers nothing."""
+    texts = [shortened(name, _LEGEND_WIDTH) for name in names]
+    if "loc" not in style:
+        count = max(_LETTERS_IN_LINE // (max(map(len, texts), default=0) + 5), 1)
+        style |= {"loc": "lower left", "bbox_to_anchor": (0, 1.01), "borderaxespad": 0, "frameon": False}
+        style |= {"ncols": count, "fontsize": "small", "columnspacing": 1.2, "handlelength": 1.5}
+    for text in ax.legend(marks, texts, **style).get_texts():
         text.set_parse_math(False)
+
+
+def add_colour_bar(ax: Any, colours: ScalarMappable, name: object) -> Any:
+    """It keeps the height of the Axes, whatever their proportions."""
+    beside = ax.inset_axes((1.03, 0, 0.035, 1))
+    bar = ax.figure.colorbar(colours, cax=beside)
+    bar.set_label(shortened(name, 40), parse_math=False)
+    return bar
+
+
+def show_dates(axis: Axis) -> None:
+    """Mark an axis of days since 1970 with dates."""
+    axis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
+    axis.set_major_formatter(ConciseDateFormatter(locator))
+
+
+def show_figures(axis: Axis) -> None:
+    """Write numbers in full, and not beside an offset or a power of ten."""
+    axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]))
+    are_years = 1000 < min(axis.get_data_interval()) <= max(axis.get_data_interval()) < 2200
+    axis.set_major_formatter(lambda value, _: figure(value, 9).replace(",", "" if are_years else ","))
+
+
+def keep_proportions(ax: Axes) -> None:
+    """Draw longitudes across and latitudes up so that, in the middle, a kilometre is as long either way."""
+    ax.set_aspect(1 / max(np.cos(np.radians(np.mean(ax.get_ylim()))), 0.2))

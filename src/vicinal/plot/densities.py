@@ -14,7 +14,8 @@ from vicinal._runtime.arrays import Array
 from vicinal.density import HistogramDensity
 from vicinal.density.base import Density, GridPoints
 from vicinal.density.box import Box
-from vicinal.plot.axes import given_or_new, name_axes, name_marks, palette
+from vicinal.plot.axes import add_colour_bar, given_or_new, keep_proportions, name_axes, name_marks, palette
+from vicinal.study.places import find_place
 
 _MARKERS = "os^Dv<>PX"
 
@@ -26,23 +27,36 @@ def density(
     ax: Axes | None = None,
     limits: ArrayLike | None = None,
     points: GridPoints = None,
+    colorbar: bool = True,
     **style: Any,
 ) -> Axes:
     """Draw a fitted density: a curve for one column, filled contours for two, or a surface on a 3-D Axes.
 
     The rows X, if given, are marked. `limits` and `points` are as for the model's `grid`; `style` goes to Matplotlib.
+    Columns that are named as a latitude and a longitude make a map, with north up and in true proportions.
     """
     if getattr(model, "n_features_in_", 1) > 2:
         raise ValueError(f"Only densities of one or two columns can be drawn, not of {model.n_features_in_}")
     axes, values = model.grid(points, limits)
     rows = None if X is None else _rows(X, len(axes))
-    ax = given_or_new(ax)
+    ax, names = given_or_new(ax), list(getattr(model, "feature_names_in_", ()))
+    order = slice(None, None, -1 if (place := find_place(names)) == (1, 0) else 1)
     if len(axes) == 1:
         _curve(ax, model, axes[0], values, rows, style)
     else:
-        _map(ax, model, axes, values, rows, style)
-    ax.set_xlim(axes[0][0], axes[0][-1])
-    name_axes(ax, getattr(model, "feature_names_in_", ()))
+        are_bins = isinstance(model, HistogramDensity) and ax.name != "3d"
+        edges, heights = _bin_values(model, axes) if are_bins else (axes, values)
+        colours = _map(ax, edges[order], heights if order.step < 0 else heights.T, style)
+        if rows is not None:  # So faint that the colours show through a crowd of them.
+            faintness = min(max(150 / max(len(rows), 1), 0.12), 1)
+            ax.plot(*rows.T[order], ".", color="0.1", markersize=1 + 2 * faintness, alpha=faintness, markeredgewidth=0)
+        ax.set_ylim(*axes[order][1][[0, -1]])
+        if ax.name != "3d" and colorbar:
+            add_colour_bar(ax, colours, "density")
+        if ax.name != "3d" and place:
+            keep_proportions(ax)
+    ax.set_xlim(*axes[order][0][[0, -1]])
+    name_axes(ax, names[order])
     return ax
 
 
@@ -79,13 +93,17 @@ def decision_regions(
     for number, label in enumerate(classes):
         if 0 < np.count_nonzero(codes == number) < codes.size:
             ax.contour(across, up, codes == number, [0.5], colors="0.25", linewidths=0.7)
-        look = {"color": colours[number], "marker": _MARKERS[number % len(_MARKERS)], "linestyle": "", "markersize": 3}
+        look = {"color": colours[number], "marker": _MARKERS[number % len(_MARKERS)], "linestyle": "", "markersize": 4}
         handles.append(Line2D([], [], **look))
         if labels is not None:
-            ax.plot(*rows[labels == label].T, **look)
-    name_marks(ax, handles, classes, ncols=1 + count // 11, loc="upper right")
+            is_own = labels == label  # Small classes lie on top, and large ones are faint.
+            crowding = {"alpha": min(max(200 / max(is_own.sum(), 1), 0.35), 1), "zorder": 2.4 - is_own.mean() / 3}
+            ax.plot(*rows[is_own].T, **look, **crowding, markeredgewidth=0)
+    name_marks(ax, handles, classes)
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
-    name_axes(ax, getattr(classifier, "feature_names_in_", ()))
+    name_axes(ax, names := list(getattr(classifier, "feature_names_in_", ())))
+    if find_place(names) == (0, 1):
+        keep_proportions(ax)
     return ax
 
 
@@ -96,7 +114,7 @@ def _rows(X: ArrayLike, dimension: int) -> Array:
     return rows
 
 
-def _bin_values(model: HistogramDensity, axes: list[Array]) -> tuple[list[Array], Array]:
+def _bin_values(model: Any, axes: list[Array]) -> tuple[list[Array], Array]:
     """A histogram is drawn from its own edges, which a grid would miss."""
     ends = [axis[[0, -1]] for axis in axes]
     edges = [np.union1d(own.clip(*pair), pair) for own, pair in zip(model.edges_, ends, strict=True)]
@@ -115,15 +133,10 @@ def _curve(ax: Axes, model: Density, x: Array, values: Array, rows: Array | None
     ax.set_ylabel("density")
 
 
-def _map(ax: Any, model: Density, axes: list[Array], values: Array, rows: Array | None, style: dict[str, Any]) -> None:
+def _map(ax: Any, axes: list[Array], values: Array, style: dict[str, Any]) -> Any:
+    """`values` has a row for each place up the picture. The axes of a histogram are its edges, and so one longer."""
     if ax.name == "3d":
-        style = {"cmap": "viridis", "rcount": 200, "ccount": 200} | style
-        ax.plot_surface(*np.meshgrid(*axes, indexing="ij"), values, **style)
-    elif isinstance(model, HistogramDensity):
-        edges, heights = _bin_values(model, axes)
-        ax.pcolormesh(*edges, heights.T, **{"cmap": "Blues"} | style)
-    else:
-        ax.contourf(*axes, values.T, **{"cmap": "Blues", "levels": 12} | style)
-    if rows is not None:
-        ax.plot(*rows.T, ".", color="0.15", markersize=2)
-    ax.set_ylim(axes[1][0], axes[1][-1])
+        return ax.plot_surface(*np.meshgrid(*axes), values, **{"cmap": "viridis", "rcount": 200, "ccount": 200} | style)
+    if len(axes[0]) > values.shape[1]:
+        return ax.pcolormesh(*axes, values, **{"cmap": "Blues"} | style)
+    return ax.contourf(*axes, values, **{"cmap": "Blues", "levels": 12} | style)

@@ -12,7 +12,7 @@ from matplotlib.font_manager import get_font_names
 
 from vicinal import plot
 from vicinal._data.sampling import sample_of
-from vicinal.plot.axes import name_axes
+from vicinal.plot.axes import show_dates
 from vicinal.study.unlabelled import TableDensity
 
 _MOST_MARKED = 2_000
@@ -29,7 +29,7 @@ _CHINESE_FONTS = (
 )
 
 
-def render(draw: Callable[[Axes], object], file_format: str, size: tuple[float, float] = (5.2, 3.7)) -> bytes:
+def render(draw: Callable[[Axes], object], file_format: str, size: tuple[float, float] = (5.6, 3.6)) -> bytes:
     """Draw on a new figure. In SVG, text stays text, so the viewer's own fonts supply any script."""
     installed = set() if file_format == "svg" else set(get_font_names())
     settings: Any = {
@@ -44,10 +44,10 @@ def render(draw: Callable[[Axes], object], file_format: str, size: tuple[float, 
     with matplotlib.rc_context(settings), warnings.catch_warnings():
         if file_format == "svg":
             warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        # Fixed margins, since a layout engine would draw every figure twice.
         figure, file = Figure(size, dpi=130), io.BytesIO()
-        draw(figure.add_axes((1 / size[0], 0.55 / size[1], 1 - 1.15 / size[0], 1 - 0.75 / size[1])))
-        figure.savefig(file, format=file_format, metadata={"Date": None} if file_format == "svg" else None)
+        draw(figure.add_subplot())
+        metadata = {"Date": None} if file_format == "svg" else None
+        figure.savefig(file, format=file_format, metadata=metadata, bbox_inches="tight")
     return file.getvalue()
 
 
@@ -58,6 +58,8 @@ def density_picture(found: TableDensity, file_format: str, points: int | None = 
 
     def draw(ax: Axes) -> None:
         plot.density(found.model, sample_of(found.points.to_numpy(), _MOST_MARKED), ax=ax, points=points)
-        name_axes(ax, found.points.columns)
+        for name, axis in zip(found.points.columns, (ax.xaxis, ax.yaxis), strict=False):
+            if name in found.dates:
+                show_dates(axis)
 
-    return render(draw, file_format, (7, 4.6))
+    return render(draw, file_format, (8, 5.2))

@@ -1,27 +1,35 @@
 """From a table to answers. The commands are these steps and little else.
 
-labels       the target column as classes
-groups       the column that marks groups of rows, such as one patient's visits
-split        which rows are held out together, and which come later
-classifier   `TableClassifier`: the reading of columns and the classifier, as one model
-predictions  a model's answers for a table, and what deserves a remark
-unlabelled   densities and neighbours of a table's rows
-array_neighbors   neighbours in an npy file that is too large to read
-findings     `study_table`: all that the report shows
-held_out     the confusion matrix and the learning curve
-views        the columns in which the classes show best
+model, classifier, regressor   `TableClassifier` and `TableRegressor`, over one base; `models` chooses between them
+  target        the target column, as classes or as numbers
+  roles         the part that each column plays; `places` reads latitudes and longitudes
+  groups        the column that marks groups of rows, such as one patient's visits
+  split         which rows are held out together, and which come later
+  rules         plain neighbours, a learned space and prototypes, behind one interface
+  calibration   from votes to probabilities and intervals
+  giveaways     columns that all but give the target away
+predictions     a model's answers for a table, and what deserves a remark
+findings        `study_table`: all that the report shows
+  curve         the learning curve and the noise floor
+  importance    which columns matter
+  scores        how good the probabilities are
+  profiles      how the target goes with one column
+  views         the classes in two columns
+unlabelled      densities and neighbours of a table's rows
+array_neighbors neighbours in an npy file that is too large to read
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__ = ["Predictor", "Study", "TableClassifier", "TableNeighbors", "study_table", "table_density"]
+__all__ = ["Predictor", "Study", "TableClassifier", "TableNeighbors", "TableRegressor", "study_table", "table_density"]
 
 # Predicting should not wait for the imports of a whole study, nor a search for scikit-learn.
 _MODULE_OF = {
     "Predictor": "predictions",
     "Study": "findings",
     "TableClassifier": "classifier",
+    "TableRegressor": "regressor",
     "study_table": "findings",
     "table_density": "unlabelled",
     "TableNeighbors": "unlabelled",
@@ -31,6 +39,7 @@ if TYPE_CHECKING:
     from vicinal.study.classifier import TableClassifier
     from vicinal.study.findings import Study, study_table
     from vicinal.study.predictions import Predictor
+    from vicinal.study.regressor import TableRegressor
     from vicinal.study.unlabelled import TableNeighbors, table_density
 else:
 

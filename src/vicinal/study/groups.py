@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy.stats import kruskal, spearmanr
+from scipy.stats import kruskal, rankdata, spearmanr
 
 from vicinal._data.duplicates import distinct
 from vicinal._data.sampling import sample_of
 from vicinal._runtime.arrays import Array
 from vicinal.scaling import standard
+from vicinal.selection.folds import strata
 from vicinal.tables import Table, TableEncoder
 from vicinal.tables.columns import DATE, NUMBER, category_cells, category_codes
 
@@ -58,7 +59,9 @@ def number_groups(table: Table, name: str) -> Array:
 
 
 def find_group_column(table: Table, encoder: TableEncoder, points: Array, labels: Array) -> GroupColumn | None:
-    """Look at every column but the target and dates, whether it is in use or not."""
+    """Look at every column but the target and dates, whether it is in use or not. Float labels are numbers."""
+    if labels.dtype.kind == "f":  # Two random rows then differ by a half, as they do in two even classes.
+        labels = 1.5 * rankdata(labels) / len(labels)
     measures, nominals = [each.name for each in encoder.measures], [each.name for each in encoder.nominals]
     numbers = points[:, : len(measures)]
     codes = np.empty((len(table), len(nominals)))
@@ -81,7 +84,7 @@ def find_group_column(table: Table, encoder: TableEncoder, points: Array, labels
     found = []
     for candidate, among in sorted(tested, key=lambda pair: (not pair[0].is_subject, pair[0].spread))[:_MOST_TESTED]:
         kind = next(column.kind for column in encoder.columns if column.name == candidate.name)
-        is_code = kind != NUMBER or _is_code(table, candidate, labels)
+        is_code = kind != NUMBER or _is_code(table, candidate, strata(labels))
         if (leak := _leak(candidate, rows, among, labels, is_code)) is not None:
             found.append((is_code, leak, candidate.name))
     return GroupColumn(max(found)[2], max(found)[0]) if found else None
@@ -155,7 +158,8 @@ def _leak(candidate: _Candidate, rows: _Rows, among: Array, labels: Array, is_co
     squares[np.arange(len(probes)), probes] = np.inf
     is_own = groups[probes, None] == groups
     inside, outside = np.where(is_own, squares, np.inf), np.where(is_own, np.inf, squares)
-    gains = (labels[inside.argmin(axis=1)] == labels[probes]) * 1.0 - (labels[outside.argmin(axis=1)] == labels[probes])
+    gaps = np.abs(labels[np.array([outside.argmin(axis=1), inside.argmin(axis=1)])] - labels[probes])
+    gains = np.subtract(*(gaps if labels.dtype.kind == "f" else np.sign(gaps)))
     leak = float(gains.mean())
     leaks = leak > max(0.02, 3 * gains.std() / np.sqrt(len(gains)))
     is_alike = spread < 0.6 or np.mean(inside.min(axis=1) < outside.min(axis=1)) >= max(0.2, 4 * is_own.mean())

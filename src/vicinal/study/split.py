@@ -6,7 +6,7 @@ import numpy as np
 
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.text import quoted
-from vicinal.selection.folds import N_FOLDS, deal_folds, join_groups
+from vicinal.selection.folds import N_FOLDS, deal_folds, join_groups, strata
 from vicinal.tables import Table, TableEncoder, TableError
 from vicinal.tables.columns import DATE, NUMBER, category_cells, infer_column, read_measures
 
@@ -73,13 +73,13 @@ def read_times(table: Table, name: str) -> Array:
 
 
 def find_times(table: Table, encoder: TableEncoder, labels: Array) -> tuple[str | None, Array | None]:
-    """The column of dates that best follows the rows' order; or else that order, unless a category sorts the rows."""
+    """The column of dates that best follows the rows' order; or that order, unless target or category sorts it."""
     if len(table) < _FEWEST_FOR_FORECAST:
         return None, None
     if dates := {each.name: read_times(table, each.name) for each in encoder.measures if each.kind == DATE}:
         name = max(dates, key=lambda name: abs(np.sign(np.diff(dates[name])).mean()))
         return name, dates[name]
-    runs = [(int(np.count_nonzero(np.diff(labels))), int(labels.max()) + 1)]
+    runs = [(int(np.count_nonzero(np.diff(classes := strata(labels)))), int(classes.max()) + 1)]
     runs += [(len(category_cells(table, each.name).rle()), len(each.categories)) for each in encoder.nominals]
     is_sorted = any(n_runs <= 2 * n_values for n_runs, n_values in runs)
     return None, None if is_sorted else np.arange(len(table), dtype=float)

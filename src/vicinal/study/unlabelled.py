@@ -12,8 +12,9 @@ from vicinal._runtime.arrays import Array, spans
 from vicinal._runtime.text import counted, listed, quoted
 from vicinal.density.box import Box
 from vicinal.search import Index
+from vicinal.study.places import EARTH_RADIUS, in_degrees
 from vicinal.tables import Table, TableEncoder, TableError, as_table
-from vicinal.tables.columns import read_measures
+from vicinal.tables.columns import DATE, read_measures
 
 PAIRS_AT_ONCE, _MOST_PAIRS = 2_000_000, 200_000_000
 # A window's shape takes time that grows as the cube of the columns.
@@ -33,6 +34,7 @@ class TableDensity(NamedTuple):
     lines: Array
     remarks: list[str]
     offsets: Array | None = None
+    dates: tuple[str, ...] = ()  # The columns that are days since 1970.
 
     @property
     def points(self) -> pl.DataFrame:
@@ -87,7 +89,8 @@ def table_density(
     rows = pl.DataFrame(values[is_complete], names, orient="row")
     values, is_auto = values[is_complete], isinstance(bounds, str) and bounds == "auto"
     offsets = _log_offsets(values, names) if log else None
-    found = TableDensity(estimator, rows, table.lines[is_complete], remarks, offsets)
+    dates = tuple(name for name in names if measures[name].kind == DATE)
+    found = TableDensity(estimator, rows, table.lines[is_complete], remarks, offsets, dates)
     if is_auto:
         bounds = getattr(estimator, "bounds", None)
     box = Box.of(bounds, len(names))
@@ -128,7 +131,7 @@ class TableNeighbors:
     """Exact neighbours among a table's rows, as frames with the columns `line`, `rank`, `neighbor_line`, `distance`.
 
     By default numbers keep their units if the table has nothing else, and are standardised if it has categories.
-    The other keywords are those of `TableEncoder.learn`.
+    The metric "haversine" takes degrees, and gives kilometres. The other keywords are those of `TableEncoder.learn`.
     """
 
     def __init__(
@@ -137,12 +140,15 @@ class TableNeighbors:
         table = as_table(data)
         encoder = TableEncoder.learn(table, mark_blanks=False, target=None, **choices)
         scaling = scaling or ("standard" if encoder.nominals else "none")
-        self.encoder = encoder.scaled(table, scaling)
+        self.encoder, self._unit, distances = encoder.scaled(table, scaling), 1.0, f"with scaling {scaling}."
+        if metric == "haversine":
+            self.encoder, remark = in_degrees(encoder, table, scaling)
+            self._unit, distances = EARTH_RADIUS, f"in kilometres. {remark}"
         self.index, self._lines = Index(self.encoder.transform(table), metric), table.lines
         self.remarks = [
             *table.remarks,
             *encoder.remarks(),
-            f"Distances are {self.index.metric}, with scaling {scaling}.",
+            f"Distances are {self.index.metric}, {distances}",
         ]
 
     def of_rows(self, k: int) -> Iterator[pl.DataFrame]:
@@ -166,7 +172,7 @@ class TableNeighbors:
                 yield self._pairs(table.lines[span], *self.index.query(points, k))
 
     def _pairs(self, lines: Array, distances: Array, rows: Array) -> pl.DataFrame:
-        return pairs_frame(lines, distances, self._lines[rows])
+        return pairs_frame(lines, self._unit * distances, self._lines[rows])
 
 
 def pairs_frame(lines: Array, distances: Array, neighbor_lines: Array) -> pl.DataFrame:

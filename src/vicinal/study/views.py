@@ -1,4 +1,4 @@
-"""The two coordinates in which the classes show best, with densities and a classifier in them."""
+"""The two coordinates that matter most, with densities and a classifier in them."""
 
 import warnings
 from typing import NamedTuple
@@ -10,11 +10,15 @@ from vicinal.classify import KNeighborsClassifier
 from vicinal.density import KernelDensity, NoSpreadWarning
 from vicinal.scaling.learned import principal_axes
 from vicinal.study.classifier import TableClassifier
+from vicinal.study.places import find_place
+from vicinal.tables import Table
+from vicinal.tables.columns import DATE, read_measures
 
 MOST_SHOWN = 8
-_ROWS_FOR_CHOICE, _ROWS_FOR_DENSITIES, _CANDIDATES = 1_500, 10_000, 6
+_ROWS_FOR_CHOICE, _ROWS_FOR_DENSITIES = 1_500, 10_000
+_AXES = "first principal axis", "second principal axis"
 # A coordinate with fewer values has no density to speak of.
-_FEWEST_VALUES = 5
+_FEWEST_VALUES = 13
 
 
 class View(NamedTuple):
@@ -23,6 +27,7 @@ class View(NamedTuple):
     Attributes
     ----------
     names : list of str
+    are_dates : list of bool
     rows : ndarray of shape (n_rows, n_coordinates)
     labels : ndarray of shape (n_rows,)
         Positions among the model's classes.
@@ -32,59 +37,50 @@ class View(NamedTuple):
     """
 
     names: list[str]
+    are_dates: list[bool]
     rows: Array
     labels: Array
     densities: list[dict[int, KernelDensity]]
     classifier: KNeighborsClassifier | None
 
 
-def find_view(model: TableClassifier) -> View | None:
-    """Two columns of numbers if the table has them, and else the principal axes of the classifier's space."""
+def find_view(table: Table, model: TableClassifier, ranked: list[str]) -> View | None:
+    """The columns of numbers that matter most; or else any, or the principal axes of the classifier's space."""
     assert model.training_ is not None
     points, labels, _ = model.training_
-    shown = np.sort(np.argsort(-np.bincount(labels), kind="stable")[:MOST_SHOWN])
-    chosen = np.random.default_rng(0).permutation(np.flatnonzero(np.isin(labels, shown)))[:_ROWS_FOR_DENSITIES]
-    names, rows = _candidates(model, points[chosen])
-    if not names:
+    shown = np.flatnonzero(np.isin(labels, largest_classes(labels)))
+    chosen = np.random.default_rng(0).permutation(shown)[:_ROWS_FOR_DENSITIES]
+    measures, found = {column.name: column for column in model.encoder_.measures}, dict[str, Array]()
+    for name in dict.fromkeys([*ranked, *measures]):
+        if len(found) < 2 and name in measures and _is_varied(values := read_measures(table, measures[name])[chosen]):
+            found[name] = values
+    if not found or (len(found) == 1 and points.shape[1] > 1 and not found.keys() & ranked):
+        images = model._rule.images(points[chosen]).astype(np.float64)
+        axes = ((images - images.mean(axis=0)) @ principal_axes(images - images.mean(axis=0), 2)).T
+        found = {name: each for name, each in zip(_AXES, axes, strict=True) if _is_varied(each)}
+    if not found:
         return None
-    labels, few = labels[chosen], slice(_ROWS_FOR_CHOICE)
-    picked = _pick_columns(rows[few], labels[few])
-    rows = rows[:, picked]
+    names = list(found)[:: -1 if find_place(list(found)) == (1, 0) else 1]
+    rows = np.column_stack([found[name] for name in names])
+    rows, labels = (each[~np.isnan(rows).any(axis=1)] for each in (rows, labels[chosen]))
     with warnings.catch_warnings(action="ignore", category=NoSpreadWarning):
         densities = [
             {int(label): _density(column, labels == label) for label in np.unique(labels)} for column in rows.T
         ]
-    classifier = _rule(len(rows[few])).fit(rows[few], labels[few]) if len(picked) == 2 else None
-    return View([names[at] for at in picked], rows[few], labels[few], densities, classifier)
+    rows, labels = rows[:_ROWS_FOR_CHOICE], labels[:_ROWS_FOR_CHOICE]
+    classifier = _rule(len(rows)).fit(rows, labels) if len(names) == 2 else None
+    are_dates = [name in measures and measures[name].kind == DATE for name in names]
+    return View(names, are_dates, rows, labels, densities, classifier)
 
 
-def _candidates(model: TableClassifier, points: Array) -> tuple[list[str], Array]:
-    encoder = model.encoder_
-    names = [each.name if each.kind == "number" else f"{each.name} (days since 1970)" for each in encoder.measures]
-    rows = points[:, : len(names)] * encoder.units + encoder.centres
-    if not len(varied := _varied(rows)) or (len(varied) == 1 and points.shape[1] > 1):
-        images = model.map_.apply(points)
-        rows = (images - images.mean(axis=0)) @ principal_axes(images - images.mean(axis=0), 2)
-        names, varied = ["first principal axis", "second principal axis"], _varied(rows)
-    return [names[at] for at in varied], rows[:, varied]
+def largest_classes(labels: Array) -> Array:
+    return np.sort(np.argsort(-np.bincount(labels), kind="stable")[:MOST_SHOWN])
 
 
-def _varied(rows: Array) -> list[int]:
-    """The columns that have several values, and are not mostly one of them."""
-    counts = (np.unique(column[:_ROWS_FOR_CHOICE], return_counts=True)[1] for column in rows.T)
-    return [at for at, each in enumerate(counts) if len(each) >= _FEWEST_VALUES and each.max() < 0.8 * each.sum()]
-
-
-def _pick_columns(rows: Array, labels: Array) -> list[int]:
-    """The column whose variance the classes explain best, and the one that best completes it."""
-    scores = (rows - rows.mean(axis=0)) / np.ptp(rows, axis=0)
-    between = sum((labels == label).sum() * scores[labels == label].mean(axis=0) ** 2 for label in np.unique(labels))
-    first, *others = np.argsort(-between / scores.var(axis=0), kind="stable")[:_CANDIDATES].tolist()
-
-    def accuracy(other: int) -> float:
-        return _rule(len(rows)).fit(rows[:, [first, other]], labels).score(None, labels)
-
-    return [first, max(others, key=accuracy)] if others else [first]
+def _is_varied(column: Array) -> bool:
+    """Whether it is mostly filled in, has several values, and is not mostly one of them."""
+    counts = np.unique(column[~np.isnan(column)], return_counts=True)[1]
+    return len(counts) >= _FEWEST_VALUES and counts.max() < 0.5 * counts.sum() and counts.sum() > 0.75 * len(column)
 
 
 def _rule(n_rows: int) -> KNeighborsClassifier:
@@ -96,4 +92,6 @@ def _density(column: Array, is_member: Array) -> KernelDensity:
     values = column[is_member, None]
     step = float(np.median(np.diff(np.unique(column))))
     width = float(np.ravel(KernelDensity(bandwidth="silverman").fit(values).bandwidth_)[0]) if np.ptp(values) else 0.0
-    return KernelDensity(bandwidth=max(width, 0.7 * step, float(np.ptp(column)) / 200), rtol=1e-3).fit(values)
+    return KernelDensity(
+        bandwidth=max(width, 0.7 * step, float(np.ptp(np.quantile(column, [0.01, 0.99]))) / 200), rtol=1e-3
+    ).fit(values)

@@ -47,6 +47,8 @@ class TableEncoder:
         The mark of a blank: its column's standard deviation, before scaling.
     rare_codes : dict of str to ndarray of shape (n_rare, n_shared)
         Where categories outnumber coordinates, the rarest share some, each with random signs of its own.
+    is_reversed : bool
+        Whether the numbers come in the opposite of the table's order, so that a latitude precedes its longitude.
     """
 
     columns: list[Column]
@@ -57,6 +59,7 @@ class TableEncoder:
     missing: tuple[str, ...] = ()
     blank_marks: dict[str, float] = field(default_factory=dict)
     rare_codes: dict[str, Array] = field(default_factory=dict)
+    is_reversed: bool = False
 
     @classmethod
     def learn(
@@ -114,12 +117,12 @@ class TableEncoder:
     @property
     def _format_version(self) -> int:
         """Of the model files that can hold it. A reader of version 1 would leave out these coordinates."""
-        return 2 if self.blank_marks or self.rare_codes else 1
+        return 2 if self.blank_marks or self.rare_codes or self.is_reversed else 1
 
     @property
     def measures(self) -> list[Column]:
         """The columns of numbers and dates, which are the first coordinates."""
-        return _measures(self.columns)
+        return _measures(self.columns)[:: -1 if self.is_reversed else 1]
 
     @property
     def nominals(self) -> list[Column]:
@@ -128,6 +131,15 @@ class TableEncoder:
     @property
     def n_coordinates(self) -> int:
         return len(self.medians) + sum(map(self._count_coordinates, self.nominals)) + len(self.blank_marks)
+
+    def coordinates(self) -> dict[str, Array]:
+        """The positions of each used column's coordinates. A number's own comes before the mark of its blanks."""
+        owners = [column.name for column in self.measures]
+        owners += [column.name for column in self.nominals for _ in range(self._count_coordinates(column))]
+        places: dict[str, list[int]] = {}
+        for at, name in enumerate([*owners, *self.blank_marks]):
+            places.setdefault(name, []).append(at)
+        return {name: np.array(each) for name, each in places.items()}
 
     def transform(self, data: Any) -> Array:
         """The rows as points, of shape (n_rows, n_coordinates)."""
