@@ -13,7 +13,9 @@ from vicinal import bayes_error, theory
 from vicinal.bounds.bayes import _effective_rows, _upper_limit
 from vicinal.bounds.local import local_posteriors, neighbor_table
 from vicinal.bounds.mixtures import parametric_posteriors
+from vicinal.bounds.table import distinct_rows
 from vicinal.selection.folds import deal_folds
+from vicinal.selection.progress import Progress
 
 
 def two_normals(n_rows, width=2):
@@ -207,3 +209,12 @@ def test_the_limit_for_grouped_mistakes_holds_as_often_as_it_claims(n_groups, sp
         mistakes = rng.random(len(groups)) < rng.beta(spread, 4 * spread, n_groups)[groups]
         holds.append(_upper_limit(mistakes.mean(), _effective_rows(mistakes, groups, 0.95), 0.05) >= 0.2)
     assert np.mean(holds) >= 0.95
+
+
+def test_the_learned_space_is_a_base_learner_whose_probabilities_can_be_handed_in():
+    X, name = np.random.default_rng(0).normal(size=(300, 4)), "Parzen window in a learned space"
+    y, quiet = (X[:, 0] * X[:, 1] > 0).astype(int), Progress("", False)
+    table = distinct_rows(X, y, None, "auto", 1)
+    for learned, most_error in ((None, 0.1), (np.eye(2)[y], 0)):
+        base = table.out_of_fold(200, 1, quiet, learned=learned)
+        assert np.mean(base.probabilities[name].argmax(axis=1) != base.labels) <= most_error

@@ -22,6 +22,7 @@ from vicinal._runtime.threads import run
 from vicinal.bounds.discriminative import Fold, boosted_posteriors, kernel_posteriors, logistic_posteriors
 from vicinal.bounds.local import KS, WIDTHS, local_posteriors, neighbor_table
 from vicinal.bounds.mixtures import parametric_posteriors
+from vicinal.learned import LearnedNeighborsClassifier
 from vicinal.scaling import LinearMap, standard
 from vicinal.scaling.learned import MOST_DIMENSIONS, learn_metrics, principal_axes
 from vicinal.selection.folds import Partition, deal_folds
@@ -30,6 +31,7 @@ from vicinal.selection.progress import Progress
 # Fits take more rows where columns and classes are few.
 _ROWS_FOR_FITS, _CELLS_FOR_FITS = 15_000, 800_000
 _ROWS_FOR_AXES, _PRINCIPAL_AXES = 5_000, 40
+_STEPS_FOR_SPACE = 400
 
 
 class OutOfFold(NamedTuple):
@@ -52,7 +54,8 @@ class OutOfFold(NamedTuple):
 class CrossFitting:
     """Rows in random order, dealt into folds, of which the first `n_scored` are to be classified.
 
-    If it is `halved`, the same rows are classified, but only half of the groups are learned from.
+    If it is `halved`, the same rows are classified, but only half of the groups are learned from. `learned` holds
+    the rows' held-out probabilities from a `LearnedNeighborsClassifier`, if one has been fitted already.
     """
 
     def __init__(
@@ -64,6 +67,7 @@ class CrossFitting:
         n_scored: int,
         n_jobs: int | None,
         halved: bool = False,
+        learned: Array | None = None,
     ) -> None:
         self.rows, self.n_classes, self.n_scored, self.n_jobs = rows, n_classes, n_scored, n_jobs
         self.partition: Partition = deal_folds(labels, np.unique(groups, return_inverse=True)[1])
@@ -72,6 +76,7 @@ class CrossFitting:
         training = [np.flatnonzero(folds != fold)[:most] for fold in np.unique(folds[:n_scored])]
         self.training = [each[self.is_known[each]] for each in training]
         self.scored = [np.flatnonzero(folds[:n_scored] == fold) for fold in np.unique(folds[:n_scored])]
+        self.learned, self.n_fitted = learned, max(most, n_scored)
         self.rivals: list[Array] = []  # The probabilities found so far.
         self._points: dict[Space, list[Array]] = {}
         self._maps: list[LinearMap] = []
@@ -152,6 +157,7 @@ def base_learners(task: CrossFitting, cheap: bool = False) -> list[Learner]:
         *((densities, space) for space in (*plain, LEARNED_AXES, *([] if task.is_wide else USEFUL))),
         *(wide if task.is_wide else narrow),
         (_fitted(boosted_posteriors, is_costly=True), GIVEN),
+        (_learned_vote, NETWORK_BY_RULE),
     ]
 
 
@@ -199,6 +205,22 @@ def _fitted(fit: Callable[[Fold], Iterable[tuple[str, Array]]], is_costly: bool 
             yield from ((name, queries, found) for name, found in answers.pop(at))
 
     return rule
+
+
+def _learned_vote(task: CrossFitting, points: list[Array]) -> Iterator[tuple[str, Array, Array]]:
+    """The estimator holds out folds of its own. A row that it has not learned from is scored in any fold's space."""
+    (labels, groups, _), scored = task.partition, np.arange(task.n_scored)
+    known, others = np.flatnonzero(task.is_known[: task.n_fitted]), scored[~task.is_known[scored]]
+    if task.learned is not None:
+        yield "Parzen window", scored, task.learned[scored]
+    elif np.ptp(groups[known]):
+        model = LearnedNeighborsClassifier(max_steps=_STEPS_FOR_SPACE, repeats="independent", n_jobs=task.n_jobs)
+        model.fit(points[0][known], labels[known], groups[known])
+        found = np.zeros((len(task.is_known[: task.n_fitted]), task.n_classes))
+        found[np.ix_(known, model.classes_)] = model.held_out_proba_
+        if len(others):
+            found[np.ix_(others, model.classes_)] = model.predict_proba_held_out(points[0][others], others % len(known))
+        yield "Parzen window", scored, found[scored]
 
 
 def _smooth(by_column: bool, n_stretches: int = 0) -> Rule:
@@ -264,6 +286,7 @@ def _useful_columns(learned: LinearMap) -> Array:
 GIVEN = Space("given columns", lambda task: [task.rows])
 STANDARD = Space("standardised columns", lambda task: [standard(task.rows).apply(task.rows, task.n_jobs)])
 STANDARD_BY_RULE = Space(STANDARD.name, GIVEN.make)  # Saves a copy of all the rows.
+NETWORK_BY_RULE = Space("a learned space", GIVEN.make)
 SCORES = Space("normal scores", _normal_scores)
 PRINCIPAL = Space("principal axes", _principal)
 LEARNED = Space("a learned metric", _learned)

@@ -36,9 +36,16 @@ class DistinctRows(NamedTuple):
     def cross_fitting(self, n_scored: int, n_jobs: int | None, halved: bool = False) -> CrossFitting:
         return CrossFitting(self.rows, self.labels, self.groups, len(self.classes), n_scored, n_jobs, halved)
 
-    def out_of_fold(self, n_scored: int, n_jobs: int | None, report: Progress, cheap: bool = False) -> OutOfFold:
-        """The probabilities of the first rows."""
-        task = self.cross_fitting(n_scored, n_jobs)
+    def out_of_fold(
+        self, n_scored: int, n_jobs: int | None, report: Progress, cheap: bool = False, learned: Array | None = None
+    ) -> OutOfFold:
+        """The probabilities of the first rows.
+
+        `learned` saves a fit: it is the `held_out_proba_` of a `LearnedNeighborsClassifier` without priors, for every
+        row of X, and with the same groups and copies held out together.
+        """
+        learned = None if learned is None else learned[self.kept]
+        task = CrossFitting(self.rows, self.labels, self.groups, len(self.classes), n_scored, n_jobs, learned=learned)
         return out_of_fold(task, base_learners(task, cheap), report)
 
 
