@@ -65,3 +65,15 @@ def rematch(first: Timing, second: Timing, problem: Problem) -> tuple[Timing, Ti
             min(best, run_once(best.contender, problem), key=lambda run: run.total) for best in (first, second)
         )
     return first, second
+
+
+def best_in_turn(*functions: Callable[[], Any]) -> list[tuple[float, Any]]:
+    """Each function's least time and its result, from two or more rounds, since the first may compile."""
+    best: list[tuple[float, Any]] = [(inf, None)] * len(functions)
+    for done in range(1, MOST_REPEATS + 1):
+        for at, function in enumerate(functions):
+            settle()
+            best[at] = min(best[at], timed(function), key=lambda run: run[0])
+        if done > 1 and done * sum(seconds for seconds, _ in best) > REPEAT_FOR:
+            break
+    return best

@@ -74,6 +74,17 @@ def assert_same(found, expected):
         np.testing.assert_array_equal(ours, theirs, strict=True)
 
 
+def assert_restricted(index, fresh, Q, where, numbers, k=5):
+    """Under `where`, every query gives what the fresh index of the rows with these numbers does."""
+    k = min(k, len(numbers) - (Q is None))
+    for queries in [None] if Q is None else [Q, Q[:1]]:
+        distances, places = fresh.query(queries, k)
+        assert_same(index.query(queries, k, where=where), (distances, numbers[places]))
+        distances, places, offsets = fresh.query_radius(queries, radii := distances[:, -1])
+        assert_same(index.query_radius(queries, radii, where=where), (distances, numbers[places], offsets))
+        np.testing.assert_array_equal(index.count_radius(queries, radii, where=where), np.diff(offsets))
+
+
 def _unscreened_table(index, Q, naive):
     """The index's own distances, which must be near the naive ones. Asking for all rows lets no screen rule one out."""
     if Q is None and index.n_rows == 1:

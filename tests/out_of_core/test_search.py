@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from oracle import assert_restricted
 from vicinal import Index
 
 
@@ -160,3 +161,33 @@ def test_a_dask_source_that_changes_is_not_mixed_with_the_fit(rng, tmp_path):
     index._shards[0].store._placed = None  # as when workers are lost
     with pytest.raises(ValueError, match="other rows than it did at the fit"):
         index.query(X[:9])
+
+
+@pytest.mark.parametrize("share", [0.01, 0.6])
+@pytest.mark.parametrize("repeats", [False, True])
+def test_where_equals_a_fresh_index(far, rng, share, repeats):
+    X, Q = (rng.normal(size=(size, 3)).round(0 if repeats else 9) for size in (2000, 12))
+    numbers = np.flatnonzero(mask := (rng.random(2000) < share) & (np.arange(2000) > 700))
+    index, fresh = Index(far(X)), Index(X[numbers])
+    assert_restricted(index, fresh, Q, mask, numbers)
+    distances, places = fresh.query(None, 3)
+    assert_same(index.query(None, 3, where=mask), (distances, numbers[places]))
+    distances, places = fresh.query(Q, 3)
+    assert_same(Index(X).query(far(Q), 3, where=mask), (distances, numbers[places]))
+
+
+def test_where_with_rows_and_queries_on_dask(on_dask, rng):
+    X, Q, mask = rng.normal(size=(2000, 3)), rng.normal(size=(12, 3)), rng.random(2000) < 0.3
+    for metric in ("euclidean", "seuclidean"):
+        distances, places = Index(X[mask], metric).query(Q, 3)
+        assert_same(Index(on_dask(X), metric).query(on_dask(Q), 3, where=mask), (distances, mask.nonzero()[0][places]))
+
+
+def test_where_on_a_changed_file(on_disk, rng):
+    X, Q = rng.normal(size=(2000, 3)), rng.normal(size=(12, 3))
+    index, mask = Index(on_disk(X[:1900])), rng.random(2000) < 0.3
+    index.add(X[1900:])
+    index.remove(np.arange(50))
+    numbers = np.flatnonzero(mask[50:]) + 50
+    for queries in (Q, None):
+        assert_restricted(index, Index(X[numbers]), queries, mask, numbers)

@@ -127,7 +127,12 @@ class KNeighborsQueries(NeighborsEstimator):
     """The methods of the estimators that have `n_neighbors`."""
 
     def kneighbors(
-        self, X: ArrayLike | None = None, n_neighbors: int | None = None, return_distance: bool = True
+        self,
+        X: ArrayLike | None = None,
+        n_neighbors: int | None = None,
+        return_distance: bool = True,
+        *,
+        where: ArrayLike | None = None,
     ) -> Any:
         """Find the nearest training rows of each query, ordered by (distance, row).
 
@@ -138,6 +143,9 @@ class KNeighborsQueries(NeighborsEstimator):
         n_neighbors : int, optional
             By default the estimator's.
         return_distance : bool, default=True
+        where : array-like, optional
+            A mask of the training rows, or their numbers. The answer is that of a fit to those rows alone, but in
+            the numbers of all.
 
         Returns
         -------
@@ -147,7 +155,7 @@ class KNeighborsQueries(NeighborsEstimator):
         """
         index, Q = self._prepare_search(X)
         k = inputs.check_neighbor_count(self.n_neighbors if n_neighbors is None else n_neighbors)
-        distances, indices = index.query(Q, k)
+        distances, indices = index.query(Q, k, where=where)
         return (distances, indices) if return_distance else indices
 
     def kneighbors_graph(
@@ -171,6 +179,8 @@ class RadiusQueries(NeighborsEstimator):
         radius: ArrayLike | None = None,
         return_distance: bool = True,
         sort_results: bool = False,
+        *,
+        where: ArrayLike | None = None,
     ) -> Any:
         """Find the training rows within a radius of each query, its edge included.
 
@@ -183,6 +193,8 @@ class RadiusQueries(NeighborsEstimator):
         return_distance : bool, default=True
         sort_results : bool, default=False
             Accepted and unused: results are always ordered by (distance, row).
+        where : array-like, optional
+            As for `kneighbors`.
 
         Returns
         -------
@@ -190,7 +202,7 @@ class RadiusQueries(NeighborsEstimator):
             Only with `return_distance`.
         indices : ndarray of shape (n_queries,), of arrays
         """
-        distances, indices, offsets = self._search_radius(X, radius)
+        distances, indices, offsets = self._search_radius(X, radius, where)
         rows = split_at(indices, offsets)
         return (split_at(distances, offsets), rows) if return_distance else rows
 
@@ -207,9 +219,11 @@ class RadiusQueries(NeighborsEstimator):
         """
         return self._make_graph(*self._search_radius(X, radius), mode)
 
-    def _search_radius(self, X: ArrayLike | None, radius: ArrayLike | None) -> tuple[Array, Array, Array]:
+    def _search_radius(
+        self, X: ArrayLike | None, radius: ArrayLike | None, where: ArrayLike | None = None
+    ) -> tuple[Array, Array, Array]:
         index, Q = self._prepare_search(X)
-        return index.query_radius(Q, radius=self.radius if radius is None else radius)
+        return index.query_radius(Q, radius=self.radius if radius is None else radius, where=where)
 
 
 class NearestNeighbors(KNeighborsQueries, RadiusQueries, sklearn_neighbors.NearestNeighbors):

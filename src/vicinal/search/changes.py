@@ -67,7 +67,7 @@ def added(segments: Segments, rows: Array, n_jobs: int | None) -> Segments:
 
 def removed(segments: Segments, rows: Any) -> Segments:
     buffer, kept = segments[-1], list[Segment]()
-    numbers = _row_numbers(rows, buffer.numbers.stop)
+    numbers = checked_numbers(rows, buffer.numbers.stop)
     for segment in segments:
         count = numbers.searchsorted(segment.numbers[-1] + 1) if segment.n_rows else 0
         if count:
@@ -135,7 +135,7 @@ def _gathered(segments: list[Segment], buffer: WriteBuffer) -> Segment:
     return Segment(rows, remaining_numbers(segments), buffer.options)
 
 
-def _row_numbers(rows: Any, stop: int) -> Array:
+def checked_numbers(rows: Any, stop: int) -> Array:
     """Each number once, ascending."""
     refuse_masked(rows, "rows")
     numbers = np.asarray(list(rows) if isinstance(rows, set | frozenset) else rows)

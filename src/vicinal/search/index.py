@@ -18,6 +18,7 @@ from vicinal.search.out_of_core import Broadcast, OutOfCore, build_shard
 from vicinal.search.request import Options, Request, Visitor, checked_radii, whole_number
 from vicinal.search.segment import Merged, Segment, WriteBuffer, remaining_numbers
 from vicinal.search.shard import MOST_ROWS, Shard
+from vicinal.search.subset import Choice, rebuilt, restricted
 
 
 class Index:
@@ -110,7 +111,7 @@ class Index:
         last = self._shards[-1]
         return last.numbers.stop if isinstance(last, WriteBuffer) else last.n_rows
 
-    def query(self, Q: ArrayLike | None = None, k: int = 1) -> tuple[Array, Array]:
+    def query(self, Q: ArrayLike | None = None, k: int = 1, *, where: ArrayLike | None = None) -> tuple[Array, Array]:
         """The k nearest rows to each query.
 
         Parameters
@@ -118,12 +119,15 @@ class Index:
         Q : array-like of shape (n_queries, n_columns), optional
             By default each row of the index in turn, leaving out that row but not its copies.
         k : int, default=1
+        where : array-like, optional
+            The rows to search among: their numbers, or a mask with an entry for each number below `next_number`.
+            The answer is that of an index of those rows alone, but in this one's numbers.
 
         Returns
         -------
         distances, indices : arrays of shape (n_queries, k), of float64 and int64
         """
-        shard, request = self._prepare(Q, whole_number(k, "k"), all_ties=False)
+        shard, request = self._prepare(Q, whole_number(k, "k"), None, False, where)
         shard, numbered = _by_places(shard, request)
         distances, indices = np.empty((request.size, k)), np.empty((request.size, k), np.int64)
         shard.search(
@@ -132,15 +136,17 @@ class Index:
         )
         return distances, numbered(indices)
 
-    def query_radius(self, Q: ArrayLike | None = None, radius: ArrayLike = 1.0) -> tuple[Array, Array, Array]:
-        """The rows at a distance of at most `radius`, which is one number or one for each query. Q is as in `query`.
+    def query_radius(
+        self, Q: ArrayLike | None = None, radius: ArrayLike = 1.0, *, where: ArrayLike | None = None
+    ) -> tuple[Array, Array, Array]:
+        """The rows at a distance of at most `radius`: one number, or one for each query. The rest is as in `query`.
 
         Returns
         -------
         distances, indices, offsets : 1-D arrays
             Query i's neighbours, nearest first, lie at `offsets[i] : offsets[i + 1]` of the other two.
         """
-        shard, request = self._prepare(Q, 0, radius)
+        shard, request = self._prepare(Q, 0, radius, True, where)
         shard, numbered = _by_places(shard, request)
         result = RadiusResult(request, shard.duplicates)
         if shard.visits_in_order:
@@ -149,9 +155,11 @@ class Index:
             result.fill(shard.search, shard.n_rows)
         return result.distances, numbered(result.rows), result.offsets
 
-    def count_radius(self, Q: ArrayLike | None = None, radius: ArrayLike = 1.0) -> Array:
+    def count_radius(
+        self, Q: ArrayLike | None = None, radius: ArrayLike = 1.0, *, where: ArrayLike | None = None
+    ) -> Array:
         """How many rows `query_radius` would list for each query, without the memory for the lists."""
-        shard, request = self._prepare(Q, 0, radius, all_ties=False)
+        shard, request = self._prepare(Q, 0, radius, False, where)
         counts = np.full(request.size, -(Q is None), np.int64)
         shard.search(request._replace(counts=counts), counter(counts, shard.duplicates))
         return counts
@@ -205,13 +213,17 @@ class Index:
             shard = self._compacted(request)
         return self._with(_shards=(shard.for_votes(),), is_lent=True)
 
-    def _prepare(self, Q: Any, k: int, radius: Any = None, all_ties: bool = True) -> tuple[Shard, Request]:
+    def _prepare(
+        self, Q: Any, k: int, radius: Any = None, all_ties: bool = True, where: Any = None
+    ) -> tuple[Shard, Request]:
         """What to search, and for what. k is 0 for a radius."""
         check_n_jobs(self.n_jobs)
         shard = self._shards[0]
         is_changed = _are_changed(self._shards)
+        choice = None if where is None else Choice.checked(where, self.next_number)
         if Q is None:
             shard = self._compacted(None) if is_changed else shard
+            shard = shard if choice is None else self._among(shard, choice, None)
             queries = shard.own_rows()
         else:
             queries = shard.checked(Q, self.n_jobs)
@@ -221,11 +233,21 @@ class Index:
         request = Request(queries, slice(0, size), depth, radii, None, self.n_jobs, all_ties, Q is None)
         if is_changed and Q is not None:
             shard = self._compacted(request)
+        if choice is not None and Q is not None:
+            shard = self._among(shard, choice, request)
         if depth > shard.n_rows:
+            holder = "the index has" if where is None else "`where` leaves"
             besides = " besides the one left out" if Q is None else ""
-            raise ValueError(f"k is {k}, but the index has only {shard.n_rows - (Q is None)} rows{besides}")
+            raise ValueError(f"k is {k}, but {holder} only {shard.n_rows - (Q is None)} rows{besides}")
         goes_to_queries = type(queries) is not np.ndarray and Q is not None and isinstance(queries, Rows)
-        return Broadcast(shard) if goes_to_queries and not isinstance(shard, OutOfCore) else shard, request
+        stays = not goes_to_queries or isinstance(shard.shard if type(shard) is Segment else shard, OutOfCore)
+        return shard if stays else Broadcast(shard), request
+
+    def _among(self, shard: Shard, choice: Choice, request: Request | None) -> Shard:
+        """The chosen rows. Without a request, they are the queries too."""
+        if shard.n_rows and (request is None or self._options.traits.depends_on_rows):
+            return rebuilt(shard, choice, self._options, self.n_jobs)
+        return shard if request is None else restricted(shard, choice, request, self._options)
 
     def _compacted(self, request: Request | None) -> Shard:
         """The shards of a changed index as one, after any compaction that is due before this search."""

@@ -1,8 +1,9 @@
 """Rows or queries in a file or on Dask: each shard answers a block of queries, and the lists are merged."""
 
 import contextlib
+import copy
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,9 @@ _DIRECT_QUERIES, _BRUTE_QUERIES = 4, 128
 # For more radius queries than this, a trial finds how many of their lists fit in memory together.
 _FEW_LISTS = 32
 
+# Gives the shard that answers a request in place of another.
+View = Callable[[Shard, Request], Shard]
+
 
 def build_shard(rows: AnyRows, options: Options, n_jobs: int | None) -> Shard:
     """A shard that is ready for any search, wherever the rows are."""
@@ -45,11 +49,13 @@ class _Task(NamedTuple):
     request: Request
     first_unchecked: int | None  # the number of the block's first query, unless the queries have been checked
     first_entry: int
+    view: View | None = None
 
     def __call__(self, shard: Shard, queries: Array, so_far: _Answer | None, n_jobs: int | None) -> _Answer:
         if self.first_unchecked is not None and so_far is None:  # or else an earlier shard has checked them
             shard.metric.check(queries, "Q", self.first_unchecked)
         request, parts = self.request._replace(queries=frozen(queries), n_jobs=n_jobs), list[Neighborhoods]()
+        shard = shard if self.view is None else self.view(shard, request)
         if request.counts is None:
             shard.search(bounded(request, so_far and so_far.lists), parts.append)
         else:
@@ -88,6 +94,8 @@ class _InBlocks(Shard):
 class OutOfCore(_InBlocks):
     """Each of its shards groups its own duplicates, so a list has an entry for a repeated row in each."""
 
+    _view_for: Callable[[slice], View] | None = None
+
     def __init__(self, metric: Metric, rows: Rows, options: Options, n_jobs: int | None) -> None:
         self.metric, self.rows, self.n_rows = metric, rows, len(rows)
         self.store = rows.shards(lambda span: functools.partial(_built, metric, options, n_jobs, span.start))
@@ -99,6 +107,13 @@ class OutOfCore(_InBlocks):
     def own_rows(self) -> Rows:
         return self.rows
 
+    def through(self, view_for: Callable[[slice], View], n_rows: int) -> "OutOfCore":
+        """The same shards, each seen through the view for its span. Together those list `n_rows` rows, ungrouped."""
+        other = copy.copy(self)
+        other._view_for, other.n_rows, other.duplicates = view_for, n_rows, None
+        other._first_entries = [span.start for span in self.store.spans]
+        return other
+
     def search(self, request: Request, visit: Visitor) -> None:
         if request.are_own:
             self.store.check_source()
@@ -106,7 +121,8 @@ class OutOfCore(_InBlocks):
 
     def _answers(self, request: Request, length: int) -> Iterator[tuple[slice, _Answer]]:
         def task_for(at: int, block: slice) -> _Task:
-            return self._task(request, block, self._first_entries[at])
+            view = None if self._view_for is None else self._view_for(self.store.spans[at])
+            return self._task(request, block, self._first_entries[at])._replace(view=view)
 
         return self.store.ask(request.queries, length, task_for, functools.partial(_join, request.k), request.n_jobs)
 

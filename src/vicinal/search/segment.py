@@ -28,13 +28,19 @@ def build_cost(n_rows: int, metric: Metric) -> float:
     return 350_000 + n_rows * (45 + 5 * metric.width + 0.5 * metric.cost)
 
 
+def depth_for(k: int, n_remaining: int, n_rows: int) -> int:
+    """How many of all rows nearly always hold k that remain, if those are spread evenly."""
+    usual = k * (n_rows - n_remaining) / n_remaining
+    return k + min(int(usual + 3 * (usual * n_rows / n_remaining) ** 0.5) + 2, n_rows - n_remaining)
+
+
 class Segment(Shard):
     """A shard whose rows have ascending `numbers`. Its lists hold those of the rows that remain, and never groups."""
 
     def __init__(self, shard: Shard, numbers: Array | range, options: Options, remains: Array | None = None) -> None:
         self.shard, self.numbers, self.options, self.remains = shard, numbers, options, remains
         self.metric, self.algorithm = shard.metric, shard.algorithm
-        self.n_rows = len(numbers) if remains is None else int(np.count_nonzero(remains))
+        self.n_rows = shard.n_rows if remains is None else int(np.count_nonzero(remains))
         self.are_places = not len(numbers) or numbers[-1] == len(numbers) - 1
         self.lost_time = 0.0  # what searches would have saved if this and all later rows had been one shard
 
@@ -90,8 +96,7 @@ class Segment(Shard):
     def _search_further(self, request: Request, visit: Visitor) -> None:
         """Look deep enough for k remaining rows, and deeper for the queries that removed rows crowd."""
         k, n_removed, pending = request.k, len(self.numbers) - self.n_rows, None
-        usual = k * n_removed / self.n_rows
-        request = request._replace(k=k + min(int(usual + 3 * usual**0.5) + 2, n_removed))
+        request = request._replace(k=depth_for(k, self.n_rows, len(self.numbers)))
         while True:
             parts, short = list[Neighborhoods](), list[Array]()
             self.shard.search(request, parts.append)
@@ -104,11 +109,15 @@ class Segment(Shard):
             again = np.concatenate(short)
             request = request.block(again)._replace(k=min(4 * request.k, k + n_removed))
             pending = again if pending is None else pending[again]
-            self.lost_time += 2 * SHARD + (cost := ENTRY * len(again) * request.k)
-            if cost > build_cost(self.n_rows, self.metric):
+            self.lost_time += 2 * SHARD + ENTRY * len(again) * request.k
+            if (rest := self._instead(request)) is not None:
                 break
-        rest = Segment.built([self], request.n_jobs)
         rest.search(request._replace(k=k), lambda found: visit(found._replace(queries=pending[found.queries])))
+
+    def _instead(self, request: Request) -> "Segment | None":
+        """The remaining rows alone, if a search of those is cheaper than this deep one."""
+        is_cheaper = ENTRY * request.size * request.k > build_cost(self.n_rows, self.metric)
+        return Segment.built([self], request.n_jobs) if is_cheaper else None
 
     def _sifted(self, found: Neighborhoods, request: Request, k: int) -> tuple[Neighborhoods, Array]:
         """The shard's lists as this segment's, and the queries that have too few rows left; see `drop_removed`."""
@@ -161,11 +170,11 @@ class Merged(Shard):
     """Several segments searched as one. Each is bounded by the lists of those before it."""
 
     def __init__(self, segments: list[Segment]) -> None:
-        self._segments, self.metric = segments, segments[0].metric
+        self.segments, self.metric = segments, segments[0].metric
         self.n_rows = sum([segment.n_rows for segment in segments])
 
     def own_rows(self) -> AnyRows:
-        return concatenated(self._segments)
+        return concatenated(self.segments)
 
     def search(self, request: Request, visit: Visitor) -> None:
         if request.k and request.size == len(request.queries) > 0:
@@ -177,7 +186,7 @@ class Merged(Shard):
             visit(found._replace(queries=found.queries + start))
 
     def joined(self, request: Request, so_far: Neighborhoods | None) -> Neighborhoods:
-        for segment in self._segments:
+        for segment in self.segments:
             so_far = segment.joined(request, so_far)
         assert so_far is not None
         return so_far

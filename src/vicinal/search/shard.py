@@ -151,7 +151,11 @@ class Unindexed(Shard):
         return np.ascontiguousarray(self.rows)
 
     def search(self, request: Request, visit: Visitor) -> None:
-        visit(self.joined(request, None))
+        if request.size == len(request.queries):
+            visit(self.joined(request, None))
+        else:
+            found = self.joined(request.block(request.span), None)
+            visit(found._replace(queries=found.queries + request.span.start))
 
     def joined(self, request: Request, so_far: Neighborhoods | None, first: int = 0) -> Neighborhoods:
         """With these rows numbered from `first`."""

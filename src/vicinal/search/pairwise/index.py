@@ -18,7 +18,10 @@ from vicinal.search.pairwise.measured import Measured
 from vicinal.search.pairwise.precomputed import Precomputed, as_graph
 from vicinal.search.pairwise.shard import Matrix, PairwiseShard
 from vicinal.search.pairwise.sparse import DenseView, Sparse
-from vicinal.search.request import Options
+from vicinal.search.request import Options, Request
+from vicinal.search.segment import Segment
+from vicinal.search.shard import Shard
+from vicinal.search.subset import Choice
 
 _NAMES = sorted([*names("name"), "precomputed", "pyfunc"])
 # In more columns the triangle inequality rules little out. scikit-learn stops relying on it at the same width.
@@ -40,6 +43,10 @@ class PairwiseIndex(Index):
         else:
             other._build(vstack([old, type(old)(X)], "csr"))
         return other
+
+    def _among(self, shard: Any, choice: Choice, request: Request | None) -> Shard:
+        places = choice.places()
+        return Segment(shard.among(places, are_own=request is None), places, self._options)
 
     def _segments(self) -> NoReturn:
         raise TypeError(f"Rows cannot be removed from an index of sparse rows, or under metric={self.metric!r}")

@@ -4,7 +4,9 @@ Two rows are at least as far apart as their distances to any third row differ. S
 points whose Chebyshev distance is a lower bound, and an `Index` of those points is a screen.
 """
 
+import copy
 from collections.abc import Iterator
+from typing import Self
 
 import numpy as np
 from scipy import sparse
@@ -37,6 +39,12 @@ class Measured(PairwiseShard):
             self._pivots = _find_pivots(measure, self.rows, min(expected_k, self.n_rows))
         self.algorithm = "brute" if self._pivots is None else "tree"
 
+    def among(self, places: Array, are_own: bool) -> Self:
+        some = copy.copy(self)
+        some.rows, some.n_rows = self.rows[places], len(places)
+        some._pivots = None if self._pivots is None or not len(places) else self._pivots.among(places, some.rows)
+        return some
+
     def _checked(self, Q: Matrix, n_jobs: int | None) -> Matrix:
         if not isinstance(self.rows, np.ndarray):
             return type(self.rows)(checked_csr(Q, "Q"))
@@ -55,8 +63,13 @@ class Measured(PairwiseShard):
 
 class _Pivots:
     def __init__(self, measure: PairMeasure, rows: Array, chosen: list[int], points: Array) -> None:
-        self._measure, self._rows, self._pivots = measure, rows, rows[chosen]
+        self._measure, self._rows, self._pivots, self._points = measure, rows, rows[chosen], points
         self._screen, self._largest = Index(points, "chebyshev", "tree", n_jobs=1), points.max()
+
+    def among(self, places: Array, rows: Array) -> "_Pivots":
+        some = copy.copy(self)
+        some._rows, some._screen = rows, Index(self._points[places], "chebyshev", "tree", n_jobs=1)
+        return some
 
     def answer(self, batch: Request, queries: Array) -> Iterator[Neighborhoods]:
         points, reaches = self.plan(batch, queries)

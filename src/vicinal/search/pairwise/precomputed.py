@@ -1,6 +1,8 @@
 """Distances that the user has computed: a table of all of them, or a sparse graph of the nearest."""
 
+import copy
 from collections.abc import Iterator
+from typing import Self
 
 import numpy as np
 from scipy import sparse
@@ -19,6 +21,8 @@ _DISTANCES_PER_BATCH = 1 << 19
 class Precomputed(PairwiseShard):
     """A query is a line of distances to the rows. In a graph, only stored entries are neighbours, zeros included."""
 
+    _places: Array | None = None
+
     def __init__(self, X: Matrix, n_jobs: int | None) -> None:
         if isinstance(X, Rows) and not X.is_local:
             X.whole("metric='precomputed'")
@@ -27,7 +31,14 @@ class Precomputed(PairwiseShard):
         distances = _checked(X, "X", n_jobs)
         super().__init__(distances if isinstance(X, Rows) else distances.copy())  # a large map stays in its file
 
+    def among(self, places: Array, are_own: bool) -> Self:
+        some = copy.copy(self)
+        some.rows, some.n_rows, some._places = self.rows[places] if are_own else self.rows, len(places), places
+        return some
+
     def search(self, request: Request, visit: Visitor) -> None:
+        if self._places is not None and sparse.issparse(request.queries):
+            request = request._replace(queries=as_graph(request.queries)[:, self._places])
         graph, k = request.queries, request.k
         if isinstance(graph, sparse.csr_array) and request.size and (fewest := np.diff(graph.indptr).min()) < k:
             raise ValueError(
@@ -40,12 +51,12 @@ class Precomputed(PairwiseShard):
         return _checked(Q, "Q", n_jobs)
 
     def _batch_size(self, queries: Matrix) -> int:
-        per_query = queries.nnz // queries.shape[0] if isinstance(queries, sparse.csr_array) else self.n_rows
+        per_query = queries.nnz // queries.shape[0] if isinstance(queries, sparse.csr_array) else queries.shape[1]
         return 1 + _DISTANCES_PER_BATCH // max(per_query, 1)
 
     def _answer(self, batch: Request, rows: Matrix) -> Iterator[Neighborhoods]:
         if not isinstance(rows, sparse.csr_array):
-            return cut_table(batch, _read(rows))
+            return cut_table(batch, _read(rows) if self._places is None else _read(rows).take(self._places, 1))
         parts = rows.data, rows.indptr, rows.indices
         return cut_graph(batch, *(_with_own_rows(batch.numbers, *parts) if batch.are_own else parts))
 

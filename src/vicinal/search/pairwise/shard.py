@@ -13,7 +13,7 @@ from vicinal._kernels.search.cutting import Cut, cut_lines
 from vicinal._kernels.search.ranking import Entries, Neighborhoods
 from vicinal._runtime.arrays import Array, frozen, spans
 from vicinal._runtime.threads import checkpoint, run, thread_count
-from vicinal.search.lists import entries_for, ranked
+from vicinal.search.lists import entries_for, merged, ranked
 from vicinal.search.request import Request, Visitor
 from vicinal.search.shard import Shard
 
@@ -32,6 +32,7 @@ class PairwiseShard(Shard):
     algorithm = "brute"
     # Functions written in Python hold the GIL, and may not be safe to call from two threads.
     uses_threads = True
+    metric: Any = None
 
     def __init__(self, rows: Matrix) -> None:
         self.rows, self.n_rows = rows, rows.shape[0]
@@ -46,6 +47,10 @@ class PairwiseShard(Shard):
     @abc.abstractmethod
     def _checked(self, Q: Matrix, n_jobs: int | None) -> Matrix:
         """Queries of the right shape, in the form that `_answer` takes."""
+
+    @abc.abstractmethod
+    def among(self, places: Array, are_own: bool) -> "PairwiseShard":
+        """The rows at these ascending places, numbered from 0. If they `are_own`, they will be its queries too."""
 
     def own_rows(self) -> Matrix:
         return self.rows
@@ -69,7 +74,9 @@ class PairwiseShard(Shard):
             for found in self._answer(batch, rows):
                 visit(found)
 
-        if request.size:
+        if request.size and not self.n_rows:
+            visit(merged([], request.size, 0)._replace(queries=np.arange(start, request.span.stop)))
+        elif request.size:
             threads = (
                 thread_count(request.n_jobs) if self.uses_threads and request.size * self.n_rows > _SMALL_JOB else 1
             )

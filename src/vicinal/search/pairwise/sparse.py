@@ -75,12 +75,24 @@ class _Columns:
 class Sparse(PairwiseShard):
     """A query costs a step for each row, and at most one for each value that the rows have in its columns."""
 
+    _places: Array | None = None
+
     def __init__(self, X: Matrix, form: SparseForm) -> None:
         super().__init__(checked_csr(X, "X"))
         self._form, self._peak = form, _peak(self.rows) or 1.0
         self._unit = 1.0 if form.unit_rows or 1e-20 < self._peak < 1e20 else unit_for(self._peak)
         self._prepared = self._prepare(self.rows)
         self._columns = _Columns(self._prepared.lines, self.rows.shape[1] + 1)
+
+    def among(self, places: Array, are_own: bool) -> Self:
+        """The other rows become infinitely large, so the postings serve as they are."""
+        some, sizes = copy.copy(self), np.full(len(self._prepared.sizes), np.inf)
+        sizes[places] = self._prepared.sizes[places]
+        some._prepared, some._places, some.n_rows = self._prepared._replace(sizes=frozen(sizes)), places, len(places)
+        return some
+
+    def own_rows(self) -> Matrix:
+        return self.rows if self._places is None else self.rows[self._places]
 
     def for_votes(self) -> Self:
         grouped = copy.copy(self)
@@ -103,7 +115,7 @@ class Sparse(PairwiseShard):
         return rows
 
     def _batch_size(self, queries: Matrix) -> int:
-        return max(1, min(8, (1 << 23) // self.n_rows), (1 << 20) // self.n_rows)
+        return max(1, min(8, (1 << 23) // self.rows.shape[0]), (1 << 20) // self.rows.shape[0])
 
     def _answer(self, batch: Request, rows: Matrix) -> Iterator[Neighborhoods]:
         squares, queries, columns = self._form.squares, self._prepare(rows), self._columns
@@ -115,7 +127,11 @@ class Sparse(PairwiseShard):
         n_groups = 0 if self.duplicates is None or most_ties < self.n_rows else self.n_rows // GROUP
         arguments = squares, self._prepared, columns.postings, queries, posting_lines, keys, most_ties, n_groups
         limits = self._keys_of(batch.limits())
-        return cut_in_parts(batch, limits, self.n_rows, lambda *at: search_postings(*arguments, *at), self._unscale)
+        parts = cut_in_parts(
+            batch, limits, self.rows.shape[0], lambda *at: search_postings(*arguments, *at), self._unscale
+        )
+        for found in parts:
+            yield found if self._places is None else found._replace(rows=self._places.searchsorted(found.rows))
 
     def _prepare(self, rows: Matrix) -> SparseRows:
         offsets, columns, values = rows.indptr, rows.indices, rows.data
