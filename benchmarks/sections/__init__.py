@@ -48,6 +48,7 @@ SECTIONS: dict[str, Callable[[str], None]] = {
     "selection-speed": selection.run_speed,
     "selection-accuracy": selection.run_accuracy,
     "learned": learned.run,
+    "learned-tables": learned.run_tables,
     "learned-growth": learned.run_growth,
     "promises": promises.run,
     "bayes-generated": bounds.run_generated,

@@ -17,7 +17,8 @@ from benchmarks.labelled import load_splits
 from benchmarks.markdown import Table, duration
 from benchmarks.sections.promises import FAMILIES, TARGETS
 from benchmarks.timing import timed
-from vicinal import LearnedNeighborsClassifier, LearnedNeighborsRegressor
+from vicinal import LearnedNeighborsClassifier, LearnedNeighborsRegressor, TableClassifier, TableRegressor
+from vicinal.study.model import TableModel
 from vicinal.tables import TableEncoder
 
 # The tables that enter the means. The last two of the others played no part in the design.
@@ -38,30 +39,36 @@ class Problem(NamedTuple):
     frames: list[Any]
     targets: list[np.ndarray]
     groups: np.ndarray | None = None
+    tables: list[Any] | None = None  # As a user has them, if the frames are not.
 
 
-def run(only: str) -> None:
+def run_tables(only: str) -> None:
+    run(only, TableClassifier, TableRegressor)
+
+
+def run(only: str, classifier: type = LearnedNeighborsClassifier, regressor: type = LearnedNeighborsRegressor) -> None:
     X = np.random.default_rng(0).normal(size=(3000, 9))
     LearnedNeighborsClassifier(max_steps=25).fit(X, X[:, 0] > 0).predict(X)  # compiles
-    _compare_classifiers(only)
+    classifier().fit(X[:300], X[:300, 0] > 0), regressor().fit(X[:300], X[:300, 0])
+    _compare_classifiers(only, classifier)
     print()
     table = Table("R² on the test rows.")
     for name, problem in _tables(NUMBERS, only, table.remarks, are_classes=False):
         boosting = HistGradientBoostingRegressor(**BOOSTING, **STOPPING)
-        models, times = _fit(problem, LearnedNeighborsRegressor(), boosting, RidgeCV(np.logspace(-2, 3, 11)))
+        models, times = _fit(problem, regressor(), boosting, RidgeCV(np.logspace(-2, 3, 11)))
         scores = {key: f"{model.score(Q, problem.targets[1]):.3f}" for key, (model, Q) in models.items()}
         table.add({"table": name, "rows": f"{len(problem.targets[0]):,}", **scores, **times})
     table.close()
 
 
-def _compare_classifiers(only: str) -> None:
+def _compare_classifiers(only: str, classifier: type) -> None:
     table, main = Table("Error and log-loss on the test rows: a third of each table, by patient for pbcseq."), []
     problems = dict(_tables(CLASSES, only, table.remarks, are_classes=True))
     for name, (X, y, Q, z) in load_splits(["spambase", "letter"], only, table.remarks):
         problems[name] = Problem([(each - X.mean(axis=0)) / X.std(axis=0) for each in (X, Q)], [X, Q], [y, z])
     for name, problem in problems.items():
         boosting, (y, z) = HistGradientBoostingClassifier(**BOOSTING, **STOPPING), problem.targets
-        models, times = _fit(problem, LearnedNeighborsClassifier(), boosting, LogisticRegression(max_iter=1000))
+        models, times = _fit(problem, classifier(), boosting, LogisticRegression(max_iter=1000))
         classes, counts = np.unique(y, return_counts=True)
         answers = {key: model.predict_proba(Q) for key, (model, Q) in models.items()}
         answers["frequencies"] = np.tile(counts / len(y), (len(z), 1))
@@ -83,11 +90,16 @@ def _compare_classifiers(only: str) -> None:
 
 def _fit(problem: Problem, ours: Any, boosting: Any, linear: Any) -> tuple[dict[str, Any], dict[str, str]]:
     """Each model with its test rows, and the times."""
-    (X, Q), (frame, new), (y, _), groups = problem
-    times = {"fit": timed(ours.fit, X, y, groups)[0], "predict": timed(ours.predict, Q)[0]}
+    (X, Q), (frame, new), (y, _), groups, tables = problem
+    arguments, queries = (X, y, groups), Q
+    if isinstance(ours, TableModel):  # It finds the groups itself.
+        known, queries = tables or (frame, new)
+        arguments = known, y
+    times = {"fit": timed(ours.fit, *arguments)[0], "predict": timed(ours.predict, queries)[0]}
     times["boosting's fit"] = timed(boosting.fit, frame, y)[0]
-    models = {"Vicinal": (ours, Q), "boosting": (boosting, new), "linear": (linear.fit(X, y), Q)}
-    return models, {key: duration(seconds) for key, seconds in times.items()}
+    models = {"Vicinal": (ours, queries), "boosting": (boosting, new), "linear": (linear.fit(X, y), Q)}
+    rule = {"rule": ours.rule_} if isinstance(ours, TableModel) else {}
+    return models, rule | {key: duration(seconds) for key, seconds in times.items()}
 
 
 def _tables(targets: dict[str, str], only: str, remarks: list[str], are_classes: bool) -> Iterator[tuple[str, Problem]]:
@@ -102,6 +114,7 @@ def _tables(targets: dict[str, str], only: str, remarks: list[str], are_classes:
         parts = train_test_split(
             np.arange(len(y)), test_size=1 / 3, random_state=0, stratify=y if are_classes else None
         )
+        whole = frame.copy()
         if name in FAMILIES:
             families = frame.pop(FAMILIES[name]).to_numpy()
             parts = next(GroupShuffleSplit(1, test_size=1 / 3, random_state=0).split(frame, y, families))
@@ -114,7 +127,7 @@ def _tables(targets: dict[str, str], only: str, remarks: list[str], are_classes:
         # Boosting takes at most 255 categories.
         is_readable = (frame.select_dtypes("category").nunique() <= 255).all()
         frames = [frame.iloc[part] for part in parts] if is_readable else points
-        yield name, Problem(points, frames, [y[part] for part in parts], groups)
+        yield name, Problem(points, frames, [y[part] for part in parts], groups, [whole.iloc[part] for part in parts])
 
 
 def run_growth(only: str) -> None:

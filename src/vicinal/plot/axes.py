@@ -10,7 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.cm import ScalarMappable
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
-from matplotlib.ticker import MaxNLocator
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FixedLocator, MaxNLocator
 
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.text import figure, shortened
@@ -46,8 +47,12 @@ def name_marks(ax: Axes, marks: Sequence[Artist], names: Iterable[object], **sty
         count = max(_LETTERS_IN_LINE // (max(map(len, texts), default=0) + 5), 1)
         style |= {"loc": "lower left", "bbox_to_anchor": (0, 1.01), "borderaxespad": 0, "frameon": False}
         style |= {"ncols": count, "fontsize": "small", "columnspacing": 1.2, "handlelength": 1.5}
-    for text in ax.legend(marks, texts, **style).get_texts():
+    legend = ax.legend(marks, texts, **style)
+    for text in legend.get_texts():
         text.set_parse_math(False)
+    for handle in legend.legend_handles:
+        if isinstance(handle, Line2D):  # Faint marks are for crowds.
+            handle.set_alpha(1)
 
 
 def add_colour_bar(ax: Any, colours: ScalarMappable, name: object) -> Any:
@@ -69,6 +74,15 @@ def show_figures(axis: Axis) -> None:
     axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]))
     are_years = 1000 < min(axis.get_data_interval()) <= max(axis.get_data_interval()) < 2200
     axis.set_major_formatter(lambda value, _: figure(value, 9).replace(",", "" if are_years else ","))
+
+
+def show_powers(axis: Axis) -> None:
+    """Mark an axis of logarithms to base 10 with the numbers that they stand for."""
+    low, high = axis.get_view_interval()
+    steps = [1] if high - low > 3 else [1, 3] if high - low > 1.6 else [1, 2, 5]
+    ticks = [power + np.log10(step) for power in range(int(low) - 1, int(high) + 1) for step in steps]
+    axis.set_major_locator(FixedLocator(ticks, nbins=8))
+    axis.set_major_formatter(lambda power, _: figure(10**power))
 
 
 def keep_proportions(ax: Axes) -> None:

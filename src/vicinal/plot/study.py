@@ -7,7 +7,7 @@ from matplotlib.ticker import NullLocator
 
 from vicinal._data.sampling import sample_numbers
 from vicinal._runtime.arrays import Array
-from vicinal._runtime.text import shortened
+from vicinal._runtime.text import percent, shortened
 from vicinal.plot.axes import (
     add_colour_bar,
     given_or_new,
@@ -17,6 +17,7 @@ from vicinal.plot.axes import (
     palette,
     show_dates,
     show_figures,
+    show_powers,
 )
 from vicinal.plot.densities import decision_regions, density
 from vicinal.study.findings import ClassStudy, NumberStudy, Study
@@ -26,6 +27,7 @@ from vicinal.study.views import View, largest_classes
 from vicinal.tables.columns import DATE
 
 _MOST_DRAWN = 3_000
+_SHOW = {"linear": show_figures, "log": show_powers, "date": show_dates}
 
 
 def learning_curve(study: Study, *, ax: Axes | None = None) -> Axes:
@@ -101,6 +103,7 @@ def profile(study: Study, rank: int = 0, *, ax: Axes | None = None) -> Axes:
     names = [f"{shortened(name, 26)}  ({count:,})" for name, count in zip(found.names, found.counts, strict=True)]
     ax.set_yticks(places, names, parse_math=False, fontsize="small")
     ax.set_ylim(len(places) - 0.4, -0.6)
+    ax.set_box_aspect(min(0.08 + 0.09 * len(places), 0.75))
     return ax
 
 
@@ -128,7 +131,8 @@ def class_densities(study: ClassStudy, coordinate: int = 0, *, ax: Axes | None =
     limits, colours = _bulk(view.rows[:, coordinate]), _colours(study)
     for label, model in view.densities[coordinate].items():
         density(model, ax=ax, limits=limits, points=200, color=colours[label])
-    (show_dates if view.are_dates[coordinate] else show_figures)(ax.xaxis)
+    _SHOW[view.scales[coordinate]](ax.xaxis)
+    ax.set_yticks([])
     name_axes(ax, [view.names[coordinate]])
     _name_classes(ax, study, list(view.densities[coordinate]))
     return ax
@@ -141,8 +145,8 @@ def class_regions(study: ClassStudy, *, ax: Axes | None = None) -> Axes:
         raise ValueError("Decision regions need two coordinates, and this table has one.")
     limits = [_bulk(column) for column in view.rows.T]
     ax = decision_regions(view.classifier, view.rows, view.labels, ax=ax, limits=limits, points=160)
-    for axis, is_date in zip((ax.xaxis, ax.yaxis), view.are_dates, strict=True):
-        (show_dates if is_date else show_figures)(axis)
+    for axis, scale in zip((ax.xaxis, ax.yaxis), view.scales, strict=True):
+        _SHOW[scale](axis)
     for line in ax.lines:
         line.set_rasterized(True)
     if find_place(view.names) == (0, 1):
@@ -184,7 +188,9 @@ def _class_shares(ax: Axes, study: ClassStudy, found: Profile) -> None:
     colours, names, places = _colours(study), study.model.class_names_, np.arange(len(found.names))
     ax.xaxis.set_major_formatter(_percent)
     if (rarer := study.scores.subject) is not None:
-        ax.barh(places, found.figures[:, rarer], color=colours[rarer])
+        bars = ax.barh(places, found.figures[:, rarer], color=colours[rarer])
+        ax.bar_label(bars, fmt=percent, padding=3, fontsize="small", bbox={"color": "white", "pad": 0})
+        ax.set_xlim(0, min(1.15 * found.figures[:, rarer].max(), 1) or None)
         ax.axvline(study.model.calibration_.frequencies[rarer], color="0.3", linestyle="--", linewidth=1)
         name_axes(ax, [f"share with {shortened(study.model.target_, 24)} = {names[rarer]}"])
         return
@@ -194,7 +200,8 @@ def _class_shares(ax: Axes, study: ClassStudy, found: Profile) -> None:
         ax.barh(places, widths, left=ends - widths, color=colour)
     marks = [Patch(color=tuple(colour)) for colour in [*colours.values(), *[np.full(3, 0.85)] * len(others)]]
     name_marks(ax, marks, [names[label] for label in colours] + others)
-    ax.set(xlim=(0, 1), xlabel="share of the rows")
+    ax.set_xlim(0, 1)
+    name_axes(ax, [f"share of each {study.model.target_}"])
 
 
 def _name_classes(ax: Axes, study: ClassStudy, labels: list[int]) -> None:

@@ -108,7 +108,8 @@ def _how_measured(model: Any) -> str:
     if not model.is_forecast_ and later is not None:
         how = "If the rows are in order of time, predicting later from earlier"
         how = how if model.time_ is None else f"Predicting later rows by {quoted(model.time_)} from earlier ones"
-        words.append(f"{how} gives {error_text(model, later)}.")
+        advice = "; --time aims at that" if model.time_ and later > 1.2 * model.error_ else ""
+        words.append(f"{how} gives {error_text(model, later)}{advice}.")
     return " ".join(words)
 
 
@@ -286,6 +287,7 @@ def _size(study: ClassStudy) -> Answer:
     return Answer(
         question,
         f"{100 * float(share):g}% of the rows" + ("" if is_enough else ", at a cost"),
-        f"That many learnt prototypes erred on {percent(1 - smallest.accuracy)} of a held-out quarter of the rows. "
+        f"That many learnt prototypes erred on {percent(1 - smallest.accuracy)} of a held-out quarter of the rows, "
+        f"against the full model's {percent(study.error)}. "
         f"For this model, run vicinal fit with --keep {share}.{_aside(study.model)}",
     )

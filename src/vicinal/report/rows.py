@@ -69,9 +69,9 @@ def _middle(rows: Array, keys: Array, quantile: float) -> Array:
 
 
 def _rows(study: Study, title: str, positions: Array, extra_names: list[str], extras: list[list[str]]) -> Rows:
-    """The line, any id, the target, the extras, and the columns that matter most, as the table has them."""
+    """The line, any id or group, the target, the extras, and the columns that matter most, as the table has them."""
     model, table = study.model, study.table
-    first = [*filter(None, [model.id_]), model.target_]
+    first = [*dict.fromkeys(filter(None, [model.id_, model.group_])), model.target_]
     ranked = [each.name for each in study.columns] or list(model.encoder_.coordinates())
     last = [name for name in ranked if name not in first][:_MOST_COLUMNS]
     columns = {name: _texts(table.cells(name).gather(positions), name == model.id_) for name in (*first, *last)}

@@ -89,4 +89,6 @@ def _bands_of_numbers(values: Array, are_dates: bool) -> tuple[Array, list[str],
         tops = np.unique(distinct[ranks.searchsorted(np.linspace(0, ranks[-1], _BANDS_OF_MEASURE + 1)[1:])])
     lows = distinct[np.append(0, distinct.searchsorted(tops[:-1], "right"))]
     names = [name(low) if low == top else f"{name(low)} to {name(top)}" for low, top in zip(lows, tops, strict=True)]
+    if are_dates and (tops - lows).min() > 90:  # Months are enough.
+        names = [f"{name(low)[:-3]} to {name(top)[:-3]}" for low, top in zip(lows, tops, strict=True)]
     return np.where(np.isnan(values), -1, tops.searchsorted(values)), names, len(distinct) > _MOST_BANDS

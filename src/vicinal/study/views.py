@@ -11,7 +11,7 @@ from vicinal.density import KernelDensity, NoSpreadWarning
 from vicinal.scaling.learned import principal_axes
 from vicinal.study.classifier import TableClassifier
 from vicinal.study.places import find_place
-from vicinal.tables import Table
+from vicinal.tables import Column, Table
 from vicinal.tables.columns import DATE, read_measures
 
 MOST_SHOWN = 8
@@ -27,7 +27,8 @@ class View(NamedTuple):
     Attributes
     ----------
     names : list of str
-    are_dates : list of bool
+    scales : list of {"linear", "log", "date"}
+        Under "log" the rows hold logarithms to base 10, and under "date" days since 1970.
     rows : ndarray of shape (n_rows, n_coordinates)
     labels : ndarray of shape (n_rows,)
         Positions among the model's classes.
@@ -37,7 +38,7 @@ class View(NamedTuple):
     """
 
     names: list[str]
-    are_dates: list[bool]
+    scales: list[str]
     rows: Array
     labels: Array
     densities: list[dict[int, KernelDensity]]
@@ -61,7 +62,10 @@ def find_view(table: Table, model: TableClassifier, ranked: list[str]) -> View |
     if not found:
         return None
     names = list(found)[:: -1 if find_place(list(found)) == (1, 0) else 1]
-    rows = np.column_stack([found[name] for name in names])
+    scales = [_scale(found[name], measures.get(name)) for name in names]
+    rows = np.column_stack(
+        [np.log10(found[name]) if scale == "log" else found[name] for name, scale in zip(names, scales, strict=True)]
+    )
     rows, labels = (each[~np.isnan(rows).any(axis=1)] for each in (rows, labels[chosen]))
     with warnings.catch_warnings(action="ignore", category=NoSpreadWarning):
         densities = [
@@ -69,12 +73,19 @@ def find_view(table: Table, model: TableClassifier, ranked: list[str]) -> View |
         ]
     rows, labels = rows[:_ROWS_FOR_CHOICE], labels[:_ROWS_FOR_CHOICE]
     classifier = _rule(len(rows)).fit(rows, labels) if len(names) == 2 else None
-    are_dates = [name in measures and measures[name].kind == DATE for name in names]
-    return View(names, are_dates, rows, labels, densities, classifier)
+    return View(names, scales, rows, labels, densities, classifier)
 
 
 def largest_classes(labels: Array) -> Array:
     return np.sort(np.argsort(-np.bincount(labels), kind="stable")[:MOST_SHOWN])
+
+
+def _scale(values: Array, column: Column | None) -> str:
+    """A long tail would squeeze most rows against the axis."""
+    if column is not None and column.kind == DATE:
+        return "date"
+    least, median, high = np.nanquantile(values, [0, 0.5, 0.99])
+    return "log" if least > 0 and high - median > 6 * (median - least) else "linear"
 
 
 def _is_varied(column: Array) -> bool:
@@ -84,7 +95,7 @@ def _is_varied(column: Array) -> bool:
 
 
 def _rule(n_rows: int) -> KNeighborsClassifier:
-    return KNeighborsClassifier(int(n_rows**0.5 / 2) | 1, metric="seuclidean")
+    return KNeighborsClassifier(int(0.8 * n_rows**0.5) | 1, metric="seuclidean")
 
 
 def _density(column: Array, is_member: Array) -> KernelDensity:
