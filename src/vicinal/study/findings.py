@@ -261,7 +261,9 @@ def _judge_labels(model: TableModel, training: Training) -> tuple[BayesError | N
     if rows.n_distinct < FEWEST_ROWS:
         return None, None
     quiet, n_jobs = Progress("study_table", False), model.n_jobs
-    base = rows.out_of_fold(len(rows.labels), n_jobs, quiet) if affords_all_learners(rows) else None
+    base = None
+    if affords_all_learners(rows):
+        base = rows.out_of_fold(len(rows.labels), n_jobs, quiet, learned=model._learned_votes)
     can_judge = len(rows.labels) * len(rows.classes) <= MOST_CELLS
     bayes = estimate_bayes_error(rows, base, 0.95, n_jobs, quiet)
     return bayes, find_suspects(rows, base, 10, n_jobs, quiet) if can_judge else None
