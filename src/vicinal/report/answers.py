@@ -19,7 +19,7 @@ _SPACES = {
     "robust": "on columns scaled by their quartiles",
     "learned": "under a metric learned from the target",
 }
-_MOST_NAMED = 3
+_MOST_NAMED, _LETTERS_IN_HEADLINE = 3, 50
 
 
 class Answer(NamedTuple):
@@ -164,6 +164,7 @@ def _columns(study: Study) -> Answer:
         return Answer(question, "None stands out", "Shuffling any one column changes no more than chance would.")
     first = useful[0]
     leaders = [each.name for each in useful[:_MOST_NAMED] if each.rise > first.rise / 10]
+    leaders = leaders[: max(int((np.cumsum([len(name) + 4 for name in leaders]) <= _LETTERS_IN_HEADLINE).sum()), 1)]
     before, after = error_text(model, study.error), error_text(model, first.error)
     effect = f"the error goes from {before} to {after}"
     if first.error < 1.05 * study.error:
@@ -188,11 +189,14 @@ def _floor(study: ClassStudy) -> Answer:
     question, bayes = "How low could the error go?", study.bayes
     if bayes is None:
         return Answer(question, "Too few rows to say", "An estimate of the Bayes error needs 20 distinct rows.")
+    ahead = ""
+    if study.error > bayes.upper:
+        ahead = f" The model is not there yet: the best of many classifiers reached {percent(bayes.best_error)}."
     return Answer(
         question,
         f"{percent(bayes.lower)} to {percent(bayes.upper)}",
         f"That is the range of the Bayes error, the least that any classifier can reach with these columns; the best "
-        f"guess is {percent(bayes.estimate)}. No sample can prove the lower end.{_aside(study.model)}",
+        f"guess is {percent(bayes.estimate)}. No sample can prove the lower end.{ahead}{_aside(study.model)}",
     )
 
 
@@ -253,10 +257,12 @@ def _suspects(study: ClassStudy) -> Answer:
         return Answer(question, headline, f"{doubt} {clean}".strip())
     order = [at for at in np.argsort(-found.flagged_counts, kind="stable") if found.flagged_counts[at]]
     counts = ", ".join(f"{found.flagged_counts[at]:,} {quoted(names[at])}" for at in order[:_MOST_NAMED])
+    is_vague = rows[0]["score"] < 0.5
     return Answer(
         question,
-        counted(len(rows), "row"),
-        f"By label: {counts}{', and more' * (len(order) > _MOST_NAMED)}. Most suspect first: {_places(rows)}. "
+        "Perhaps " * is_vague + counted(len(rows), "row"),
+        "No single label is likelier wrong than right. " * is_vague
+        + f"By label: {counts}{', and more' * (len(order) > _MOST_NAMED)}. Most suspect first: {_places(rows)}. "
         f"Check them at the source: an unusual row looks the same. {doubt}".strip(),
     )
 

@@ -225,7 +225,7 @@ def study_table(data: Any, target: Any, *, on_step: Callable[[str], object] = st
     next(steps)
     curve, half = learning_curve(model)
     next(steps)
-    columns = rank_columns(model, float(curve.errors[-1]))
+    columns = rank_columns(model, error := float(curve.errors[-1]))
     by_name = {each.name: each for each in model.encoder_.columns}
     names = [each.name for each in columns if each.matters]
     leaders = [each.name for each in columns if each.matters and each.rise > columns[0].rise / 30]
@@ -239,9 +239,11 @@ def study_table(data: Any, target: Any, *, on_step: Callable[[str], object] = st
         return NumberStudy(*shared, noise, answers, _places(table, model, model.training_))
     assert isinstance(model, TableClassifier)
     bayes, suspects = _judge_labels(model, model.training_)
+    if bayes is not None:  # The model is one more classifier that the least error cannot lie above.
+        bayes = replace(bayes, lower=min(bayes.lower, error), estimate=min(bayes.estimate, error))
     suspects = suspects and _only_among(suspects, is_filled)
     next(steps)
-    tradeoffs = _compare_sizes(model, model.training_, float(curve.errors[-1])) if bayes else []
+    tradeoffs = _compare_sizes(model, model.training_, error) if bayes else []
     return ClassStudy(*shared, score_probabilities(model), bayes, suspects, tradeoffs, find_view(table, model, names))
 
 

@@ -64,7 +64,11 @@ class TableRegressor(RegressorMixin, TableModel):
         return values, ~np.isnan(values), target.remark_on_blanks(np.isnan(values))
 
     def _calibrate(self, trial: Trial) -> Intervals:
-        return Intervals.fit(trial.votes, trial.labels, self._floor)
+        intervals = Intervals.fit(trial.votes, trial.labels, self._floor)
+        if self.time is None:
+            return intervals
+        # A drift that made one forecast too low may make the next too high.
+        return intervals._replace(scores=np.sort(np.append(intervals.scores, -intervals.scores)))
 
     def _mistakes(self, answers: Array, labels: Array) -> Array:
         return (answers[:, 0] - labels) ** 2

@@ -4,6 +4,7 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
+from scipy.stats import spearmanr
 
 from vicinal._runtime.arrays import Array
 from vicinal.classify import KNeighborsClassifier
@@ -54,7 +55,7 @@ def find_view(table: Table, model: TableClassifier, ranked: list[str]) -> View |
     measures, found = {column.name: column for column in model.encoder_.measures}, dict[str, Array]()
     for name in dict.fromkeys([*ranked, *measures]):
         if len(found) < 2 and name in measures and _is_varied(values := read_measures(table, measures[name])[chosen]):
-            found[name] = values
+            found |= {} if any(_are_alike(values, other) for other in found.values()) else {name: values}
     if not found or (len(found) == 1 and points.shape[1] > 1 and not found.keys() & ranked):
         images = model._rule.images(points[chosen]).astype(np.float64)
         axes = ((images - images.mean(axis=0)) @ principal_axes(images - images.mean(axis=0), 2)).T
@@ -68,8 +69,10 @@ def find_view(table: Table, model: TableClassifier, ranked: list[str]) -> View |
     )
     rows, labels = (each[~np.isnan(rows).any(axis=1)] for each in (rows, labels[chosen]))
     with warnings.catch_warnings(action="ignore", category=NoSpreadWarning):
+        bounded = [scale == "linear" and column.min() >= 0 for scale, column in zip(scales, rows.T, strict=True)]
         densities = [
-            {int(label): _density(column, labels == label) for label in np.unique(labels)} for column in rows.T
+            {int(label): _density(column, labels == label, is_bounded) for label in np.unique(labels)}
+            for column, is_bounded in zip(rows.T, bounded, strict=True)
         ]
     rows, labels = rows[:_ROWS_FOR_CHOICE], labels[:_ROWS_FOR_CHOICE]
     classifier = _rule(len(rows)).fit(rows, labels) if len(names) == 2 else None
@@ -88,6 +91,11 @@ def _scale(values: Array, column: Column | None) -> str:
     return "log" if least > 0 and high - median > 6 * (median - least) else "linear"
 
 
+def _are_alike(first: Array, second: Array) -> bool:
+    """Two such columns would draw a line."""
+    return bool(abs(spearmanr(first, second, nan_policy="omit")[0]) > 0.97)
+
+
 def _is_varied(column: Array) -> bool:
     """Whether it is mostly filled in, has several values, and is not mostly one of them."""
     counts = np.unique(column[~np.isnan(column)], return_counts=True)[1]
@@ -98,11 +106,10 @@ def _rule(n_rows: int) -> KNeighborsClassifier:
     return KNeighborsClassifier(int(0.8 * n_rows**0.5) | 1, metric="seuclidean")
 
 
-def _density(column: Array, is_member: Array) -> KernelDensity:
+def _density(column: Array, is_member: Array, is_bounded: bool) -> KernelDensity:
     """Silverman's rule, widened to the step of rounded values, which would otherwise each get a spike."""
     values = column[is_member, None]
     step = float(np.median(np.diff(np.unique(column))))
     width = float(np.ravel(KernelDensity(bandwidth="silverman").fit(values).bandwidth_)[0]) if np.ptp(values) else 0.0
-    return KernelDensity(
-        bandwidth=max(width, 0.7 * step, float(np.ptp(np.quantile(column, [0.01, 0.99]))) / 200), rtol=1e-3
-    ).fit(values)
+    width = max(width, 0.7 * step, float(np.ptp(np.quantile(column, [0.01, 0.99]))) / 200)
+    return KernelDensity(bandwidth=width, bounds=[(0, None)] if is_bounded else None, rtol=1e-3).fit(values)
