@@ -35,6 +35,14 @@ def palette(count: int) -> Array:
     return colours[:, :3]
 
 
+def bulk(values: Array, margin: float = 0.04) -> tuple[float, float]:
+    """The range of the values, less any few that lie so far out that they would squeeze the others."""
+    low, high = np.quantile(values, [0.01, 0.99])
+    near = values[(values >= low - (high - low) / 2) & (values <= high + (high - low) / 2)] if low < high else values
+    margin = margin * np.ptp(near) or 1
+    return float(near.min() - margin), float(near.max() + margin)
+
+
 def name_axes(ax: Axes, names: Iterable[object]) -> None:
     for name, axis, width in zip(names, (ax.xaxis, ax.yaxis), (60, 40), strict=False):
         axis.set_label_text(shortened(name, width), parse_math=False)
@@ -88,3 +96,4 @@ def show_powers(axis: Axis) -> None:
 def keep_proportions(ax: Axes) -> None:
     """Draw longitudes across and latitudes up so that, in the middle, a kilometre is as long either way."""
     ax.set_aspect(1 / max(np.cos(np.radians(np.mean(ax.get_ylim()))), 0.2))
+    ax.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))

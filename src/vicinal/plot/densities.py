@@ -48,8 +48,8 @@ def density(
         edges, heights = _bin_values(model, axes) if are_bins else (axes, values)
         colours = _map(ax, edges[order], heights if order.step < 0 else heights.T, style)
         if rows is not None:  # So faint that the colours show through a crowd of them.
-            faintness = min(max(150 / max(len(rows), 1), 0.12), 1)
-            ax.plot(*rows.T[order], ".", color="0.1", markersize=1 + 2 * faintness, alpha=faintness, markeredgewidth=0)
+            faintness = min(max(150 / max(len(rows), 1), 0.25), 0.7)
+            ax.plot(*rows.T[order], ".", color="0.1", markersize=2 + 3 * faintness, alpha=faintness, markeredgewidth=0)
         ax.set_ylim(*axes[order][1][[0, -1]])
         if ax.name != "3d" and colorbar:
             add_colour_bar(ax, colours, "density")

@@ -10,6 +10,7 @@ from vicinal._runtime.arrays import Array
 from vicinal._runtime.text import percent, shortened
 from vicinal.plot.axes import (
     add_colour_bar,
+    bulk,
     given_or_new,
     keep_proportions,
     name_axes,
@@ -74,7 +75,7 @@ def predicted_against_true(study: NumberStudy, *, ax: Axes | None = None) -> Axe
     truths, predictions = model.held_out_.labels[chosen], model.held_out_.votes[chosen, 0]
     _scatter(ax, predictions, truths)
     ax.axline((truths[0], truths[0]), slope=1, color="0.3", linestyle="--", linewidth=1)
-    ends = _bulk(np.append(truths, predictions))
+    ends = bulk(np.append(truths, predictions))
     ax.set(xlim=ends, ylim=ends)
     name_axes(ax, [f"predicted {model.target_}", f"true {model.target_}"])
     show_figures(ax.xaxis)
@@ -87,7 +88,7 @@ def profile(study: Study, rank: int = 0, *, ax: Axes | None = None) -> Axes:
     found, ax = study.profiles[rank], given_or_new(ax)
     if found.pairs is not None:
         _scatter(ax, *found.pairs.T)
-        ax.set(xlim=_bulk(found.pairs[:, 0]), ylim=_bulk(found.pairs[:, 1]))
+        ax.set(xlim=bulk(found.pairs[:, 0]), ylim=bulk(found.pairs[:, 1]))
         (show_dates if found.column.kind == DATE else show_figures)(ax.xaxis)
         show_figures(ax.yaxis)
         name_axes(ax, [found.column.name, study.model.target_])
@@ -119,7 +120,6 @@ def target_map(study: NumberStudy, *, ax: Axes | None = None) -> Axes:
     show_figures(add_colour_bar(ax, dots, study.model.target_).ax.yaxis)
     for axis in (ax.xaxis, ax.yaxis):
         show_figures(axis)
-    ax.locator_params(nbins=4)
     name_axes(ax, study.places.columns)
     keep_proportions(ax)
     return ax
@@ -128,7 +128,7 @@ def target_map(study: NumberStudy, *, ax: Axes | None = None) -> Axes:
 def class_densities(study: ClassStudy, coordinate: int = 0, *, ax: Axes | None = None) -> Axes:
     """Draw each class's density along the first or second coordinate of the study's view."""
     view, ax = _view(study), given_or_new(ax)
-    limits, colours = _bulk(view.rows[:, coordinate]), _colours(study)
+    limits, colours = bulk(view.rows[:, coordinate]), _colours(study)
     for label, model in view.densities[coordinate].items():
         density(model, ax=ax, limits=limits, points=200, color=colours[label])
     _SHOW[view.scales[coordinate]](ax.xaxis)
@@ -143,7 +143,7 @@ def class_regions(study: ClassStudy, *, ax: Axes | None = None) -> Axes:
     view = _view(study)
     if view.classifier is None:
         raise ValueError("Decision regions need two coordinates, and this table has one.")
-    limits = [_bulk(column) for column in view.rows.T]
+    limits = [bulk(column) for column in view.rows.T]
     ax = decision_regions(view.classifier, view.rows, view.labels, ax=ax, limits=limits, points=160)
     for axis, scale in zip((ax.xaxis, ax.yaxis), view.scales, strict=True):
         _SHOW[scale](axis)
@@ -164,14 +164,6 @@ def _view(study: ClassStudy) -> View:
     if study.view is None:
         raise ValueError("This table's rows take too few values to be drawn.")
     return study.view
-
-
-def _bulk(values: Array) -> tuple[float, float]:
-    """The range of the values, less any few that lie so far out that they would squeeze the others."""
-    low, high = np.quantile(values, [0.01, 0.99])
-    near = values[(values >= low - (high - low) / 2) & (values <= high + (high - low) / 2)] if low < high else values
-    margin = np.ptp(near) / 25 or 1
-    return float(near.min() - margin), float(near.max() + margin)
 
 
 def _scatter(ax: Axes, across: Array, up: Array) -> None:

@@ -132,10 +132,14 @@ def _recall(model: Any) -> Answer:
         return Answer(question, "None", "Every held-out row was given its own class.")
     # Laplace's rule passes over a class of a few rows for a large one that does as badly.
     at = int(np.where(sizes > hits, (hits + 1) / (sizes + 2), np.inf).argmin())
+    if model.costs_ is not None or model.priors_ is not None:
+        weights = model._with_priors(np.ones((1, len(sizes))))[0] * (1 if model.costs_ is None else model.costs_)
+        question, at = "Is the class that weighs most found?", int(np.where(sizes, weights, 0).argmax())
     name, claimed = quoted(model.class_names_[at]), model.confusion_[:, at].sum()
     instead = quoted(model.class_names_[int(np.where(np.arange(len(sizes)) == at, -1, model.confusion_[at]).argmax())])
     detail = f"That is {percent(hits[at] / sizes[at])}. The rest" if hits[at] else "They"
     detail += f" are taken {'mostly ' * (len(sizes) > 2)}for {instead}."
+    detail = "None is missed." if hits[at] == sizes[at] else detail
     if claimed:
         detail += f" Of the {counted(claimed, 'row')} given this class, {percent(hits[at] / claimed)} belong to it."
     if 2 * hits[at] < sizes[at] and model.priors_ is None and model.costs_ is None:

@@ -6,13 +6,15 @@ from collections.abc import Callable
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import get_font_names
 
 from vicinal import plot
 from vicinal._data.sampling import sample_of
-from vicinal.plot.axes import show_dates
+from vicinal._runtime.text import counted
+from vicinal.plot.axes import bulk, show_dates
 from vicinal.study.unlabelled import TableDensity
 
 _MOST_MARKED = 2_000
@@ -56,8 +58,15 @@ def density_picture(found: TableDensity, file_format: str, points: int | None = 
     if found.rows.width > 2:
         raise ValueError(f"A picture shows one or two columns, not {found.rows.width}. Name them with --columns.")
 
+    # Wide windows about a few far rows would leave the others a speck.
+    rows, ends = found.points.to_numpy(), found.model.grid(2)[0]
+    limits = np.array([np.clip(bulk(column, 0.15), *axis[[0, -1]]) for column, axis in zip(rows.T, ends, strict=True)])
+    n_outside = np.count_nonzero(((rows < limits[:, 0]) | (rows > limits[:, 1])).any(axis=1))
+
     def draw(ax: Axes) -> None:
-        plot.density(found.model, sample_of(found.points.to_numpy(), _MOST_MARKED), ax=ax, points=points)
+        if n_outside:
+            ax.set_title(f"Outside the picture: {counted(int(n_outside), 'row')}", loc="right", fontsize="small")
+        plot.density(found.model, sample_of(rows, _MOST_MARKED), ax=ax, limits=limits, points=points)
         for name, axis in zip(found.points.columns, (ax.xaxis, ax.yaxis), strict=False):
             if name in found.dates:
                 show_dates(axis)
