@@ -39,6 +39,8 @@ NUMBERS = {
 FAMILIES = {"pbcseq": "id"}
 TIMES = {"email": "time", "seattle-weather": "date", "flchain": "sample.yr", "ames": "Year_Sold"}
 _PERIODS = 8
+# Intervals are meant to hold 90% ± 2.
+_LEEWAY = 0.02
 
 
 def run(only: str) -> None:
@@ -60,10 +62,8 @@ def run(only: str) -> None:
             kind = vicinal.TableRegressor if NUMBERS.get(name) == target else vicinal.TableClassifier
             model = kind(**options).fit(frame.filter(~is_new), target)
             is_scored = is_new & frame[target].is_not_null().to_numpy()
-            # The promise rests on twice as many rows as the test or, for a forecast, on two thirds as many.
-            factor = 2 * np.sqrt(2.5 if "time" in options else 1.5)
             judge = _judge_numbers if kind is vicinal.TableRegressor else _judge_classes
-            cells, agree = judge(model, frame.filter(is_scored), units[is_scored], factor)
+            cells, agree = judge(model, frame.filter(is_scored), units[is_scored])
             misses += [f"{name} {target} {split}"] * (not agree)
             table.add({"table": name, "target": target, "split": split, "rule": model.rule_, **cells})
     table.remarks.append(f"Apart by more than chance: {', '.join(misses) or 'none'}.")
@@ -87,21 +87,32 @@ def _splits(
         yield "by time", times > np.quantile(times, 2 / 3), periods, {"time": TIMES[name]}
 
 
-def _judge_classes(model: Any, new: pl.DataFrame, units: np.ndarray, factor: float) -> tuple[dict[str, str], bool]:
-    wrong = model.predict(new) != new[model.target_].to_numpy()
-    chance = factor * _standard_error(wrong, units)
+def _judge_classes(model: Any, new: pl.DataFrame, units: np.ndarray) -> tuple[dict[str, str], bool]:
+    wrong, held = model.predict(new) != new[model.target_].to_numpy(), model.held_out_
+    chance = _chance(model, model.calibration_.apply(held.votes).argmax(axis=1) != held.labels, wrong, units)
     cells = _cells(model, wrong.mean(), chance, "{:.1%}".format)
     return cells | {"held": ""}, abs(model.error_ - wrong.mean()) <= chance
 
 
-def _judge_numbers(model: Any, new: pl.DataFrame, units: np.ndarray, factor: float) -> tuple[dict[str, str], bool]:
-    truths = new[model.target_].to_numpy()
-    predictions, lows, highs = model.vote(model.encoder_.transform(new)).T
-    squares, outside = (predictions - truths) ** 2, (truths < lows) | (truths > highs)
+def _judge_numbers(model: Any, new: pl.DataFrame, units: np.ndarray) -> tuple[dict[str, str], bool]:
+    def misses(answers: np.ndarray, truths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return (answers[:, 0] - truths) ** 2, (truths < answers[:, 1]) | (truths > answers[:, 2])
+
+    promised = misses(model.calibration_.apply(model.held_out_.votes), model.held_out_.labels)
+    squares, outside = misses(model.vote(model.encoder_.transform(new)), new[model.target_].to_numpy())
     achieved = np.sqrt(squares.mean())
-    chance, leeway = factor * _standard_error(squares, units) / (2 * achieved), factor * _standard_error(outside, units)
+    chance = _chance(model, promised[0], squares, units) / (model.error_ + achieved)
+    leeway = max(_chance(model, promised[1], outside, units), _LEEWAY)
     cells = _cells(model, achieved, chance, figure) | {"held": f"{1 - outside.mean():.1%} ± {100 * leeway:.1f}"}
     return cells, abs(model.error_ - achieved) <= chance and abs(outside.mean() - 0.1) <= leeway
+
+
+def _chance(model: Any, promised: np.ndarray, achieved: np.ndarray, units: np.ndarray) -> float:
+    """The promise is a mean over rows too, and a few wild ones may have fallen on either side."""
+    rows, own_units = model.held_out_.rows, model.split_.families[model.held_out_.rows]
+    if model.is_forecast_:
+        own_units = model.split_.times[rows].argsort(kind="stable").argsort() * _PERIODS // len(rows)
+    return 2 * float(np.hypot(_standard_error(promised, own_units), _standard_error(achieved, units)))
 
 
 def _cells(model: Any, achieved: float, chance: float, text: Callable[[float], str]) -> dict[str, str]:
