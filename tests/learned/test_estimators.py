@@ -94,7 +94,7 @@ def test_rows_that_belong_together_do_not_flatter_the_error(kind):
 
 def test_blanks_are_evidence_and_units_do_not_matter():
     rows = np.where(X > 0.5, np.nan, Q[:600] * [1e-30, 1e30, 1, 1, 1] + [0, 0, 1e9, 0, 0])
-    rows[:, 4] = np.nan
+    rows[:, 4], rows[:2, 3] = np.nan, [-1.7e308, 1.7e308]
     model = LearnedNeighborsClassifier(max_steps=50).fit(rows, (X[:, 2] > 0.5) | (rows[:, 0] > 0))
     assert model.error_ < 0.03
 

@@ -17,6 +17,8 @@ _PIECES, _MOST_RAMPS = 16, 600
 # Up to this many values make a column a mark or a code, not a measure.
 _FEW_VALUES = 3
 _DEVIATIONS = 4
+# Some files mark odd values by the largest floats, whose differences would overflow.
+_LARGEST = 1e306
 
 
 class Blanks(NamedTuple):
@@ -33,7 +35,7 @@ class Blanks(NamedTuple):
 
     def fill(self, rows: Array) -> Array:
         is_blank = np.isnan(rows)
-        return np.hstack([np.where(is_blank, self.medians, rows), is_blank[:, self.marked]])
+        return np.hstack([np.where(is_blank, self.medians, rows).clip(-_LARGEST, _LARGEST), is_blank[:, self.marked]])
 
 
 class Ramps(NamedTuple):
