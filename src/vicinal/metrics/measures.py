@@ -9,7 +9,7 @@ import numpy as np
 
 from vicinal._data.validation import as_rows, largest_magnitude
 from vicinal._kernels.search import overlaps, quotients
-from vicinal._runtime.arrays import Array, frozen, spans
+from vicinal._runtime.arrays import Array, aligned, frozen, round_up, spans
 from vicinal._runtime.threads import checkpoint
 
 Matrix = Any  # a 2-D array, or a SciPy sparse matrix
@@ -76,9 +76,9 @@ class QuotientMeasure(PairMeasure):
         self._formula = formula(width)
 
     def table(self, queries: Matrix, rows: Matrix) -> Array:
-        table = np.empty((len(queries), len(rows)))
-        for span in _pieces(len(rows), queries.size):
-            quotients.quotient_table(self._formula, frozen(rows), span.start, span.stop, frozen(queries), table)
+        table, block = np.empty((len(queries), len(rows))), aligned((rows.shape[1] * quotients.BLOCK,), np.float64)
+        for span in _pieces(len(rows), queries.size, quotients.BLOCK):
+            quotients.quotient_table(self._formula, frozen(rows), span.start, span.stop, frozen(queries), block, table)
         return table
 
     def pairs(self, queries: Array, owners: Array, rows: Array, chosen: Array) -> Array:
@@ -139,8 +139,8 @@ def _words(rows: Array) -> Array:
     return octets.view(np.int64)
 
 
-def _pieces(count: int, cost: int) -> Iterator[slice]:
-    for span in spans(count, max(1, _BUDGET // cost)):
+def _pieces(count: int, cost: int, multiple: int = 1) -> Iterator[slice]:
+    for span in spans(count, round_up(max(1, _BUDGET // cost), multiple)):
         checkpoint()
         yield span
 

@@ -150,8 +150,8 @@ def convert(vector: Any, like: Any) -> Any:
     old, new = vector.element, _element(like)
 
     def emit(e: Emitter, value: Any, _: Any) -> Any:
-        if old == types.boolean:
-            return (e.ir.uitofp if isinstance(new, types.Float) else e.ir.zext)(value, e.result)
+        if old == types.boolean:  # Selecting is quicker than converting to floats.
+            return e.ir.select(value, e.result([1] * vector.lanes), e.result(None))
         if old == new:
             return value
         if vector.is_float != isinstance(new, types.Float):
