@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
 from scipy.special import expit
 from sklearn.datasets import load_digits
 
@@ -185,3 +186,17 @@ def test_classes_that_coincide_are_not_each_others_wrong_labels():
     found = suspect_labels(X, y)
     assert len(found.rows) == 0
     assert {"ash", "yew"} >= set(found.unjudged) != set()
+
+
+def test_sparse_texts_have_their_wrong_labels_found():
+    rng = np.random.default_rng(0)
+    truth = rng.integers(3, size=600)
+    words = np.where(
+        rng.random((600, 40)) < 0.3,
+        truth[:, None] * 150 + rng.integers(150, size=(600, 40)),
+        rng.integers(9000, size=(600, 40)),
+    )
+    X = sparse.coo_array((np.ones(words.size), (np.arange(600).repeat(40), 1000 * words.ravel())))
+    result = suspect_labels(X, np.where(np.arange(600) < 30, (truth + 1) % 3, truth))
+    assert 24 <= len(result.rows) <= 36 and (result.rows < 30).sum() >= 24
+    assert (result.suggested == truth[result.rows]).mean() > 0.8 and len(result.neighbors[0]) > 5

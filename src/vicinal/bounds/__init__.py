@@ -3,6 +3,7 @@
 bayes            the Bayes error: an estimate and an interval
 suspects         labels that look wrong
 table            the user's rows, without copies, and their groups
+sparse_rows      the same for sparse rows, beside their singular components
 learners         the base learners: rules in spaces, and their out-of-fold probabilities
 local            k-nearest-neighbour and Parzen posteriors
 mixtures         parametric class densities

@@ -17,6 +17,7 @@ from vicinal.scaling import standard
 _FARTHEST = 8.0
 # The prior variance of the logit that the columns add up to. Each is a base learner, so stacking does the tuning.
 _LOGIT_VARIANCES = {"stiff": 2.0, "medium": 40.0, "free": 2000.0}
+_MOST_WEIGHTS = 500_000
 _MOST_TREES, _FEWEST_ROUNDS, _ROWS_FOR_SCREENING = 400, 10, 5000
 _CENTRES, _ROWS_FOR_METRIC, _PROBES, _MOST_OUTPUTS = 400, 4000, 600, 10
 # The metric of kernel ridge regression has a cubic cost.
@@ -52,6 +53,20 @@ def logistic_posteriors(fold: Fold) -> Iterator[tuple[str, Array]]:
     for name, variance in _LOGIT_VARIANCES.items():
         checkpoint()
         yield f"{name} logistic regression", _fit_and_predict(model.set_params(C=variance / fold.points.shape[1]), fold)
+
+
+def sparse_logistic_posteriors(fold: Fold) -> Iterator[tuple[str, Array]]:
+    """For sparse rows of length 1, on the columns that are most often used."""
+    points: Any = fold.points
+    uses = np.bincount(points.indices, minlength=points.shape[1])
+    columns = np.sort(
+        np.argsort(-uses, kind="stable")[: max(min((uses > 1).sum(), _MOST_WEIGHTS // fold.n_classes), 1)]
+    )
+    fold = fold._replace(points=points[:, columns], queries=fold.queries[:, columns])
+    model = LogisticRegression(max_iter=40, warm_start=True)
+    for name, variance in (("stiff", 3.0), ("free", 100.0)):
+        checkpoint()
+        yield f"{name} logistic regression", _fit_and_predict(model.set_params(C=variance), fold)
 
 
 def boosted_posteriors(fold: Fold) -> Iterator[tuple[str, Array]]:
@@ -97,7 +112,7 @@ def _telling_columns(fold: Fold, count: int) -> Array:
 
 
 def _fit_and_predict(model: Any, fold: Fold, **options: Array) -> Array:
-    present, posteriors = np.unique(fold.labels), np.zeros((len(fold.queries), fold.n_classes), np.float32)
+    present, posteriors = np.unique(fold.labels), np.zeros((fold.queries.shape[0], fold.n_classes), np.float32)
     if len(present) == 1:
         posteriors[:, present] = 1
     else:

@@ -19,12 +19,19 @@ from sklearn.exceptions import ConvergenceWarning
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.blas import single_threaded, without_openmp
 from vicinal._runtime.threads import run
-from vicinal.bounds.discriminative import Fold, boosted_posteriors, kernel_posteriors, logistic_posteriors
+from vicinal.bounds.discriminative import (
+    Fold,
+    boosted_posteriors,
+    kernel_posteriors,
+    logistic_posteriors,
+    sparse_logistic_posteriors,
+)
 from vicinal.bounds.local import KS, WIDTHS, local_posteriors, neighbor_table
 from vicinal.bounds.mixtures import parametric_posteriors
 from vicinal.learned import LearnedNeighborsClassifier
 from vicinal.scaling import LinearMap, standard
 from vicinal.scaling.learned import MOST_DIMENSIONS, learn_metrics, principal_axes
+from vicinal.search.pairwise.shard import Matrix
 from vicinal.selection.folds import Partition, deal_folds
 from vicinal.selection.progress import Progress
 
@@ -68,7 +75,9 @@ class CrossFitting:
         n_jobs: int | None,
         halved: bool = False,
         learned: Array | None = None,
+        sparse_rows: Matrix = None,
     ) -> None:
+        self.sparse_rows = sparse_rows
         self.rows, self.n_classes, self.n_scored, self.n_jobs = rows, n_classes, n_scored, n_jobs
         self.partition: Partition = deal_folds(labels, np.unique(groups, return_inverse=True)[1])
         self.is_known = _every_other_group(self.partition) if halved else np.ones(len(rows), bool)
@@ -149,6 +158,9 @@ def base_learners(task: CrossFitting, cheap: bool = False) -> list[Learner]:
     if cheap:
         return [(_local([16], {}), GIVEN), (_local([16], {}), plain[0]), (_fitted(_discriminant), plain[0])]
     neighbors, densities = _local(KS, WIDTHS), _fitted(_densities)
+    if task.sparse_rows is not None:
+        on_axes = [(neighbors, GIVEN), (densities, plain[0]), (_smooth(by_column=False), GIVEN)]
+        return [(neighbors, SPARSE), (_fitted(sparse_logistic_posteriors), SPARSE), *on_axes]
     # Many columns are often on one scale, as pixels and embeddings are, and then their spreads say what matters.
     wide = [(_smooth(by_column=True), STANDARD_BY_RULE), (_smooth(by_column=False, n_stretches=1), GIVEN)]
     narrow = [(_smooth(by_column=True), STANDARD), (_smooth(by_column=True, n_stretches=3), SCORES)]
@@ -284,6 +296,7 @@ def _useful_columns(learned: LinearMap) -> Array:
 
 
 GIVEN = Space("given columns", lambda task: [task.rows])
+SPARSE = Space("sparse columns", lambda task: [task.sparse_rows])
 STANDARD = Space("standardised columns", lambda task: [standard(task.rows).apply(task.rows, task.n_jobs)])
 STANDARD_BY_RULE = Space(STANDARD.name, GIVEN.make)  # Saves a copy of all the rows.
 NETWORK_BY_RULE = Space("a learned space", GIVEN.make)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from vicinal._runtime.arrays import Array
-from vicinal.search import Index
+from vicinal.search.pairwise import build_index
 from vicinal.selection.folds import Partition
 
 KS = (1, 4, 16, 64)
@@ -20,13 +20,15 @@ def neighbor_table(
 ) -> tuple[Array, Array]:
     """The distances and numbers of up to k known rows nearest to each row in `queries`, outside its group."""
     _, groups, folds = partition
-    known = np.arange(len(points)) if is_known is None else np.flatnonzero(is_known)
+    known = np.arange(len(groups)) if is_known is None else np.flatnonzero(is_known)
     sizes, fold_sizes = (np.bincount(each[known], minlength=each.max() + 1)[each[queries]] for each in (groups, folds))
     is_large = sizes > _LARGEST_SKIPPED
     k = int(min(k, len(known) - np.where(is_large, fold_sizes, sizes).max()))
 
     def nearest(among: Array, asked: Array, length: int) -> tuple[Array, Array]:
-        index = Index(points if len(among) == len(points) else points[among], n_jobs=n_jobs, expected_k=length)
+        index = build_index(
+            points if len(among) == len(groups) else points[among], "l2", "auto", n_jobs, 2, None, length
+        )
         gaps, near = index.query(points[asked], length)
         return gaps, among[near]
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse import issparse
 
 from vicinal._data.duplicates import distinct
 from vicinal._runtime.arrays import Array
@@ -15,8 +16,9 @@ from vicinal.bounds.denoising import denoise
 from vicinal.bounds.learners import OutOfFold
 from vicinal.bounds.local import neighbor_table
 from vicinal.bounds.noise import clear_majorities, true_class_posteriors
+from vicinal.bounds.sparse_rows import distinct_sparse_rows
 from vicinal.bounds.table import DistinctRows, distinct_rows
-from vicinal.classify.inputs import check_neighbor_count
+from vicinal.classify.inputs import check_neighbor_count, dense_if_small
 from vicinal.scaling import learn_metric
 from vicinal.selection.folds import deal_folds
 from vicinal.selection.progress import Progress
@@ -107,7 +109,8 @@ def suspect_labels(
 
     Parameters
     ----------
-    X : array-like of shape (n_samples, n_features)
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+        Large sparse rows are compared by their directions, as suits counts of words or their tf-idf.
     y : array-like of shape (n_samples,)
     groups : array-like of shape (n_samples,), optional
         Rows with the same entry are held out together, and so cannot vouch for each other.
@@ -116,7 +119,8 @@ def suspect_labels(
     repeats, n_jobs, verbose
         As for `KNeighborsClassifierCV`. Copies with one label count as one row, and so cannot vouch for each other.
     """
-    table, report = distinct_rows(X, y, groups, repeats, n_jobs), Progress("suspect_labels", verbose)
+    X, report = dense_if_small(X), Progress("suspect_labels", verbose)
+    table = (distinct_sparse_rows if issparse(X) else distinct_rows)(X, y, groups, repeats, n_jobs)
     return find_suspects(table, None, check_neighbor_count(n_neighbors), n_jobs, report)
 
 
@@ -191,6 +195,7 @@ def _row_weights(table: DistinctRows) -> tuple[Array, Array]:
 def _dissenters(table: DistinctRows, flagged: Array, k: int, n_jobs: int | None) -> list[Array]:
     """`flagged` are positions in the table, and the answer holds row numbers."""
     rows, labels, kept = table.rows, table.labels, table.kept
-    points = learn_metric(rows, labels, table.groups).apply(rows, n_jobs)
+    if (points := table.sparse_rows) is None:
+        points = learn_metric(rows, labels, table.groups).apply(rows, n_jobs)
     lists = neighbor_table(points, deal_folds(labels, table.groups), flagged, k, n_jobs)[1]
     return [kept[near[labels[near] != labels[own]]] for own, near in zip(flagged, lists, strict=True)]

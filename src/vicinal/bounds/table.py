@@ -10,6 +10,7 @@ from vicinal._runtime.arrays import Array
 from vicinal._runtime.threads import check_n_jobs
 from vicinal.bounds.learners import CrossFitting, OutOfFold, base_learners, out_of_fold
 from vicinal.classify import inputs
+from vicinal.search.pairwise.shard import Matrix
 from vicinal.selection.copies import copy_ids
 from vicinal.selection.folds import join_groups
 from vicinal.selection.progress import Progress
@@ -32,6 +33,7 @@ class DistinctRows(NamedTuple):
     n_distinct: int
     kept: Array  # Each row's number in X.
     stand_ins: Array  # For each row of X, the position of the row that stands for it.
+    sparse_rows: Matrix = None  # If X is sparse, the rows of which `rows` are a summary.
 
     def cross_fitting(self, n_scored: int, n_jobs: int | None, halved: bool = False) -> CrossFitting:
         return CrossFitting(self.rows, self.labels, self.groups, len(self.classes), n_scored, n_jobs, halved)
@@ -45,7 +47,9 @@ class DistinctRows(NamedTuple):
         row of X, and with the same groups and copies held out together.
         """
         learned = None if learned is None else learned[self.kept]
-        task = CrossFitting(self.rows, self.labels, self.groups, len(self.classes), n_scored, n_jobs, learned=learned)
+        task = CrossFitting(
+            self.rows, self.labels, self.groups, len(self.classes), n_scored, n_jobs, False, learned, self.sparse_rows
+        )
         return out_of_fold(task, base_learners(task, cheap), report)
 
 

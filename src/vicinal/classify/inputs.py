@@ -4,6 +4,7 @@ Plain arrays skip scikit-learn's validation, which takes longer than a search fo
 infinity itself.
 """
 
+import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -23,6 +24,8 @@ from vicinal.search.request import whole_number
 
 Metric = str | Callable[..., float]
 Priors = str | Mapping[Any, float] | ArrayLike | None
+
+_MOST_DENSE_COLUMNS, _MOST_DENSE_CELLS = 1_000, 1 << 25
 
 
 def check_rows(estimator: Any, X: Any, *, fitting: bool, accept_sparse: bool = False) -> Array:
@@ -55,6 +58,12 @@ def check_any_rows(estimator: Any, X: Any, *, fitting: bool, accept_sparse: bool
     if not is_out_of_core(X):
         return check_rows(estimator, X, fitting=fitting, accept_sparse=accept_sparse)
     return validate_data(estimator, rows_of(X), reset=fitting, skip_check_array=True)
+
+
+def dense_if_small(rows: Any) -> Any:
+    """Sparse rows of few columns, such as a table's categories, made dense so that every method serves them."""
+    is_narrow = hasattr(rows, "toarray") and rows.shape[-1] <= _MOST_DENSE_COLUMNS
+    return rows.toarray() if is_narrow and math.prod(rows.shape) <= _MOST_DENSE_CELLS else rows
 
 
 def check_neighbor_count(k: Any) -> int:

@@ -5,6 +5,7 @@ Duplicates act as one row, of their most frequent class.
 """
 
 import numpy as np
+from scipy.sparse import issparse
 
 from vicinal._data.sampling import sample_of
 from vicinal._data.validation import largest_magnitude
@@ -14,6 +15,7 @@ from vicinal._kernels.search.distances import Rescaled, scratch_for
 from vicinal._runtime.arrays import Array, aligned, frozen, round_up, spans, unit_for
 from vicinal.editing.training_set import TrainingSet, run_starts
 from vicinal.metrics import make_metric
+from vicinal.search import Neighborhoods
 
 # Hart's pass goes row by row through blocks of this size, and cuts longer stretches into at most so many parts.
 _BLOCK, _PARTS = 256, 16
@@ -28,39 +30,88 @@ _WORK_PER_CALL, _ROUNDED_WORK_PER_CALL = 1 << 26, 1 << 30
 
 
 class _Store:
-    """The kept rows, and the Voronoi cell of theirs in which each row lies."""
+    """The kept rows, and the Voronoi cell of theirs in which each row lies. Every distance comes from an index."""
 
     def __init__(self, training: TrainingSet) -> None:
         self.training, size = training, len(training)
         self.cells = Cells(training.labels, np.full(size, -1), np.full(size, np.inf), np.zeros(size, bool))
-        metric, rows = make_metric(training.metric, 2, {}, training.rows), frozen(training.rows)
-        scratch = scratch_for(rows.shape[1])
-        self.exact = ExactDistances(metric.exact, Rescaled(metric.exact), rows, metric.exact_form(rows), scratch)
-        self._cost = metric.cost
 
     def offer(self, kept: Array, rows: Array) -> None:
         """Let some rows move to the cells of newly kept ones."""
-        if not len(kept):
-            return
-        work = len(kept) * (self._cost + _PAIR)
-        if work * len(rows) < _INDEX + (_QUERY + 8 * self._cost) * len(rows):
-            for piece in spans(len(rows), _WORK_PER_CALL // (work + 1) + 1):
-                condensing.offer_directly(self.cells, self.exact, kept, rows[piece])
-        else:
-            queries = self.training.rows.take(rows, axis=0)
-            index = self.training.index(kept)
+        if len(kept):
+            queries, index = self.training.take(rows), self.training.index(kept)
             index.visit_nearest(queries, 1, lambda found: condensing.offer_found(self.cells, found, kept, rows))
+
+    def keep_misclassified(self, rows: Array) -> Array:
+        """Hart's step on each of a few rows in turn. Return those that it keeps."""
+        distances, places = self.training.index(rows).query(self.training.take(rows), len(rows))
+        (labels, owners, _, is_kept), added, offsets = self.cells, [], np.arange(len(rows) + 1)
+        for at, row in enumerate(rows.tolist()):
+            if not is_kept[row] and (owners[row] < 0 or labels[owners[row]] != labels[row]):
+                is_kept[row], found = True, Neighborhoods(places[at], offsets, distances[at], np.full(len(rows), at))
+                condensing.offer_found(self.cells, found, rows, rows)
+                added.append(row)
+        return np.array(added, np.int64)
+
+    def centres(self, members: Array, groups: Array) -> Array:
+        """In the order of the groups, the member of each that is nearest to its mean."""
+        order = np.argsort(groups, kind="stable")
+        return self._central(members[order], np.append(run_starts(groups[order]), len(order)))
+
+    def _central(self, members: Array, offsets: Array) -> Array:
+        rows, sizes = self.training.take(members), np.diff(offsets)
+        groups, owners = np.arange(len(sizes)).repeat(sizes), np.arange(len(members)).repeat(np.diff(rows.indptr))
+        values = rows.data * unit_for(np.abs(rows.data).max(initial=1e-300))
+        cells = np.unique(groups[owners] * rows.shape[1] + rows.indices, return_inverse=True)[1]
+        means = np.bincount(cells, values)[cells] / sizes[groups[owners]]
+        # The squared distance to the mean, less the mean's own square.
+        squares = np.bincount(owners, values * (values - 2 * means), len(members))
+        return members[np.lexsort((squares, groups))[offsets[:-1]]]
 
     def misclassified(self) -> Array:
         labels, owners, _, is_kept = self.cells
         return np.flatnonzero((labels[owners] != labels) & ~is_kept)
 
 
+class _DenseStore(_Store):
+    """It measures small jobs directly."""
+
+    def __init__(self, training: TrainingSet) -> None:
+        super().__init__(training)
+        metric, rows = make_metric(training.metric, 2, {}, training.rows), frozen(training.rows)
+        scratch = scratch_for(rows.shape[1])
+        self.exact = ExactDistances(metric.exact, Rescaled(metric.exact), rows, metric.exact_form(rows), scratch)
+        self._cost, self._unit = metric.cost, unit_for(largest_magnitude(rows, "X"))
+
+    def offer(self, kept: Array, rows: Array) -> None:
+        work = len(kept) * (self._cost + _PAIR)
+        if work * len(rows) >= _INDEX + (_QUERY + 8 * self._cost) * len(rows):
+            super().offer(kept, rows)
+        elif work:
+            for piece in spans(len(rows), _WORK_PER_CALL // (work + 1) + 1):
+                condensing.offer_directly(self.cells, self.exact, kept, rows[piece])
+
+    def keep_misclassified(self, rows: Array) -> Array:
+        added = np.empty_like(rows)
+        return added[: condensing.keep_misclassified(self.cells, self.exact, rows, added)]
+
+    def _central(self, members: Array, offsets: Array) -> Array:
+        rows, centres = self.exact.rows, np.empty(len(offsets) - 1, np.int64)
+        condensing.central_members(rows, self._unit, members, offsets, np.empty(rows.shape[1]), centres)
+        return centres
+
+
+def _store_of(training: TrainingSet) -> _Store:
+    return (_Store if issparse(training.rows) else _DenseStore)(training)
+
+
 def hart(training: TrainingSet) -> Array:
     """Hart (1968): go through the rows, keep each that the kept ones misclassify, and repeat until none is."""
     chosen = training.representatives()
-    store = _Store(training if len(chosen) == len(training) else training.subset(chosen))
-    start = _screened_passes(store.cells, store.exact) if training.metric == "euclidean" else 0
+    store = _store_of(training if len(chosen) == len(training) else training.subset(chosen))
+    start: int | None = 0
+    if isinstance(store, _DenseStore) and training.metric == "euclidean":
+        start = _screened_passes(store.cells, store.exact)
     if start is not None:
         rows = np.arange(len(chosen))
         store.offer(np.flatnonzero(store.cells.is_kept), rows)
@@ -74,8 +125,7 @@ def hart(training: TrainingSet) -> Array:
 def _hart_pass(store: _Store, rows: Array) -> Array:
     """Return the rows that one pass keeps. Each part first sees, in one search, all that the earlier parts kept."""
     if len(rows) <= _BLOCK:
-        added = np.empty_like(rows)
-        return added[: condensing.keep_misclassified(store.cells, store.exact, rows, added)]
+        return store.keep_misclassified(rows)
     added = np.empty(0, np.int64)
     for part in spans(len(rows), max(_BLOCK, -(-len(rows) // _PARTS))):
         store.offer(added, rows[part])
@@ -91,27 +141,18 @@ def fcnn(training: TrainingSet) -> Array:
     """
     chosen = training.representatives()
     chosen = chosen[training.subset(chosen).value_order()]
-    store = _Store(training.subset(chosen))
+    store = _store_of(training.subset(chosen))
     labels, owners, distances, is_kept = store.cells
-    rows, n_classes = store.exact.rows, int(labels.max()) + 1
-    unit = unit_for(largest_magnitude(rows, "X"))
-    added = _centres(rows, unit, everyone := np.arange(len(labels)), labels)
+    n_classes = int(labels.max()) + 1
+    added = store.centres(everyone := np.arange(len(labels)), labels)
     while True:
         is_kept[added] = True
         store.offer(added, everyone)
         if not len(enemies := store.misclassified()):
             return chosen[is_kept]
-        centres = _centres(rows, unit, enemies, owners[enemies] * n_classes + labels[enemies])
+        centres = store.centres(enemies, owners[enemies] * n_classes + labels[enemies])
         centres = centres[np.lexsort((distances[centres], owners[centres]))]
         added = centres[run_starts(owners[centres])]
-
-
-def _centres(rows: Array, unit: float, members: Array, groups: Array) -> Array:
-    order = np.argsort(groups, kind="stable")
-    offsets = np.append(run_starts(groups[order]), len(order))
-    centres = np.empty(len(offsets) - 1, np.int64)
-    condensing.central_members(rows, unit, members[order], offsets, np.empty(rows.shape[1]), centres)
-    return centres
 
 
 def _screened_passes(cells: Cells, exact: ExactDistances) -> int | None:

@@ -31,7 +31,7 @@ def drop3(training: TrainingSet, rule: Rule) -> Array:
     is_kept = np.zeros(len(training), bool)
     is_kept[wilson(training, rule)] = True
     # Of many duplicates in a class all but the last k + 1 would go, since that changes no vote.
-    rows, labels = training.rows, training.labels
+    rows, labels = training.keys(), training.labels
     is_kept[: -k - 1] &= (labels[: -k - 1] != labels[k + 1 :]) | (rows[: -k - 1] != rows[k + 1 :]).any(axis=1)
 
     waiting = np.flatnonzero(is_kept)
@@ -58,7 +58,7 @@ def _enemy_distances(training: TrainingSet, rows: Array) -> Array:
         is_low = labels < classes[len(classes) // 2]
         for side in (is_low, ~is_low):
             index = training.index(rows[~side])
-            across = index.query(training.rows.take(rows[side], axis=0))[0][:, 0]
+            across = index.query(training.take(rows[side]))[0][:, 0]
             distances[side] = np.minimum(across, _enemy_distances(training, rows[side]))
     return distances
 
@@ -83,7 +83,7 @@ class _Block:
             return False
         if not len(awake := self._awake(np.arange(0, size, _STRIDE))):
             return False
-        queries = self._training.rows[awake]
+        queries = self._training.take(awake)
         return bool(self._trial_index.count_radius(queries, self._nearest_staying(queries)[1]).sum() * _STRIDE > budget)
 
     def hold_trials(self, state: KeptRows) -> None:
@@ -92,7 +92,7 @@ class _Block:
             state.is_kept[self.turns] = False
             np.subtract.at(state.class_sizes, state.labels[self.turns], 1)
             return
-        queries = self._training.rows.take(awake, axis=0)
+        queries = self._training.take(awake)
         staying, reach = self._nearest_staying(queries)
         distances, places, offsets = self._trial_index.query_radius(queries, reach)
         on_trial = Queue(offsets[:-1].copy(), offsets[1:], distances, self._on_trial[places])
@@ -112,13 +112,13 @@ class _Block:
         for label, members in _by_class(rows, labels).items():
             if len(friends.get(label, ())) >= width:
                 index = self._training.index(friends[label], width)
-                distances = index.query(self._training.rows.take(members, axis=0), width)[0]
+                distances = index.query(self._training.take(members), width)[0]
                 is_awake[members] = distances[:, -1] >= self._clearances[members]
         return rows[is_awake[rows]]
 
     def _nearest_staying(self, queries: Array) -> tuple[Queue, Array]:
         """Each query's nearest staying rows, and the distance that holds k + 1 of them besides itself."""
-        size, width = len(queries), min(self._k + 2, len(self._staying))
+        size, width = queries.shape[0], min(self._k + 2, len(self._staying))
         distances, places = np.empty((size, 0)), np.empty((size, 0), np.int64)
         if self._staying_index is not None:
             distances, places = self._staying_index.query(queries, width)

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse import issparse
 from sklearn.utils import _safe_indexing
 
 from vicinal._data.duplicates import distinct
@@ -22,6 +23,8 @@ from vicinal.editing.gabriel import gabriel_ends
 from vicinal.editing.training_set import TrainingSet
 from vicinal.editing.wilson import wilson
 from vicinal.metrics import METRICS, make_metric
+from vicinal.search.pairwise.shard import Matrix
+from vicinal.search.pairwise.sparse import checked_csr
 
 METHODS = ("voronoi", "gabriel", "hart", "fcnn", "wilson", "drop3")
 # Without parameters, a metric takes nothing from the data, and so is the same for the kept rows as for all.
@@ -42,7 +45,8 @@ def select_prototypes(
 
     Parameters
     ----------
-    X : array-like of shape (n_samples, n_features)
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+        Large sparse rows take neither "voronoi" nor "gabriel", and the metrics of `NearestNeighbors` for them.
     y : array-like of shape (n_samples,)
     method : {"voronoi", "gabriel", "hart", "fcnn", "wilson", "drop3"}, default="fcnn"
         "voronoi" changes no 1-NN decision anywhere, in up to 8 dimensions.
@@ -80,9 +84,8 @@ def select_prototypes(
     if metric not in metrics:
         raise ValueError(f"The metric for {method!r} must be {' or '.join(metrics)}, not {metric!r}.")
     check_n_jobs(n_jobs)
-    rule, rows = inputs.check_rule(n_neighbors, "uniform", ties), as_rows(X, "X")
-    make_metric(metric, 2, {}, rows).check(rows, "X")
-    classes, labels = inputs.check_classes(None, y, len(rows))
+    rule, rows = inputs.check_rule(n_neighbors, "uniform", ties), _checked_rows(X, method, metric)
+    classes, labels = inputs.check_classes(None, y, rows.shape[0])
     training = TrainingSet(rows, labels, metric, n_jobs)
 
     match method:
@@ -101,6 +104,18 @@ def select_prototypes(
         which = f"class {lost.tolist()[0]!r}" if len(lost) == 1 else f"the classes {lost.tolist()}"
         warnings.warn(f"{method!r} keeps no row of {which}: all are outvoted by {cause}.", stacklevel=2)
     return np.sort(kept)
+
+
+def _checked_rows(X: Matrix, method: str, metric: str) -> Matrix:
+    if not issparse(X := inputs.dense_if_small(X)):
+        rows = as_rows(X, "X")
+        make_metric(metric, 2, {}, rows).check(rows, "X")
+        return rows
+    if method in ("voronoi", "gabriel"):
+        raise ValueError(f"{method!r} needs dense rows, and would keep nearly all of such wide ones. Use 'fcnn'.")
+    graph = checked_csr(X, "X")
+    graph.eliminate_zeros()
+    return graph
 
 
 def _on_border(training: TrainingSet, find_borders: Callable[[Array, Array, int | None], Array]) -> Array:
@@ -154,16 +169,19 @@ class PrototypeSelector(Estimator):
     @atomic
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Choose the rows, and record them in `sample_indices_`."""
-        self.sample_indices_ = select_prototypes(inputs.check_rows(self, X, fitting=True), y, **self.get_params())
+        rows = inputs.check_rows(self, X, fitting=True, accept_sparse=True)
+        self.sample_indices_ = select_prototypes(rows, y, **self.get_params())
         return self
 
     def fit_resample(self, X: Any, y: Any) -> tuple[Any, Any]:
         """Return the kept rows of X and y, each in the kind of container that it came in."""
         kept = self.fit(X, y).sample_indices_
+        if hasattr(X, "tocsr"):  # Not every sparse format can be indexed.
+            return X.tocsr()[kept].asformat(X.format), _safe_indexing(y, kept)
         X, y = (part if hasattr(part, "__getitem__") else np.asarray(part) for part in (X, y))
         return _safe_indexing(X, kept), _safe_indexing(y, kept)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.required = True
+        tags.target_tags.required = tags.input_tags.sparse = True
         return tags

@@ -1,7 +1,7 @@
 """What the two tuners share: score every candidate on rows that are left out, and fit the best."""
 
 from collections.abc import Iterable
-from typing import Any, ClassVar, Self, cast
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,8 +23,6 @@ from vicinal.selection.progress import Progress
 from vicinal.selection.scoring import Scorer
 from vicinal.selection.weightings import WEIGHTINGS, SamworthWeights, make_rules
 
-# Sparse rows within both limits, such as a table's categories, are made dense so that every scaling serves them.
-_MOST_DENSE_COLUMNS, _MOST_DENSE_CELLS = 1_000, 1 << 25
 # A metric for a numeric target is learned from this many classes of equal size.
 _CLASSES_OF_NUMBERS = 8
 
@@ -98,10 +96,8 @@ class Tuner(Estimator):
 
     @atomic
     def _fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None, held_out: list[Any] | None) -> Self:
-        rows = self._finite_rows(X, fitting=True)
-        n_rows, width = rows.shape
-        if issparse(rows) and width <= _MOST_DENSE_COLUMNS and n_rows * width <= _MOST_DENSE_CELLS:
-            rows = cast(Any, rows).toarray()
+        rows = inputs.dense_if_small(self._finite_rows(X, fitting=True))
+        n_rows = rows.shape[0]
         labels, priors = self._check_target(y, n_rows)
         check_names([self.scoring], "scoring", self._scorings)
         partition = deal_folds(labels, join_groups(copy_ids(rows, self.repeats, labels, self.n_jobs), groups))
