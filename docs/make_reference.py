@@ -18,6 +18,7 @@ Every public name, with its parameters and defaults. `help()` on any of them giv
 TOPICS = {
     "Search": "search",
     "Nearest-neighbour estimators": "classify",
+    "Trees, outliers, clusters and missing values": "tools",
     "Densities and their classifiers": "density",
     "Choosing k, error bounds and suspect labels": "selection bounds",
     "A learned space": "learned",
@@ -25,7 +26,7 @@ TOPICS = {
     "Tables, reports and model files": "tables study report storage",
 }
 # Public to the other packages and not to users, or named in the introduction.
-INTERNAL = {"extended", "score", "snapshot", "visit_nearest", "visit_within"}
+INTERNAL = {"extended", "score", "snapshot", "visit_first", "visit_nearest", "visit_within"}
 
 
 def call(name, function):

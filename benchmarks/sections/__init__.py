@@ -25,6 +25,7 @@ from benchmarks.sections import (
     startup,
     suspects,
     switching,
+    tools,
 )
 from benchmarks.sweep import section as sweep
 
@@ -34,6 +35,7 @@ SECTIONS: dict[str, Callable[[str], None]] = {
     "radius": partial(comparison.run, workloads.RADIUS),
     "where": embeddings.run_where,
     "switching": switching.run,
+    "tools": tools.run,
     "planner": planner.run,
     "peaks": peaks.run,
     "latency": latency.run,

@@ -1,4 +1,4 @@
-"""The same programs with scikit-learn's neighbours and with ours: each kind of input, and whole pipelines."""
+"""The same programs with scikit-learn's neighbours and with ours, for each kind of input."""
 
 import math
 import warnings
@@ -11,11 +11,9 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 from sklearn import neighbors as theirs
-from sklearn.cluster import DBSCAN
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.metrics import pairwise_distances
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import OneHotEncoder
 
 from benchmarks.datasets import clusters, uniform
 from benchmarks.markdown import Table, duration, times
@@ -76,28 +74,6 @@ def predicting(
     return lambda module, n_jobs: getattr(getattr(module, estimator)(n_jobs=n_jobs, **options).fit(X, y), method)(Q)
 
 
-def clustering() -> Program:
-    X, _ = clusters(30_000, 12, 1)
-
-    def cluster(module: ModuleType, n_jobs: int | None) -> Any:
-        neighbors = module.RadiusNeighborsTransformer(radius=0.8, n_jobs=n_jobs)
-        return make_pipeline(StandardScaler(), neighbors, DBSCAN(0.8, metric="precomputed")).fit_predict(X)
-
-    return cluster
-
-
-def finding_outliers() -> Program:
-    X, _ = clusters(30_000, 32, 1)
-
-    def find(module: ModuleType, n_jobs: int | None) -> Any:
-        neighbors = module.KNeighborsTransformer(n_neighbors=20, n_jobs=n_jobs)
-        return make_pipeline(StandardScaler(), neighbors, theirs.LocalOutlierFactor(metric="precomputed")).fit_predict(
-            X
-        )
-
-    return find
-
-
 def distance(a: np.ndarray, b: np.ndarray) -> float:
     return math.sqrt((difference := a - b) @ difference)
 
@@ -156,8 +132,6 @@ WORKLOADS: dict[str, Callable[[], Program]] = {
     "radius mean 100,000 × 3, 10,000 queries": _case(
         uniform, 100_000, 3, 10_000, radius=0.08, estimator="RadiusNeighborsRegressor", weights="distance"
     ),
-    "pipeline: scale, radius graph, DBSCAN, 30,000 × 12": clustering,
-    "pipeline: scale, k-NN graph, LocalOutlierFactor, 30,000 × 32": finding_outliers,
 }
 
 

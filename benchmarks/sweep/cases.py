@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
-from sklearn import neighbors
+from sklearn import cluster, impute, neighbors
 
 import vicinal as v
 from benchmarks.sweep import baselines as b
@@ -60,6 +60,31 @@ def _radius_twins(name: str, method: str, **options: Any) -> Case:
         return lambda d: asking(getattr(library, name)(radius=d.radius, **options), method)(d)
 
     return Case(name, job(v), Baseline("scikit-learn", job(neighbors)), SHAPES, THREE + ONE, prepare=_with_radius)
+
+
+def _tree_twins(name: str) -> Case:
+    def job(library: Any) -> Job:
+        return lambda d: partial(getattr(library, name)(d.X).query, k=10)
+
+    return Case(name, job(v), Baseline("scikit-learn", job(neighbors)), SHAPES)
+
+
+def _fit_twins(name: str, library: Any, job: Callable[[Any, Data], Any], most_rows: int, **options: Any) -> Case:
+    """For an estimator whose work is on its own rows. scikit-learn's takes too long or too much beyond `most_rows`."""
+    ours, theirs = (partial(job, getattr(each, name)) for each in (v, library))
+    return Case(name, ours, Baseline("scikit-learn", theirs, most_rows=most_rows), SHAPES, **options)
+
+
+def _impute(kind: Any, data: Data) -> Callable:
+    """Every query lacks its first value, and so does every tenth row."""
+
+    def gappy(rows: np.ndarray, step: int) -> np.ndarray:
+        rows = rows.astype(np.float64)
+        rows[::step, 0] = np.nan
+        return rows
+
+    model = kind().fit(gappy(data.X, 10))
+    return lambda Q: model.transform(gappy(Q, 1))
 
 
 def _in_batches(make: Callable, extend: Callable, ask: Callable) -> Job:
@@ -157,6 +182,13 @@ CASES = [
     _radius_twins("RadiusNeighborsClassifier", "predict", outlier_label="most_frequent"),
     _radius_twins("RadiusNeighborsRegressor", "predict"),
     _radius_twins("RadiusNeighborsTransformer", "transform"),
+    _tree_twins("KDTree"),
+    _tree_twins("BallTree"),
+    _fit_twins("LocalOutlierFactor", neighbors, lambda kind, d: kind().fit(d.X), 20_000, largest=NARROW),
+    _fit_twins(
+        "DBSCAN", cluster, lambda kind, d: kind(d.radius).fit(d.X), 20_000, largest=NARROW, prepare=_with_radius
+    ),
+    _fit_twins("KNNImputer", impute, _impute, 20_000),
     Case("Index.add", _CHANGING, _REFITTING, SHAPES),
     Case("KNeighborsClassifier.partial_fit", _EXTENDING, _REFITTING, SHAPES),
     Case("KNeighborsClassifierCV, 30 values of k", _calling(_CHOOSE_K.fit), b.GRID_SEARCH, largest=SHAPES),

@@ -6,6 +6,7 @@ whatever the algorithm, the thread count or the batch.
 `NearestNeighbors`, `KNeighborsClassifier` and `KNeighborsRegressor` put scikit-learn's interface on an index, and
 settle ties so that the order of the training rows never changes a prediction. The radius estimators, transformers
 and graph functions complete that interface, and `vicinal.neighbors` has every name of `sklearn.neighbors`.
+`KDTree`, `BallTree`, `LocalOutlierFactor`, `DBSCAN` and `KNNImputer` give scikit-learn's answers from an index.
 
 `KNeighborsClassifierCV` chooses k and the metric, `bayes_error` says how low the error can go, and `suspect_labels`
 which labels look wrong. `vicinal.theory` has the textbook's bounds.
@@ -29,9 +30,13 @@ from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 __all__ = [
+    "DBSCAN",
+    "BallTree",
     "BayesClassifier",
     "HistogramDensity",
     "Index",
+    "KDTree",
+    "KNNImputer",
     "KNeighborsClassifier",
     "KNeighborsClassifierCV",
     "KNeighborsDensity",
@@ -41,6 +46,7 @@ __all__ = [
     "KernelDensity",
     "LearnedNeighborsClassifier",
     "LearnedNeighborsRegressor",
+    "LocalOutlierFactor",
     "NearestNeighbors",
     "NoSpreadWarning",
     "ParzenClassifier",
@@ -78,13 +84,14 @@ _NAMES_IN = {
     "bounds": "bayes_error suspect_labels",
     "density": "BayesClassifier HistogramDensity KNeighborsDensity KernelDensity NoSpreadWarning ParzenClassifier",
     "editing": "PrototypeClassifier PrototypeSelector compare_editing select_prototypes",
+    "tools": "BallTree DBSCAN KDTree KNNImputer LocalOutlierFactor",
     "voronoi": "voronoi_cells",
     "tables": "read_table scan_table",
     "study": "TableClassifier TableRegressor study_table",
     "storage": "load save",
     "report.page": "write_report",
-    "neighbors": "BallTree KDTree LocalOutlierFactor NearestCentroid NeighborhoodComponentsAnalysis VALID_METRICS "
-    "VALID_METRICS_SPARSE sort_graph_by_row_values",
+    "neighbors": "NearestCentroid NeighborhoodComponentsAnalysis VALID_METRICS VALID_METRICS_SPARSE "
+    "sort_graph_by_row_values",
 }
 _PACKAGE_OF = {name: package for package, names in _NAMES_IN.items() for name in names.split()}
 
@@ -118,6 +125,7 @@ if TYPE_CHECKING:
     from vicinal.storage import load, save
     from vicinal.study import TableClassifier, TableRegressor, study_table
     from vicinal.tables import read_table, scan_table
+    from vicinal.tools import DBSCAN, BallTree, KDTree, KNNImputer, LocalOutlierFactor
     from vicinal.voronoi import voronoi_cells
 else:
 

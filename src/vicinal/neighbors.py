@@ -8,9 +8,6 @@ from sklearn import neighbors as sklearn_neighbors
 from sklearn.neighbors import (
     VALID_METRICS,
     VALID_METRICS_SPARSE,
-    BallTree,
-    KDTree,
-    LocalOutlierFactor,
     NearestCentroid,
     NeighborhoodComponentsAnalysis,
     sort_graph_by_row_values,
@@ -29,6 +26,7 @@ from vicinal.classify import (
     kneighbors_graph,
     radius_neighbors_graph,
 )
+from vicinal.tools import BallTree, KDTree, LocalOutlierFactor
 
 __all__ = [
     "VALID_METRICS",

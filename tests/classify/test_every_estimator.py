@@ -29,6 +29,9 @@ CHOICES = {
     v.RadiusNeighborsRegressor: VOTE | RADIUS,
     v.KNeighborsTransformer: SEARCH | K | {"mode": ["distance", "connectivity"]},
     v.RadiusNeighborsTransformer: SEARCH | RADIUS,
+    v.LocalOutlierFactor: SEARCH | K | {"novelty": [True], "contamination": ["auto", 0.2]},
+    v.DBSCAN: SEARCH | {"eps": [1.0, 0.3], "min_samples": [3, 1]},
+    v.KNNImputer: K | {"weights": ["uniform", "distance"], "add_indicator": [False, True]},
     v.KernelDensity: WINDOW | BOUNDS | {"bandwidth": ["auto", "scott", 0.7], "adaptive": ["auto", False, True]},
     v.neighbors.KernelDensity: WINDOW | {"bandwidth": [1.0, "silverman"]},
     v.KNeighborsDensity: {"n_neighbors": [None, 3], "metric": METRICS},
@@ -47,6 +50,7 @@ OF_TABLES = (v.TableClassifier, v.TableRegressor)
 WEIGHTED = [kind for kind in CHOICES if "sample_weight" in kind().get_metadata_routing().fit.requests]
 OF_ARRAYS = [kind for kind in CHOICES if kind not in OF_TABLES]
 SUPERVISED = [kind for kind in OF_ARRAYS if kind().__sklearn_tags__().target_tags.required]
+WITHOUT_QUERIES = (v.PrototypeSelector, v.DBSCAN)
 METHODS = ("predict", "predict_proba", "score_samples", "kneighbors", "transform")
 
 rng = np.random.default_rng(0)
@@ -75,7 +79,10 @@ def fit(model, rows=X, y=Y, **more):
 
 def answers(model, queries=Q):
     queries = as_table(queries) if isinstance(model, OF_TABLES) else queries
-    found = [getattr(model, name)(queries) for name in METHODS if hasattr(model, name)] or [model.sample_indices_]
+    if isinstance(model, v.KNNImputer):
+        queries = np.where(np.eye(*queries.shape), np.nan, queries).astype(np.result_type(queries, np.float32))
+    found = [getattr(model, name)(queries) for name in METHODS if hasattr(model, name)]
+    found = found or [getattr(model, name) for name in model._saved_attributes]
     return [one.toarray() if sparse.issparse(one) else one for one in found]
 
 
@@ -96,7 +103,7 @@ def test_a_failed_fit_leaves_what_there_was(kind):
         fit(model, bad, Y[:3])
     np.testing.assert_equal(answers(model), before)
     with pytest.raises(ValueError):
-        model.fit_resample(bad, Y[:3]) if kind is v.PrototypeSelector else answers(model, Q[:, :2])
+        model.fit(bad, Y[:3]) if kind in WITHOUT_QUERIES else answers(model, Q[:, :2])
 
 
 def call_until(count, function):
@@ -186,7 +193,7 @@ def test_a_model_that_could_not_be_loaded_is_not_saved(tmp_path):
         v.save(v.KNeighborsClassifier().fit(X, Y).set_params(n_neighbors=0), tmp_path / "model")
 
 
-@each([kind for kind in CHOICES if kind is not v.PrototypeSelector])
+@each([kind for kind in CHOICES if kind not in WITHOUT_QUERIES])
 def test_an_empty_batch_has_an_empty_answer(kind):
     model = fit(make(kind))
     for empty, one in zip(answers(model, Q[:0]), answers(model, Q[:1]), strict=True):

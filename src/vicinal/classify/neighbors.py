@@ -77,8 +77,7 @@ class NeighborsEstimator(Estimator):
 
     def _training_rows(self, X: ArrayLike) -> Array:
         self._check_parameters()
-        if self.p is not None and "p" in (self.metric_params or {}):
-            warnings.warn("Parameter p is found in metric_params, so p itself is ignored.", SyntaxWarning, stacklevel=4)
+        warn_of_ignored_p(self)
         return inputs.check_any_rows(self, training_rows(X), fitting=True, accept_sparse=True)
 
     def _build_index(self, rows: Array) -> Index:
@@ -298,6 +297,12 @@ def with_unlisted_weights(fit: Fit) -> Fit:
     method: Any = functools.wraps(fit)(lambda *arguments, **options: fit(*arguments, **options))
     method.__signature__ = inspect.Signature(listed)
     return cast(Fit, method)
+
+
+def warn_of_ignored_p(estimator: Any) -> None:
+    if estimator.p is not None and "p" in (estimator.metric_params or {}):
+        message = "Parameter p is found in metric_params. The corresponding parameter from __init__ is ignored."
+        warnings.warn(message, SyntaxWarning, stacklevel=4)
 
 
 def training_rows(X: Any) -> Any:

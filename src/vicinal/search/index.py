@@ -13,7 +13,7 @@ from vicinal._kernels.search.ranking import tabulate
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.threads import ProcessLock, check_n_jobs
 from vicinal.search import changes
-from vicinal.search.lists import RadiusResult, counter, with_members
+from vicinal.search.lists import RadiusResult, counter, truncated, with_members
 from vicinal.search.out_of_core import Broadcast, OutOfCore, build_shard
 from vicinal.search.request import Options, Request, Visitor, checked_radii, whole_number
 from vicinal.search.segment import Merged, Segment, WriteBuffer, remaining_numbers
@@ -177,6 +177,12 @@ class Index:
         """As `visit_nearest`, for all rows within the radius. With `as_rows`, the lists never hold groups."""
         shard, request = self._prepare(Q, 0, radius)
         shard.search(request, lambda found: visit(with_members(found, shard.duplicates if as_rows else None, 0)))
+
+    def visit_first(self, Q: ArrayLike, k: int, radius: ArrayLike, visit: Visitor) -> None:
+        """As `visit_nearest`, for no more than the first k rows within the radius. The lists never hold groups."""
+        shard, request = self._prepare(Q, whole_number(k, "k"), all_ties=False)
+        request = request._replace(radii=checked_radii(radius, request.size))
+        shard.search(request, lambda found: visit(truncated(with_members(found, shard.duplicates, k), k)))
 
     def add(self, X: ArrayLike) -> Array:
         """Add a copy of the rows of X, and return their numbers, which follow all that were ever given out.

@@ -59,6 +59,13 @@ def filtered(found: Neighborhoods, is_kept: Array) -> Neighborhoods:
     return Neighborhoods(found.queries, offsets, found.distances[is_kept], found.rows[is_kept])
 
 
+def truncated(found: Neighborhoods, k: int) -> Neighborhoods:
+    sizes = np.diff(found.offsets)
+    if sizes.max(initial=0) <= k:
+        return found
+    return filtered(found, np.arange(len(found.rows)) - found.offsets[:-1].repeat(sizes) < k)
+
+
 def with_members(found: Neighborhoods, duplicates: Duplicates | None, k: int) -> Neighborhoods:
     """Lists of groups, if there are any, as lists of rows: at least the first k, or all if k is 0."""
     if duplicates is None:

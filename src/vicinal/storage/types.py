@@ -15,6 +15,7 @@ _NAMES_IN = {
     "vicinal.neighbors": "neighbors.KernelDensity",
     "vicinal.selection": "KNeighborsClassifierCV KNeighborsRegressorCV ErrorCurve SamworthWeights",
     "vicinal.learned": "LearnedNeighborsClassifier LearnedNeighborsRegressor",
+    "vicinal.tools": "KDTree BallTree LocalOutlierFactor DBSCAN KNNImputer",
     "vicinal.scaling": "LinearMap",
     "vicinal.editing": "PrototypeClassifier PrototypeSelector",
     "vicinal.study": "TableClassifier TableRegressor",
