@@ -1,4 +1,4 @@
-"""The five commands."""
+"""The commands."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -207,6 +207,28 @@ def neighbors(
             finder = TableNeighbors(vicinal.read_table(data, **reading), metric=metric, scaling=scaling, **picking)
     write_frames(finder.of_rows(k) if queries is None else finder.of(_scan(queries, reading), k), output)
     remark(finder.remarks)
+
+
+@app.command()
+@with_groups
+def outliers(
+    data: Data,
+    top: Annotated[int, Option(min=1, help="How many rows to list.")] = 50,
+    k: Annotated[int, Option("-k", "--k", min=1, help="Neighbours: more than the largest group of odd rows.")] = 20,
+    output: CsvOutput = None,
+    id: Id = None,
+    *,
+    picking: Group,
+    reading: Group,
+) -> None:
+    """List the oddest rows of DATA, and the columns that make each odd."""
+    check_output(output, ["CSV"], data)
+    with progress("comparing rows"):
+        from vicinal.study import table_outliers
+
+        found = table_outliers(vicinal.read_table(data, **reading), top=top, k=k, id=id, **picking)
+    write_frames([found.rows], output)
+    remark(found.remarks)
 
 
 def _scan(path: Path, reading: Group) -> Iterator[Any]:

@@ -16,13 +16,23 @@ findings        `study_table`: all that the report shows
   profiles      how the target goes with one column
   views         the classes in two columns
 unlabelled      densities and neighbours of a table's rows
+outliers        the oddest rows, and the columns that make them so
 array_neighbors neighbours in an npy file that is too large to read
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__ = ["Predictor", "Study", "TableClassifier", "TableNeighbors", "TableRegressor", "study_table", "table_density"]
+__all__ = [
+    "Predictor",
+    "Study",
+    "TableClassifier",
+    "TableNeighbors",
+    "TableRegressor",
+    "study_table",
+    "table_density",
+    "table_outliers",
+]
 
 # Predicting should not wait for the imports of a whole study, nor a search for scikit-learn.
 _MODULE_OF = {
@@ -32,12 +42,14 @@ _MODULE_OF = {
     "TableRegressor": "regressor",
     "study_table": "findings",
     "table_density": "unlabelled",
+    "table_outliers": "outliers",
     "TableNeighbors": "unlabelled",
 }
 
 if TYPE_CHECKING:
     from vicinal.study.classifier import TableClassifier
     from vicinal.study.findings import Study, study_table
+    from vicinal.study.outliers import table_outliers
     from vicinal.study.predictions import Predictor
     from vicinal.study.regressor import TableRegressor
     from vicinal.study.unlabelled import TableNeighbors, table_density
