@@ -12,7 +12,7 @@ from scipy.special import betaincinv, ndtri, stdtrit
 from vicinal import theory
 from vicinal._runtime.arrays import Array
 from vicinal.bounds import stacking
-from vicinal.bounds.learners import Learner, OutOfFold, is_local, out_of_fold
+from vicinal.bounds.learners import Learner, OutOfFold, out_of_fold
 from vicinal.bounds.table import DistinctRows, distinct_rows
 from vicinal.classify import KNeighborsClassifier
 from vicinal.selection.progress import Progress
@@ -20,9 +20,9 @@ from vicinal.selection.progress import Progress
 FEWEST_ROWS = 20
 # Every row trains, but scoring more than these would add time and little precision.
 _MOST_SCORED, _MOST_CELLS = 20_000, 1_000_000
-# Local rules in many columns learn slowly, so more rows would remove many times what the last doubling did. These
-# multiples, for `estimate` and `lower`, were fitted to generated problems other than the benchmark's.
-_SLOWNESS_EXPECTED, _SLOWNESS_ALLOWED = 9.5, 2.5
+# All further rows would remove a multiple of what the last doubling did, which grows as the root of the error: a high
+# one falls slowly. The factors, for `estimate` and `lower`, were fitted to problems whose Bayes error is known.
+_FALL_EXPECTED, _FALL_ALLOWED = 4.75, 8.0
 # Held-out rows train each other's classifiers, so their mistakes vary more than those of independent trials.
 _DEPENDENCE = 1.5
 _LOWER_RISK = 0.05
@@ -130,7 +130,7 @@ def estimate_bayes_error(
     table: DistinctRows, base: OutOfFold | None, confidence: float, n_jobs: int | None, report: Progress
 ) -> BayesError:
     """`base` holds the out-of-fold probabilities of all of the table's rows, if the caller has them."""
-    n_classes, width = len(table.classes), table.rows.shape[1]
+    n_classes = len(table.classes)
     if n_classes < 2:
         raise ValueError(f"y has the single class {table.classes[0]}, and an error needs at least two.")
     if table.n_distinct < FEWEST_ROWS:
@@ -150,18 +150,15 @@ def estimate_bayes_error(
     halved = out_of_fold(table.cross_fitting(n_scored, n_jobs, halved=True), _leading(base, weights), report)
     from_half = stacking.cross_fit(halved, n_jobs)[0]
     gain, regret = _gain(from_half, posteriors, base.labels, n_effective), _regret(from_half, posteriors)
-    local_share = float(weights[[is_local(name) for name in base.probabilities]].sum() / (weights.sum() or 1))
-    # A local rule's excess error falls as n^(−4/(d + 4)), where a parametric one's falls as 1/n.
-    slowness = local_share * width / (width + 4)
 
     upper = min(_upper_bound(errors, n_effective, 1 - confidence), 1 - 1 / n_classes)
     # What the posteriors expect of themselves is steadier than the count of their mistakes, but a little hopeful.
     reached = (1 - float(posteriors.max(axis=1).mean()) + errors[_STACK]) / 2
     by_chance = 1 - _upper_limit(1 - min(reached, errors[best], upper), n_effective, _LOWER_RISK)
-    # A high error leaves room for slow learning even where the last doubling changed little.
-    lower = max(0.0, by_chance - regret - _SLOWNESS_ALLOWED * slowness * math.sqrt(regret * max(reached, 0)))
+    root = math.sqrt(max(reached, 0))
+    lower = max(0.0, by_chance - _FALL_ALLOWED * root * regret)
     # A steep fall is as often one that is about to end, so one doubling cannot speak for most of the error.
-    to_come = min(_SLOWNESS_EXPECTED * slowness * min(gain, regret), reached / 2)
+    to_come = min(_FALL_EXPECTED * root * min(gain, regret), reached / 2)
     estimate = max(lower, min(reached - to_come, errors[best], upper))
     inversions = _invert(posteriors, base.labels, n_jobs)
     sizes = len(table.stand_ins), table.n_distinct, n_scored, n_effective

@@ -173,11 +173,6 @@ def base_learners(task: CrossFitting, cheap: bool = False) -> list[Learner]:
     ]
 
 
-def is_local(name: str) -> bool:
-    """Whether the base learner of this name averages the labels near a point."""
-    return any(rule in name for rule in ("-NN in", "Parzen window in", "kernel ridge in"))
-
-
 def _local(ks: Sequence[int], widths: dict[str, float]) -> Rule:
     def rule(task: CrossFitting, points: list[Array]) -> Iterator[tuple[str, Array, Array]]:
         scored = task.scored if len(points) > 1 else [np.arange(task.n_scored)]
