@@ -62,7 +62,7 @@ def test_the_figures_fit_the_table(study):
     assert figures["suspects"][0]["line"] == MISLABELLED + 4
     assert figures["bayes_error"]["lower"] <= figures["error"] < 0.05 < figures["baseline_error"]
     assert np.sum(figures["confusion"], axis=1).tolist() == np.bincount(study.model.training_.labels).tolist()
-    assert figures["learning_curve"]["rows"] == [30, 60, 120, 240]
+    assert figures["learning_curve"]["rows"] == [30, 120, 240]
 
 
 def test_the_model_is_within_its_own_bounds(study):

@@ -53,6 +53,7 @@ def name_marks(ax: Axes, marks: Sequence[Artist], names: Iterable[object], **sty
     texts = [shortened(name, _LEGEND_WIDTH) for name in names]
     if "loc" not in style:
         count = max(_LETTERS_IN_LINE // (max(map(len, texts), default=0) + 5), 1)
+        count = len(texts) if sum(len(text) + 5 for text in texts) <= _LETTERS_IN_LINE else count
         style |= {"loc": "lower left", "bbox_to_anchor": (0, 1.01), "borderaxespad": 0, "frameon": False}
         style |= {"ncols": count, "fontsize": "small", "columnspacing": 1.2, "handlelength": 1.5}
     legend = ax.legend(marks, texts, **style)

@@ -19,6 +19,7 @@ _SPACES = {
     "robust": "on columns scaled by their quartiles",
     "learned": "under a metric learned from the target",
 }
+FEW_ROWS = 10
 _MOST_NAMED, _LETTERS_IN_HEADLINE = 3, 50
 
 
@@ -130,8 +131,8 @@ def _recall(model: Any) -> Answer:
     question = "Which class is missed most?"
     if (hits == sizes).all():
         return Answer(question, "None", "Every held-out row was given its own class.")
-    # Laplace's rule passes over a class of a few rows for a large one that does as badly.
-    at = int(np.where(sizes > hits, (hits + 1) / (sizes + 2), np.inf).argmin())
+    # A class of a few rows is named only if no larger one is ever missed.
+    at = int(np.where(sizes > hits, hits / np.maximum(sizes, 1) + (sizes < FEW_ROWS), np.inf).argmin())
     if model.costs_ is not None or model.priors_ is not None:
         weights = model._with_priors(np.ones((1, len(sizes))))[0] * (1 if model.costs_ is None else model.costs_)
         question, at = "Is the class that weighs most found?", int(np.where(sizes, weights, 0).argmax())
@@ -194,8 +195,8 @@ def _floor(study: ClassStudy) -> Answer:
     if bayes is None:
         return Answer(question, "Too few rows to say", "An estimate of the Bayes error needs 20 distinct rows.")
     ahead = ""
-    if study.error > bayes.upper:
-        ahead = f" The model is not there yet: the best of many classifiers reached {percent(bayes.best_error)}."
+    if study.error >= bayes.upper:
+        ahead = f" The best of many classifiers reached {percent(bayes.best_error)}, below the model's error."
     return Answer(
         question,
         f"{percent(bayes.lower)} to {percent(bayes.upper)}",
@@ -234,6 +235,7 @@ def _more_rows(study: Study) -> Answer:
         headline, verdict = "Too few rows to say", f"; chance alone could move it by {error_text(model, margin)}"
     else:
         headline, verdict = "Probably not much", ", which is no more of a gain than chance could give"
+        verdict = verdict if errors[-1] < errors[-2] else ", which is no gain"
     return Answer(question, headline, f"{change}{verdict}.{_aside(model)}")
 
 

@@ -7,7 +7,7 @@ import polars as pl
 
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.text import figure, percent, quoted, shortened
-from vicinal.report.answers import has_classes
+from vicinal.report.answers import FEW_ROWS, has_classes
 from vicinal.study.findings import Study
 
 _MOST_COLUMNS, _MOST_SUSPECTS, _NEIGHBORS = 6, 100, 4
@@ -41,7 +41,7 @@ def explanations(study: Study) -> list[Rows]:
     if has_classes(model):
         sureness, rarity = answers.max(axis=1), np.bincount(model.training_.labels)[labels]
         right = np.flatnonzero(mistakes == 0)
-        right = right[np.lexsort([-sureness[right], rarity[right]])]
+        right = right[np.lexsort([-sureness[right], rarity[right], rarity[right] < 2 * FEW_ROWS])]
         picks = {"A right answer": right[:1], "A close call": sureness.argsort()[: int(sureness.min() < 0.75)]}
         picks["A wrong answer"] = _middle(np.flatnonzero(mistakes), sureness, 0.75)
     else:

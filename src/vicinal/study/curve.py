@@ -10,7 +10,7 @@ from vicinal.search import Index
 from vicinal.study.model import TableModel
 from vicinal.study.rules import Rule, Trial
 
-_SHARES = (1 / 8, 1 / 4, 1 / 2)
+_SHARES = (1 / 8, 1 / 2)
 _FEWEST_TO_LEARN, _MOST_SCORED = 8, 8_000
 _NEIGHBORS_FOR_NOISE, _FEWEST_FOR_NOISE = 8, 40
 

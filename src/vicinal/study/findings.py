@@ -239,8 +239,7 @@ def study_table(data: Any, target: Any, *, on_step: Callable[[str], object] = st
         return NumberStudy(*shared, noise, answers, _places(table, model, model.training_))
     assert isinstance(model, TableClassifier)
     bayes, suspects = _judge_labels(model, model.training_)
-    if bayes is not None:  # The model is one more classifier that the least error cannot lie above.
-        bayes = replace(bayes, lower=min(bayes.lower, error), estimate=min(bayes.estimate, error))
+    bayes = bayes and _beside_model(bayes, error)
     suspects = suspects and _only_among(suspects, is_filled)
     next(steps)
     tradeoffs = _compare_sizes(model, model.training_, error) if bayes else []
@@ -269,6 +268,16 @@ def _judge_labels(model: TableModel, training: Training) -> tuple[BayesError | N
     can_judge = len(rows.labels) * len(rows.classes) <= MOST_CELLS
     bayes = estimate_bayes_error(rows, base, 0.95, n_jobs, quiet)
     return bayes, find_suspects(rows, base, 10, n_jobs, quiet) if can_judge else None
+
+
+def _beside_model(bayes: BayesError, error: float) -> BayesError:
+    """The least error is not above the model's. An upper bound that is barely below it is loosened to it.
+
+    Held-out rows are answered from one fold's space and three quarters of the rows, so their error is a little high,
+    and so small a gap does not show that the model can be beaten.
+    """
+    upper = error if 0.95 * error < bayes.upper < error else bayes.upper
+    return replace(bayes, lower=min(bayes.lower, error), estimate=min(bayes.estimate, error), upper=upper)
 
 
 def _only_among(found: SuspectLabels, is_allowed: Array) -> SuspectLabels:
