@@ -74,3 +74,12 @@ def test_a_rare_class_is_not_called_clean_nor_a_useless_model_advised(loans):
 def test_more_rows_help_only_if_the_gain_is_real_and_large(loans, errors, margin, headline):
     study = replace(loans, curve=LearningCurve(np.array([450, 900]), np.array(errors), margin))
     assert cards(study)["Would more rows help?"].headline == headline
+
+
+def test_the_learned_space_that_is_shared_with_the_bayes_error_has_seen_no_row_s_label():
+    rng = np.random.default_rng(0)
+    study = study_table(rng.normal(size=(240, 4)), rng.integers(0, 2, 240), rule="learned")
+    training, half = study.model.training_, study.half
+    votes = half.rule.vote_on_rows(training, half.known, np.arange(240))
+    np.testing.assert_allclose(votes[half.known], half.rule.estimator.held_out_proba_, rtol=1e-3)
+    assert study.bayes.errors["Parzen window in a learned space"] > 0.4 and study.bayes.gain < 0.03

@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
 
@@ -127,9 +128,18 @@ def bayes_error(
 
 
 def estimate_bayes_error(
-    table: DistinctRows, base: OutOfFold | None, confidence: float, n_jobs: int | None, report: Progress
+    table: DistinctRows,
+    base: OutOfFold | None,
+    confidence: float,
+    n_jobs: int | None,
+    report: Progress,
+    vote_from_half: Callable[[Array], Array] | None = None,
 ) -> BayesError:
-    """`base` holds the out-of-fold probabilities of all of the table's rows, if the caller has them."""
+    """`base` holds the out-of-fold probabilities of all of the table's rows, if the caller has them.
+
+    A caller that handed a learned space to `base` also gives that space's held-out votes, as learnt from half of the
+    groups, for any numbers of rows of X. Otherwise longer training would pass for a gain from more rows.
+    """
     n_classes = len(table.classes)
     if n_classes < 2:
         raise ValueError(f"y has the single class {table.classes[0]}, and an error needs at least two.")
@@ -147,7 +157,8 @@ def estimate_bayes_error(
     n_effective = min(_effective_rows(mistakes[name], base.groups, confidence) for name in (_STACK, best))
 
     report("again with half the rows, to see whether the error is still falling")
-    halved = out_of_fold(table.cross_fitting(n_scored, n_jobs, halved=True), _leading(base, weights), report)
+    learned = None if vote_from_half is None else vote_from_half(table.kept[:n_scored])
+    halved = out_of_fold(table.halved(n_scored, n_jobs, learned), _leading(base, weights), report)
     from_half = stacking.cross_fit(halved, n_jobs)[0]
     gain, regret = _gain(from_half, posteriors, base.labels, n_effective), _regret(from_half, posteriors)
 

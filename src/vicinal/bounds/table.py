@@ -35,8 +35,8 @@ class DistinctRows(NamedTuple):
     stand_ins: Array  # For each row of X, the position of the row that stands for it.
     sparse_rows: Matrix = None  # If X is sparse, the rows of which `rows` are a summary.
 
-    def cross_fitting(self, n_scored: int, n_jobs: int | None, halved: bool = False) -> CrossFitting:
-        return CrossFitting(self.rows, self.labels, self.groups, len(self.classes), n_scored, n_jobs, halved)
+    def halved(self, n_scored: int, n_jobs: int | None, learned: Array | None) -> CrossFitting:
+        return CrossFitting(self.rows, self.labels, self.groups, len(self.classes), n_scored, n_jobs, True, learned)
 
     def out_of_fold(
         self, n_scored: int, n_jobs: int | None, report: Progress, cheap: bool = False, learned: Array | None = None

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ from vicinal.study.models import model_for
 from vicinal.study.places import find_place
 from vicinal.study.profiles import Profile, profile_of
 from vicinal.study.regressor import TableRegressor
-from vicinal.study.rules import Training, choose_plain_scaling
+from vicinal.study.rules import Learned, Training, choose_plain_scaling
 from vicinal.study.scores import Scores, score_probabilities
 from vicinal.study.target import Target
 from vicinal.study.views import View, find_view
@@ -238,7 +239,7 @@ def study_table(data: Any, target: Any, *, on_step: Callable[[str], object] = st
         answers = model._answers(model.cross_validated_)
         return NumberStudy(*shared, noise, answers, _places(table, model, model.training_))
     assert isinstance(model, TableClassifier)
-    bayes, suspects = _judge_labels(model, model.training_)
+    bayes, suspects = _judge_labels(model, model.training_, half)
     bayes = bayes and _beside_model(bayes, error)
     suspects = suspects and _only_among(suspects, is_filled)
     next(steps)
@@ -256,17 +257,21 @@ def _places(table: Table, model: TableModel, training: Training) -> pl.DataFrame
     return pl.DataFrame(rows, names, orient="row") if len(rows) > 1 else None
 
 
-def _judge_labels(model: TableModel, training: Training) -> tuple[BayesError | None, SuspectLabels | None]:
-    """Both read the same out-of-fold probabilities."""
+def _judge_labels(
+    model: TableModel, training: Training, half: Half | None
+) -> tuple[BayesError | None, SuspectLabels | None]:
+    """Both read the same out-of-fold probabilities, among them those of the model's learned space."""
     rows = distinct_rows(training.points, training.labels, model.split_.groups, model.split_.copies, model.n_jobs)
     if rows.n_distinct < FEWEST_ROWS:
         return None, None
     quiet, n_jobs = Progress("study_table", False), model.n_jobs
-    base = None
+    base = learned = from_half = None
     if affords_all_learners(rows):
-        base = rows.out_of_fold(len(rows.labels), n_jobs, quiet, learned=model._learned_votes)
+        if half is not None and isinstance(half.rule, Learned):
+            learned, from_half = model.cross_validated_.votes, partial(half.rule.vote_on_rows, training, half.known)
+        base = rows.out_of_fold(len(rows.labels), n_jobs, quiet, learned=learned)
     can_judge = len(rows.labels) * len(rows.classes) <= MOST_CELLS
-    bayes = estimate_bayes_error(rows, base, 0.95, n_jobs, quiet)
+    bayes = estimate_bayes_error(rows, base, 0.95, n_jobs, quiet, from_half)
     return bayes, find_suspects(rows, base, 10, n_jobs, quiet) if can_judge else None
 
 

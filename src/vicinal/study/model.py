@@ -39,7 +39,6 @@ class _Fit(NamedTuple):
     training: Training
     best: Trial
     plain: Trial
-    learned: Trial | None
     search: Any
     forecast: Trial | None
 
@@ -247,14 +246,13 @@ class TableModel(Estimator):
 
     def _try_rules(self, encoder: TableEncoder, training: Training) -> _Fit:
         best, search = self._choose_plain(encoder, training)
-        plain, learned = best, None
-        may_learn = self.split_.families.max() + 1 >= _FEWEST_TO_LEARN and not self._names_plain_rule()
+        plain, may_learn = best, self.split_.families.max() + 1 >= _FEWEST_TO_LEARN and not self._names_plain_rule()
         if self.rule == "learned" or (self.rule == "auto" and may_learn):
             learned = Learned.train(training, self.split_.groups, are_scaled=bool(encoder.nominals), n_jobs=self.n_jobs)
             if self.rule == "learned" or self._loss(learned) < self._loss(plain):
                 best = learned
         forecast = None if self.time is None else self._forecast(best.rule, training)
-        return _Fit(encoder, training, best, plain, learned, search, forecast)
+        return _Fit(encoder, training, best, plain, search, forecast)
 
     def _choose_plain(self, encoder: TableEncoder, training: Training, **options: Any) -> tuple[Trial, Any]:
         scalings = None if self.scaling is None else [self.scaling]
@@ -286,7 +284,6 @@ class TableModel(Estimator):
         if self.choice_["scaling"] == "none":
             self.choice_["scaling"] = self._encoder_scaling(fit.encoder)
         self.training_, self.selection_ = (fit.training, fit.search) if fit.search else (None, None)
-        self._learned_votes = fit.learned and fit.learned.votes  # The Bayes error need not learn them again.
         self.cross_validated_, self.held_out_, self.is_forecast_ = best, fit.forecast or best, bool(fit.forecast)
         self.calibration_, rows = self._calibrate(self._trial_to_calibrate()), self.held_out_.rows
         answers = self._calibrated(self.held_out_.votes)

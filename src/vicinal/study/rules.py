@@ -162,6 +162,11 @@ class Learned(Rule):
             return self._of_all_classes(self.estimator.predict_proba_held_out(points, rows))
         return np.column_stack([self.estimator.predict_held_out(points, rows), np.zeros(len(points))])
 
+    def vote_on_rows(self, training: Training, known: Array, rows: Array) -> Array:
+        """Held-out votes on training rows, by a rule that was refitted to the `known` ones, which are in order."""
+        places = known.searchsorted(rows).clip(max=len(known) - 1)
+        return self.vote_as_held_out(training.points[rows], places)
+
     def images(self, points: Array) -> Array:
         return self.estimator.transform(points)
 
