@@ -93,7 +93,7 @@ def _scale(values: Array, column: Column | None) -> str:
 
 def _are_alike(first: Array, second: Array) -> bool:
     """Two such columns would draw a line."""
-    return bool(abs(spearmanr(first, second, nan_policy="omit")[0]) > 0.97)
+    return bool(np.abs(spearmanr(first, second, nan_policy="omit")[0]) > 0.97)
 
 
 def _is_varied(column: Array) -> bool:
