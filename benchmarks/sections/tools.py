@@ -18,15 +18,18 @@ from benchmarks.timing import MOST_REPEATS, REPEAT_FOR, settle, timed
 # Ours and then theirs, each with its defaults. Their answers are compared.
 Pair = list[Callable[[], np.ndarray]]
 
+# In a process of its own, so that no peer's memory counts.
 _DENSE_BLOBS = """
-import resource, time
+import time, psutil
 from sklearn.datasets import make_blobs
+from benchmarks.peak import PeakMemory
 from vicinal import DBSCAN
-X = make_blobs(200_000, centers=4, random_state=0)[0]
+X, process = make_blobs(200_000, centers=4, random_state=0)[0], psutil.Process()
 DBSCAN(1).fit(X[:20_000])
-before, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
-DBSCAN(1).fit(X)
-print(time.perf_counter() - start, before, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+with PeakMemory(lambda: process.memory_info().rss) as peak:
+    before, start = peak.bytes, time.perf_counter()
+    DBSCAN(1).fit(X)
+print(time.perf_counter() - start, before, peak.bytes)
 """
 
 
@@ -121,9 +124,9 @@ def run(only: str) -> None:
     if only in "DBSCAN, dense blobs":
         output = subprocess.run([sys.executable, "-c", _DENSE_BLOBS], capture_output=True, check=True).stdout
         seconds, *peaks = map(float, output.split())
-        before, after = (megabytes(peak * (1 if sys.platform == "darwin" else 1024)) for peak in peaks)
+        before, after = (megabytes(int(peak)) for peak in peaks)
         report.remarks.append(
             f"DBSCAN of 200,000 × 2 in four blobs with eps = 1 takes {duration(seconds)}, and raises the process's "
-            f"peak memory from {before} to {after}."
+            f"memory from {before} to at most {after}."
         )
     report.close()

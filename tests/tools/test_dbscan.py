@@ -32,6 +32,8 @@ def short_lists(monkeypatch):
     """So that small inputs leave much to the later searches."""
     monkeypatch.setattr(dbscan, "_LONG", 4)
     monkeypatch.setattr(dbscan, "_SHORT", 2)
+    monkeypatch.setattr(dbscan, "_ENTRIES_PER_SEARCH", 0)
+    monkeypatch.setattr(dbscan, "_LONGEST_BEFORE_COUNTING", 10)
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -45,6 +47,12 @@ def test_labels_are_scikit_learns_borders_included(seed, request):
     options = {"eps": rng.choice([0.15, 0.4, 1.1]), "min_samples": rng.choice([1, 3, 10, 40])}
     model = assert_same(X, weights, metric=rng.choice(["euclidean", "manhattan", "chebyshev"]), **options)
     np.testing.assert_array_equal(model.components_, X[model.core_sample_indices_])
+
+
+def test_many_small_dense_clusters():
+    rng = np.random.default_rng(0)
+    X = rng.random((60, 2)).repeat(50, axis=0) + 1e-3 * rng.normal(size=(3000, 2))
+    assert 20 < assert_same(X, eps=0.05).labels_.max() < 55
 
 
 def test_one_pair_at_exactly_eps_joins_two_dense_clusters():

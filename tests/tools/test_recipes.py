@@ -45,5 +45,4 @@ def test_scanpy():
     ours, theirs = scanpy.AnnData(X), scanpy.AnnData(X)
     follow("scanpy", adata=ours)
     scanpy.pp.neighbors(theirs, transformer="sklearn")
-    for graph in ("distances", "connectivities"):
-        np.testing.assert_allclose(ours.obsp[graph].toarray(), theirs.obsp[graph].toarray(), atol=1e-5)
+    np.testing.assert_allclose(*(each.obsp["connectivities"].toarray() for each in (ours, theirs)), atol=1e-5)

@@ -2,9 +2,11 @@
 
 A *core* row has `min_samples` rows within eps, and a cluster is a connected component of the core rows. One search
 lists at most k neighbours for each row, and links them. It can miss only a link between two rows whose lists are full,
-so those rows then look for their nearest in another component, as in Borůvka's algorithm.
+so those rows then look for their nearest in another component, as in Borůvka's algorithm. Where components are many
+and lists short, those are read to their ends instead, a batch at a time.
 """
 
+import threading
 from collections.abc import Callable
 from numbers import Real
 from typing import NamedTuple, Self
@@ -14,7 +16,7 @@ from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 from sklearn import cluster as sklearn_cluster
 
-from vicinal._data.sampling import sample_numbers
+from vicinal._data.sampling import sample_of
 from vicinal._kernels.learning.linking import NO_ROOT, attach, flatten, link
 from vicinal._runtime.arrays import Array
 from vicinal.classify import inputs
@@ -30,6 +32,9 @@ from vicinal.search.request import whole_number
 _LONG, _SHORT = 96, 8
 # A tree's further searches are so cheap that they pay from this many neighbours on.
 _DENSE_FOR_A_TREE = 40
+_LONGEST_BEFORE_COUNTING = 256
+# Listing so many neighbours of each row takes as long as one search for the nearest in other components.
+_ENTRIES_PER_SEARCH = 30
 _PROBES = 64
 
 
@@ -74,7 +79,7 @@ class DBSCAN(Estimator, sklearn_cluster.DBSCAN):
         if self.metric == "precomputed":  # There is nothing to search, and the graph may be directed.
             return super().fit(X, sample_weight=weights)
         rows = rows if isinstance(rows, np.ndarray) else rows.tocsr()
-        roots, is_core = _clusters(rows, *self._search(rows), self.min_samples, weights)
+        roots, is_core = _Clustering(rows, *self._search(rows)).run(self.min_samples, weights)
         numbers = np.append((roots == np.arange(len(roots))).cumsum() - 1, -1)
         self.labels_, self.core_sample_indices_ = numbers.take(roots, mode="clip"), np.flatnonzero(is_core)
         self.components_ = rows[self.core_sample_indices_] if is_core.any() else np.empty((0, rows.shape[1]))
@@ -132,75 +137,110 @@ class _Lists(NamedTuple):
         return np.bincount(np.arange(len(sizes)).repeat(sizes), weights[self.rows], len(sizes))
 
 
-def _clusters(
-    rows: Matrix, index_of: Callable[[Matrix], Index], radius: float, least: int, weights: Array | None
-) -> tuple[Array, Array]:
-    """The lowest core row of each row's cluster, or `NO_ROOT`; and which rows are core rows."""
-    index, size, batches = index_of(rows), rows.shape[0], list[_Lists]()
-    typical = np.median(index.count_radius(rows[sample_numbers(size, _PROBES)], radius)) if size > _LONG else 0
-    is_dense = typical > (_DENSE_FOR_A_TREE if index.algorithm == "tree" else _LONG)
-    k = min(max(_SHORT, least if least <= _LONG // 3 else 0) if is_dense else _LONG, size)
-    index.visit_first(rows, k, radius, lambda found: batches.append(_Lists.of(found)))
-    totals, is_full = np.empty(size), np.empty(size, bool)
-    for lists in batches:
-        totals[lists.owners], is_full[lists.owners] = lists.weighed(weights), lists.weighed(None) == k
+class _Clustering:
+    """The steps of one fit."""
 
-    def visit_whole_lists(chosen: Array, visit: Callable[[_Lists], object]) -> None:
-        if len(chosen):
-            index.visit_within(rows[chosen], radius, lambda found: visit(_Lists.of(found, chosen)), as_rows=True)
+    _parents: Array  # the union-find forest of the core rows
 
-    unsure = np.flatnonzero(is_full & ((totals < least) | (weights is not None and weights.min() < 0)))
-    if weights is not None:
-        visit_whole_lists(unsure, lambda lists: totals.put(lists.owners, lists.weighed(weights)))
-    elif len(unsure):
-        totals[unsure] = index.count_radius(rows[unsure], radius)
-    is_core = totals >= least
+    def __init__(self, rows: Matrix, index_of: Callable[[Matrix], Index], radius: float) -> None:
+        self._rows, self._index_of, self._radius, self._size = rows, index_of, radius, rows.shape[0]
+        self._index, self._lock = index_of(rows), threading.Lock()
 
-    parents = np.where(is_core, np.arange(size, dtype=np.int32), np.int32(NO_ROOT))
-    for lists in batches:
-        link(*lists, parents)
-    _link_components(rows, np.flatnonzero(is_full & is_core), index_of, radius, parents)
-    roots = parents.copy()
-    for lists in batches:
-        attach(*lists, parents, roots)
-    visit_whole_lists(np.flatnonzero(is_full & ~is_core), lambda lists: attach(*lists, parents, roots))
-    return roots, is_core
+    def run(self, least: int, weights: Array | None) -> tuple[Array, Array]:
+        """The lowest core row of each row's cluster, or `NO_ROOT`; and which rows are core rows."""
+        size, batches = self._size, list[_Lists]()
+        dense = _DENSE_FOR_A_TREE if self._index.algorithm == "tree" else _LONG
+        is_dense = size > _LONG and np.median(self._sampled_counts(np.arange(size))) > dense
+        k = max(_SHORT, least if least <= _LONG // 3 else 0) if is_dense else min(_LONG, size)
+        self._index.visit_first(self._rows, k, self._radius, lambda found: batches.append(_Lists.of(found)))
+        totals, is_full = np.empty(size), np.empty(size, bool)
+        for lists in batches:
+            totals[lists.owners], is_full[lists.owners] = lists.weighed(weights), lists.weighed(None) == k
+        self._weigh_further(np.flatnonzero(is_full), k, totals, least, weights)
+        is_core = totals >= least
 
-
-def _link_components(
-    rows: Matrix, active: Array, index_of: Callable[[Matrix], Index], radius: float, parents: Array
-) -> None:
-    """Link all components that have some of the active rows within the radius of each other, and flatten them."""
-
-    def link_nearest(queries: Array, others: Array) -> Array:
-        """Return the queries that have one of the others within the radius."""
-        batches = list[_Lists]()
-        if len(queries) and len(others):
-            index = index_of(rows[others])
-            index.visit_first(rows[queries], 1, radius, lambda found: batches.append(_Lists.of(found, queries, others)))
+        parents = self._parents = np.where(is_core, np.arange(size, dtype=np.int32), np.int32(NO_ROOT))
         for lists in batches:
             link(*lists, parents)
-        return np.concatenate([queries[:0], *(lists.owners[np.diff(lists.offsets) > 0] for lists in batches)])
-
-    def components() -> tuple[Array, Array]:
+        self._link_components(np.flatnonzero(is_full & is_core))
         flatten(parents)
-        sizes = np.bincount(parents[active])
-        return ((sizes > 0).cumsum() - 1)[parents[active]], sizes[sizes > 0]
+        roots = parents.copy()
+        for lists in batches:
+            attach(*lists, parents, roots)
+        self._visit(np.flatnonzero(is_full & ~is_core), None, lambda lists: attach(*lists, parents, roots))
+        return roots, is_core
 
-    numbers, sizes = components()
-    # Most small components lie within a large one, which takes few queries to find.
-    is_small = sizes[numbers] * 4 * len(sizes) < len(active)
-    link_nearest(active[is_small], active[~is_small])
-    numbers, sizes = components()
-    while len(sizes) > 1:
-        # Any two components differ in some bit of their numbers. A row that meets no other now never will.
-        meets = np.zeros(len(parents), bool)
-        for bit in range((len(sizes) - 1).bit_length()):
-            is_odd = numbers >> bit & 1 == 1
-            meets[near := link_nearest(active[is_odd], active[~is_odd])] = True
-            meets[link_nearest(active[~is_odd], near)] = True
-            if 2 * len(components()[1]) <= len(sizes):  # Then fewer bits will do.
-                break
+    def _sampled_counts(self, chosen: Array) -> Array:
+        return self._index.count_radius(self._rows[sample_of(chosen, _PROBES)], self._radius)
+
+    def _visit(self, chosen: Array, k: int | None, visit: Callable[[_Lists], object]) -> None:
+        """The first k neighbours of some rows, or all of them, from several threads."""
+
+        def renumbered(found: Neighborhoods) -> None:
+            visit(_Lists.of(found, chosen))
+
+        if k is None:
+            self._index.visit_within(self._rows[chosen], self._radius, renumbered, as_rows=True)
         else:
-            active = active[meets[active]]
-        numbers, sizes = components()
+            self._index.visit_first(self._rows[chosen], k, self._radius, renumbered)
+
+    def _weigh_further(self, unsure: Array, k: int, totals: Array, least: int, weights: Array | None) -> None:
+        """Raise the totals of rows with over k neighbours, until they are complete or at least `least`."""
+        sizes = np.empty(self._size, np.int64)
+
+        def weigh(lists: _Lists) -> None:
+            totals[lists.owners], sizes[lists.owners] = lists.weighed(weights), lists.weighed(None)
+
+        if weights is not None and weights.min() < 0:  # Then any further row may undo it.
+            return self._visit(unsure, None, weigh)
+        while len(unsure := unsure[totals[unsure] < least]) and k < self._size:
+            if weights is None and least > _LONGEST_BEFORE_COUNTING:
+                totals[unsure] = self._index.count_radius(self._rows[unsure], self._radius)
+                return
+            self._visit(unsure, k := min(least if weights is None else 3 * k, self._size), weigh)
+            unsure = unsure[sizes[unsure] == k]
+
+    def _link_components(self, active: Array) -> None:
+        """Link all components that have some of the active rows within the radius of each other."""
+        numbers, sizes = self._components(active)
+        # Most small components lie within a large one, which takes few queries to find.
+        is_small = sizes[numbers] * 4 * len(sizes) < len(active)
+        self._link_nearest(active[is_small], active[~is_small])
+        numbers, sizes = self._components(active)
+        while len(sizes) > 1:
+            n_bits = (len(sizes) - 1).bit_length()
+            if self._sampled_counts(active).mean() < _ENTRIES_PER_SEARCH * n_bits:
+                return self._visit(active, None, self._link)
+            # Any two components differ in some bit of their numbers. A row that meets no other now never will.
+            meets = np.zeros(self._size, bool)
+            for bit in range(n_bits):
+                is_odd = numbers >> bit & 1 == 1
+                meets[near := self._link_nearest(active[is_odd], active[~is_odd])] = True
+                meets[self._link_nearest(active[~is_odd], near)] = True
+                if 2 * len(self._components(active)[1]) <= len(sizes):  # Then fewer bits will do.
+                    break
+            else:
+                active = active[meets[active]]
+            numbers, sizes = self._components(active)
+
+    def _components(self, chosen: Array) -> tuple[Array, Array]:
+        """The number of each chosen row's component, and how many of those rows each has."""
+        flatten(self._parents)
+        sizes = np.bincount(self._parents[chosen])
+        return ((sizes > 0).cumsum() - 1)[self._parents[chosen]], sizes[sizes > 0]
+
+    def _link_nearest(self, queries: Array, others: Array) -> Array:
+        """Link each query to the nearest of the others within the radius, and return those that have one."""
+        linked = [queries[:0]]
+
+        def visit(found: Neighborhoods) -> None:
+            self._link(lists := _Lists.of(found, queries, others))
+            linked.append(lists.owners[np.diff(lists.offsets) > 0])
+
+        if len(queries) and len(others):
+            self._index_of(self._rows[others]).visit_first(self._rows[queries], 1, self._radius, visit)
+        return np.sort(np.concatenate(linked))
+
+    def _link(self, lists: _Lists) -> None:
+        with self._lock:
+            link(*lists, self._parents)

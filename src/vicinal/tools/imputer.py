@@ -117,8 +117,8 @@ class _Filling:
         shares, k = self._has.mean(axis=0), self._k
         if len(columns := np.flatnonzero(self._is_open.any(axis=0) & (shares >= _LEAST_SHARE))) > 1:
             share = shares[columns].min()
-            # Three standard deviations above the length that holds k donors, if gaps fall at random.
-            self._fill(columns, np.arange(len(self._donors)), math.ceil((k + 3 * math.sqrt(k * (1 - share))) / share))
+            # Generous, since a single short list costs a search of its own.
+            self._fill(columns, np.arange(len(self._donors)), int((k + 4 + 5 * math.sqrt(k * (1 - share))) / share))
         if len(columns := np.flatnonzero(self._is_open.any(axis=0))):
             for alike in _groups(self._has.T[columns]):
                 self._fill(columns[alike], np.flatnonzero(self._has[:, columns[alike[0]]]), k)
