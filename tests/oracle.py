@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 # With these the engine adds the same terms in the same order as NumPy, so distances must agree to the last bit.
-_BIT_FOR_BIT = {"euclidean", "sqeuclidean", "manhattan", "chebyshev", "hamming"}
+_BIT_FOR_BIT = {"euclidean", "sqeuclidean", "manhattan", "chebyshev", "hamming", "inner_product"}
 _POWERS = {"euclidean": 2, "manhattan": 1, "chebyshev": math.inf, "seuclidean": 2, "mahalanobis": 2}
 
 
@@ -37,6 +37,9 @@ def _distances_from(query, rows, metric, p, parameters):
             return (differences**2).sum(axis=1)
         case "hamming":
             return (rows != query).sum(axis=1) / len(query)
+        case "inner_product":
+            plain, unit = (rows * query).sum(axis=1), 2.0**-530
+            return 0.0 - np.where(np.isfinite(plain), plain, (rows * unit * (query * unit)).sum(axis=1) / unit / unit)
         case "cosine":
             halved_squares = ((_unit_rows(rows) - _unit_rows(query[None])) ** 2).sum(axis=1) / 2
             return np.where(rows.any(axis=1) == query.any(), halved_squares, 1.0)
@@ -105,12 +108,12 @@ def assert_exact(index, X, Q=None, ks=(1, 10), **options):
     table = all_distances(X, Q, **options)
     if index.metric not in _BIT_FOR_BIT:
         table = _unscreened_table(index, Q, table)
-    distances, order = nearest(table, len(X))
+    (distances, order), least = nearest(table, len(X)), -np.inf if index.metric == "inner_product" else 0
     for k in sorted({min(k, len(X) - (Q is None)) for k in ks} - {0}):
         assert_same(index.query(Q, k), (distances[:, :k], order[:, :k]))
         for one in [] if Q is None else [slice(0, 1), slice(-1, None)]:  # single queries take a way of their own
             assert_same(index.query(Q[one], k), (distances[one, :k], order[one, :k]))
-        for radius in (distances[:, k - 1], np.nextafter(distances[:, k - 1], 0)):
+        for radius in (distances[:, k - 1], np.nextafter(distances[:, k - 1], least)):
             kept = distances <= radius[:, None]
             counts = kept.sum(axis=1)
             assert_same(index.query_radius(Q, radius), (distances[kept], order[kept], np.append(0, counts.cumsum())))

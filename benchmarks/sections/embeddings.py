@@ -22,6 +22,9 @@ SHARES, MASKS, BATCH = (0.5, 0.05, 0.001), 20, 200
 WHERE = f"""\
 `Index.query(Q, 10, where=mask)` beside `IndexFlatL2.search` with an `IDSelectorBitmap` that is packed beforehand. Times
 are for one call, of one query or of {BATCH}. Each of {MASKS} single queries has a random mask of its own."""
+INNER_PRODUCT = """\
+`Index(X, "inner_product")` beside `IndexFlatIP`: the build and 2,000 queries, for k = 10. Norms are also multiplied by
+log-normal factors, or a few of them by a million."""
 
 
 def run_where(only: str) -> None:
@@ -45,6 +48,37 @@ def run_where(only: str) -> None:
                 speed_ups[case := f"{name}, {share:.1%} kept, {label}"] = peer / own
                 seconds = {"FAISS": duration(peer / len(batches)), "Vicinal": duration(own / len(batches))}
                 table.add({"case": case, **seconds, "speed-up": times(peer / own)})
+    table.summarise("Speed-up", speed_ups)
+    table.close()
+
+
+def run_inner_product(only: str) -> None:
+    import faiss
+
+    def by_faiss(X: np.ndarray, Q: np.ndarray) -> np.ndarray:
+        flat = faiss.IndexFlatIP(X.shape[1])
+        flat.add(X)
+        return flat.search(Q, 10)[1]
+
+    def by_index(X: np.ndarray, Q: np.ndarray) -> np.ndarray:
+        return Index(X, "inner_product").query(Q, 10)[1]
+
+    table, speed_ups = Table(INNER_PRODUCT), {}
+    for name, problem in load_each(WORKLOADS, only, table.remarks):
+        rng, size = np.random.default_rng(0), (len(problem.X), 1)
+        factors = {
+            "as they are": 1,
+            "log-normal": rng.lognormal(0, 1, size),
+            "outliers": 1 + 1e6 * (rng.random(size) < 3e-5),
+        }
+        for norms, factor in factors.items():
+            X = (problem.X * factor).astype(np.float32)
+            (own, ours), (peer, theirs) = best_in_turn(*(partial(each, X, problem.Q) for each in (by_index, by_faiss)))
+            _check(ours, theirs)
+            speed_ups[case := f"{name}, {norms}"] = peer / own
+            table.add(
+                {"rows, norms": case, "FAISS": duration(peer), "Vicinal": duration(own), "speed-up": times(peer / own)}
+            )
     table.summarise("Speed-up", speed_ups)
     table.close()
 

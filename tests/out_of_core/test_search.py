@@ -183,6 +183,13 @@ def test_where_with_rows_and_queries_on_dask(on_dask, rng):
         assert_same(Index(on_dask(X), metric).query(on_dask(Q), 3, where=mask), (distances, mask.nonzero()[0][places]))
 
 
+def test_inner_products(far, rng):
+    X, Q = rng.normal(size=(1500, 3)) * rng.lognormal(size=(1500, 1)), rng.normal(size=(12, 3))
+    index, local = Index(far(X), "inner_product"), Index(X, "inner_product")
+    for queries in (Q, None):
+        assert_restricted(index, local, queries, None, np.arange(1500))
+
+
 def test_where_on_a_changed_file(on_disk, rng):
     X, Q = rng.normal(size=(2000, 3)), rng.normal(size=(12, 3))
     index, mask = Index(on_disk(X[:1900])), rng.random(2000) < 0.3

@@ -17,9 +17,9 @@ def measured_pairs(monkeypatch):
     """The number of pairs in each call for exact distances."""
     counts, measured = [], Engine.measured
 
-    def counting(engine, queries, pairs, count, *rows):
+    def counting(engine, queries, pairs, count):
         counts.append(count)
-        return measured(engine, queries, pairs, count, *rows)
+        return measured(engine, queries, pairs, count)
 
     monkeypatch.setattr(Engine, "measured", counting)
     return counts

@@ -23,7 +23,7 @@ def builds(monkeypatch):
         sizes.append(len(rows))
         return Indexed(metric, rows, *options)
 
-    monkeypatch.setattr(out_of_core, "Indexed", counting)
+    monkeypatch.setattr(out_of_core, "laid_out", counting)
     return sizes
 
 
@@ -162,7 +162,7 @@ def test_an_interrupted_build_loses_nothing(monkeypatch):
     index = Index(X[:50])
     index.add(X[50:])
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(out_of_core, "Indexed", interrupt)
+        patch.setattr(out_of_core, "laid_out", interrupt)
         index.query()
     assert_as_fresh(index, X, np.arange(90), None, 3)
 

@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pytest
 
-from oracle import assert_exact
+from oracle import assert_exact, assert_restricted
 from search.layouts import KINDS, draw, every_scale, forced
 from vicinal import Index
 from vicinal.metrics.registry import names
@@ -65,3 +65,5 @@ def test_a_random_case_equals_the_oracle(seed):
     assert_exact(
         index, X, None if leave_one_out else Q, (1, pick([2, 5, 12, 13, 16, 17, 32, 33, 200, size])), **options
     )
+    numbers = np.sort(rng.permutation(size)[: pick([size // 20, size // 2]) + 1])
+    assert_restricted(index, Index(X[numbers], **options), Q, numbers, numbers)

@@ -277,7 +277,7 @@ class NeighborsPredictor(CheckedScore, NeighborsEstimator):
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        self._rule()
+        self._rule().check_metric(self.metric)
 
     def _rule(self) -> Rule:
         if not isinstance(self, RadiusQueries):

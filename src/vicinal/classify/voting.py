@@ -12,7 +12,7 @@ from vicinal._kernels.learning import votes
 from vicinal._kernels.learning.votes import NO_WINNER, Floats, Integers, NeighborBatch, VoteScratch
 from vicinal._runtime.arrays import Array, frozen, spans, split_at
 from vicinal.classify.targets import Labels, Targets
-from vicinal.metrics import traits_of
+from vicinal.metrics import require_distance, traits_of
 from vicinal.search import Index, Neighborhoods
 from vicinal.search.pairwise import definition_of
 
@@ -40,6 +40,12 @@ class Rule(NamedTuple):
     @property
     def is_plain_radius(self) -> bool:
         return self.radius is not None and self.weights in (None, "uniform")
+
+    def check_metric(self, metric: Any) -> None:
+        if self.radius is not None:
+            require_distance(metric, "A vote within a radius")
+        elif self.weights == "distance":
+            require_distance(metric, "weights='distance'")
 
 
 def classify(
@@ -126,6 +132,7 @@ def _visit_neighbors(
     index: Index, Q: Queries, rule: Rule, count: Callable[[NeighborBatch], None], as_one_level: bool = False
 ) -> None:
     """Call `count`, perhaps from several threads at once, on batches that together cover every query once."""
+    rule.check_metric(index.metric)
     if not _count_queries(index, Q):
         return
     place_weights, table = _NO_TABLE, None

@@ -14,7 +14,7 @@ from vicinal._kernels.search import norms
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.blas import single_threaded
 from vicinal.density.kernels import Kernel, Random
-from vicinal.metrics import make_metric, traits_of
+from vicinal.metrics import make_metric, require_distance, traits_of
 from vicinal.metrics.screened import Haversine, Mahalanobis
 
 # Beyond this power, the keys of ordinary lengths overflow or underflow.
@@ -175,6 +175,7 @@ class Sphere(Geometry):
 
 def geometry_of(rows: AnyRows, metric: str, parameters: Mapping[str, Any] | None, kernel: Kernel | None) -> Geometry:
     """Refuse the metrics under which a window has no finite volume that is the same everywhere."""
+    require_distance(metric, "A density")
     found, dimension = make_metric(metric, 2, parameters or {}, rows), rows.shape[1]
     is_sphere = isinstance(found, Haversine)
     if not (is_sphere or traits_of(metric).is_norm):

@@ -22,13 +22,17 @@ from vicinal.editing.drop3 import drop3
 from vicinal.editing.gabriel import gabriel_ends
 from vicinal.editing.training_set import TrainingSet
 from vicinal.editing.wilson import wilson
-from vicinal.metrics import METRICS, make_metric
+from vicinal.metrics import METRICS, make_metric, require_distance
 from vicinal.search.pairwise.shard import Matrix
 from vicinal.search.pairwise.sparse import checked_csr
 
 METHODS = ("voronoi", "gabriel", "hart", "fcnn", "wilson", "drop3")
 # Without parameters, a metric takes nothing from the data, and so is the same for the kept rows as for all.
-_METRICS = tuple(dict.fromkeys(each.name for each in METRICS.values() if each.screened and not each.parameters))
+_METRICS = tuple(
+    dict.fromkeys(
+        each.name for each in METRICS.values() if each.screened and not (each.parameters or each.is_similarity)
+    )
+)
 
 
 def select_prototypes(
@@ -80,6 +84,7 @@ def select_prototypes(
     """
     if not isinstance(method, str) or method not in METHODS:
         raise ValueError(f"Unknown method {method!r}; choose one of {', '.join(METHODS)}.")
+    require_distance(metric, "Editing")
     metrics = ("euclidean",) if method in ("voronoi", "gabriel") else _METRICS
     if metric not in metrics:
         raise ValueError(f"The metric for {method!r} must be {' or '.join(metrics)}, not {metric!r}.")

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from vicinal._data import AnyRows, rows_of
 from vicinal._kernels.search import overlaps, quotients
 from vicinal.metrics import measures, parameters
+from vicinal.metrics.inner_product import InnerProduct
 from vicinal.metrics.parameters import at_hand
 from vicinal.metrics.screened import Cosine, Hamming, Haversine, Metric, SquaredEuclidean
 
@@ -33,6 +34,7 @@ class Traits(NamedTuple):
     obeys_triangle: bool = False
     depends_on_rows: bool = False  # the distance between two rows changes with the others, unless parameters fix it
     survives_scaling: bool = False  # it keeps its meaning when columns are centred and scaled
+    is_similarity: bool = False  # negated, so it only ranks: it may be below 0, and a row may be nearer to others
     sparse: SparseForm | None = None
     allows_nan: bool = False
 
@@ -58,6 +60,7 @@ _ALL = (
     _norm("mahalanobis", parameters.mahalanobis, parameters=("V", "VI"), depends_on_rows=True),
     _scalable("sqeuclidean", lambda rows: SquaredEuclidean(rows.shape[1]), sparse=SparseForm(squares=True)),
     _scalable("cosine", lambda rows: Cosine(at_hand(rows)), sparse=SparseForm(squares=True, unit_rows=True)),
+    Traits("inner_product", lambda rows: InnerProduct(at_hand(rows)), is_similarity=True),
     Traits("haversine", lambda rows: Haversine(at_hand(rows)), obeys_triangle=True),
     Traits("hamming", lambda rows: Hamming(rows.shape[1]), obeys_triangle=True),
     Traits("braycurtis", measured=partial(measures.BrayCurtisMeasure, quotients.BrayCurtis)),
@@ -88,6 +91,11 @@ def traits_of(metric: Any, p: float = 2, given: Mapping[str, Any] | None = None)
     if "p" in traits.parameters and not (isinstance(p := given.get("p", p), numbers.Real) and float(p) >= 1):
         traits = traits._replace(obeys_triangle=False)
     return traits._replace(depends_on_rows=False) if given else traits
+
+
+def require_distance(metric: Any, purpose: str) -> None:
+    if traits_of(metric).is_similarity:
+        raise ValueError(f"{purpose} needs a distance, and metric={metric!r} is none. Use 'cosine' or 'euclidean'")
 
 
 def make_metric(name: str, p: float, given: Mapping[str, Any] | None, rows: AnyRows) -> Metric:

@@ -2,6 +2,7 @@
 
 import math
 import sys
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,7 @@ class Metric:
     """
 
     transforms = False
+    is_symmetric = True  # queries are transformed as rows are
     measures_unit_rows = False  # then the transformed rows are the very ones that the exact distance compares
     # Lengths beyond these two may have distances that underflow or overflow, and so tie.
     shortest, longest = 1e-320, sys.float_info.max / 2
@@ -65,12 +67,19 @@ class Metric:
     def transform(self, rows: Array) -> Array:
         return rows
 
+    def transform_queries(self, rows: Array) -> Array:
+        return self.transform(rows)
+
     def transform_error(self, rows: Array) -> Array | float:
         """For each query, the most by which transforming can change its length to any row."""
         return 0.0
 
     def length(self, distance: Array) -> Array:
         return distance
+
+    def lengths(self, distances: Any, queries: Array) -> Array:
+        """The `length` of each query's distance, for a metric under which that depends on the query."""
+        return self.length(distances)
 
 
 class SquaredEuclidean(Metric):

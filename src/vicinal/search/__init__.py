@@ -4,6 +4,7 @@ index, request        the queries that users ask, and the two records that go do
 shard, lists          one set of rows that can be searched; ranking and merging what shards list
 changes, out_of_core  the shards of a changed index, and those of a file or a Dask array
 subset                search among the rows that `where` chooses
+bands                 rows divided by their norms, for the inner product
 pairwise              shards for sparse rows, precomputed distances and metrics without a screen
 planner, statistics   choosing an engine
 engine, space         what engines share: measuring, and the points that screens see

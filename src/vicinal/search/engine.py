@@ -1,7 +1,6 @@
 """What the tree and the scan share: the copy of the rows, and the exact last steps of a search."""
 
 import abc
-import functools
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,7 @@ from vicinal._kernels.search.norms import EUCLIDEAN
 from vicinal._kernels.search.ranking import RUN, Entries, Neighborhoods, rank
 from vicinal._runtime.arrays import Array, aligned, frozen, spans
 from vicinal._runtime.threads import checkpoint, run_in_pieces
-from vicinal.search.lists import entries_for, ranked
+from vicinal.search.lists import entries_for
 from vicinal.search.request import Request, Visitor
 from vicinal.search.space import Space
 
@@ -71,25 +70,6 @@ class Engine(abc.ABC):
             places[self.rows.ids] = np.arange(len(self.rows.ids))  # a slot that pads a block repeats a row
         return places
 
-    @functools.cached_property
-    def _slots(self) -> Array:
-        return self.places_of_rows()
-
-    def among(self, chosen: Array, batch: Request) -> Neighborhoods:
-        """A batch's lists from the chosen rows, which are all measured, and are numbered in turn from 0."""
-        size, count, k, rows, limits = len(batch.numbers), len(chosen), batch.k, self.rows, batch.limits()
-        turns, pairs = np.arange(count, dtype=np.int32), pairs_for(size * count)
-        pairs.queries.reshape(size, count)[:] = np.arange(size, dtype=np.int32)[:, None]
-        pairs.slots.reshape(size, count)[:] = self._slots[chosen] if rows.by_slot else turns
-        rows = rows if rows.by_slot else StoredRows(rows.values, rows.width, 0, chosen.astype(np.int32), False)
-        listed = self.measured(self.exact_form(batch.rows()), pairs, size * count, rows)
-        listed.rows[: size * count].reshape(size, count)[:] = turns
-        if 0 < k < count:
-            table = listed.distances[: size * count].reshape(size, count).copy()
-            table.partition(k - 1)
-            np.minimum(limits, table[:, k - 1], out=limits)
-        return ranked(batch.numbers, np.arange(0, size * count + 1, count), listed, limits, k, are_long=not k)
-
     def rows_at(self, places: Array) -> Array:
         values, width, shift, *_ = self.rows
         blocks = values.reshape(-1, width, 1 << shift)
@@ -107,14 +87,9 @@ class Engine(abc.ABC):
         )
         return metric.exact_form(queries) if small is None else frozen(small)
 
-    def measured(self, queries: Array, pairs: Pairs, count: int, rows: StoredRows | None = None) -> Entries:
+    def measured(self, queries: Array, pairs: Pairs, count: int) -> Entries:
         """The exact distances and the rows of the first `count` pairs. `queries` are in their `exact_form`."""
-        metric, rows, out, scratch = (
-            self.space.metric,
-            rows or self.rows,
-            entries_for(count),
-            scratch_for(self.rows.width),
-        )
+        metric, rows, out, scratch = self.space.metric, self.rows, entries_for(count), scratch_for(self.rows.width)
         kernel = measure_bytes if queries.dtype == np.uint8 else self.measure
         for part in spans(count, max(1, _MEASURING_BUDGET // metric.cost)):
             checkpoint()
@@ -148,7 +123,7 @@ class SingleSearch(abc.ABC):
     def screen(self) -> bool:
         """Fill `pairs` and `ends` for `point`, and return whether that is all of them."""
 
-    def is_proven(self, distance: float) -> bool:
+    def is_proven(self, distance: float, row: Array) -> bool:
         return True
 
     def answer(self, row: Array) -> Neighborhoods | None:
@@ -162,7 +137,7 @@ class SingleSearch(abc.ABC):
         ):
             return None
         rank(self.ends, self._listed, self._limit, self.k, found, self._marks)
-        if not self.is_proven(self._limit.item()):
+        if not self.is_proven(self._limit.item(), row):
             return None
         # Copies, since a visitor may keep them.
         size = found.offsets.item(1)

@@ -17,7 +17,7 @@ from vicinal.search.lists import RadiusResult, counter, truncated, with_members
 from vicinal.search.out_of_core import Broadcast, OutOfCore, build_shard
 from vicinal.search.request import Options, Request, Visitor, checked_radii, whole_number
 from vicinal.search.segment import Merged, Segment, WriteBuffer, remaining_numbers
-from vicinal.search.shard import MOST_ROWS, Shard
+from vicinal.search.shard import MOST_ROWS, OthersOnly, Shard
 from vicinal.search.subset import Choice, rebuilt, restricted
 
 
@@ -34,7 +34,8 @@ class Index:
         If X is a frame, later frames must have its columns, in its order.
     metric : str, default="euclidean"
         "euclidean", "sqeuclidean", "manhattan", "chebyshev", "minkowski", "cosine", "seuclidean", "mahalanobis",
-        "haversine" (latitude and longitude, in radians) or "hamming", or scikit-learn's alias for one.
+        "haversine" (latitude and longitude, in radians) or "hamming", or scikit-learn's alias for one. Under
+        "inner_product", the distance is minus the product, so the largest come first and a radius may be negative.
     algorithm : {"auto", "brute", "partial", "tree"}, default="auto"
         "auto" chooses from a sample of X. "kd_tree" and "ball_tree" mean "tree".
     n_jobs : int, optional
@@ -58,7 +59,7 @@ class Index:
         The metric's main name.
     algorithm : str
         The algorithm in use.
-    copies : Copies or None
+    copies : Duplicates or None
         The groups of duplicate rows, if there are enough of them to be searched as one. None after a change.
 
     Examples
@@ -136,6 +137,15 @@ class Index:
         )
         return distances, numbered(indices)
 
+    def query_within(self, Q: ArrayLike, k: int, radius: ArrayLike) -> tuple[Array, Array]:
+        """As `query`, among the rows within a radius. A list of fewer than k ends in infinity and `next_number`."""
+        shard, request = self._prepare(Q, min(whole_number(k, "k"), self.n_rows), radius, False)
+        distances, indices = np.full((request.size, k), np.inf), np.full((request.size, k), self.next_number, np.int64)
+        shard.search(
+            request, lambda found: tabulate(with_members(found, shard.duplicates, k), False, distances, indices)
+        )
+        return distances, indices
+
     def query_radius(
         self, Q: ArrayLike | None = None, radius: ArrayLike = 1.0, *, where: ArrayLike | None = None
     ) -> tuple[Array, Array, Array]:
@@ -160,7 +170,7 @@ class Index:
     ) -> Array:
         """How many rows `query_radius` would list for each query, without the memory for the lists."""
         shard, request = self._prepare(Q, 0, radius, False, where)
-        counts = np.full(request.size, -(Q is None), np.int64)
+        counts = np.full(request.size, -request.are_own, np.int64)
         shard.search(request._replace(counts=counts), counter(counts, shard.duplicates))
         return counts
 
@@ -211,6 +221,10 @@ class Index:
             _shards=changes.added(self._segments(), rows, self.n_jobs), _columns=self._columns.extended(X)
         )
 
+    def on_threads(self, n_jobs: int | None) -> Self:
+        """The same index, for calls with another `n_jobs`."""
+        return self if n_jobs == self.n_jobs else self._with(n_jobs=n_jobs)
+
     def snapshot(self, Q: Any, k: int) -> Self:
         """The present rows, laid out for a vote among the neighbours of Q once and for all, so its `copies` last."""
         shard = self._shards[0]
@@ -235,7 +249,7 @@ class Index:
             queries = shard.checked(Q, self.n_jobs)
             self._columns.check(Q, "Q")
         size, depth = queries.shape[0], k + (Q is None) if k else 0
-        radii = None if k else checked_radii(radius, size)
+        radii = None if radius is None and k else checked_radii(radius, size, self.metric)
         request = Request(queries, slice(0, size), depth, radii, None, self.n_jobs, all_ties, Q is None)
         if is_changed and Q is not None:
             shard = self._compacted(request)
@@ -245,6 +259,8 @@ class Index:
             holder = "the index has" if where is None else "`where` leaves"
             besides = " besides the one left out" if Q is None else ""
             raise ValueError(f"k is {k}, but {holder} only {shard.n_rows - (Q is None)} rows{besides}")
+        if Q is None and not k and self._options.traits.is_similarity:
+            return _others_only(shard), request._replace(are_own=False)
         goes_to_queries = type(queries) is not np.ndarray and Q is not None and isinstance(queries, Rows)
         stays = not goes_to_queries or isinstance(shard.shard if type(shard) is Segment else shard, OutOfCore)
         return shard if stays else Broadcast(shard), request
@@ -337,6 +353,12 @@ class Index:
 
 def _are_changed(shards: tuple[Shard, ...]) -> bool:
     return type(shards[-1]) is WriteBuffer
+
+
+def _others_only(shard: Shard) -> Shard:
+    if isinstance(shard, Segment):
+        return Segment(OthersOnly(shard.shard), shard.numbers, shard.options)
+    return OthersOnly(shard)
 
 
 def _by_places(shard: Shard, request: Request) -> tuple[Shard, Callable[[Array], Array]]:

@@ -18,11 +18,11 @@ def entries_for(count: int) -> Entries:
     return Entries(np.empty(count + OVERRUN), np.empty(count + OVERRUN, np.int64))
 
 
-def ranked(numbers: Array, ends: Array, listed: Entries, limits: Array, k: int, are_long: bool = True) -> Neighborhoods:
-    """The lists sorted and cut; see `rank`. Unless they `are_long`, the limits leave few of their entries."""
+def ranked(numbers: Array, ends: Array, listed: Entries, limits: Array, k: int) -> Neighborhoods:
+    """The lists sorted and cut; see `rank`."""
     offsets = np.empty(len(ends), np.int64)
     found = Neighborhoods(numbers, offsets, *entries_for(int(ends[-1])))
-    if are_long and ends[-1] > 2 * RUN * len(numbers):
+    if ends[-1] > 2 * RUN * len(numbers):
         presort(ends, listed, Entries(found.distances, found.rows), np.empty(2 * np.diff(ends).max(), np.int32))
     rank(ends, listed, limits, k, found, np.empty(2 * RUN, np.int32))
     return Neighborhoods(numbers, offsets, found.distances[: offsets[-1]], found.rows[: offsets[-1]])

@@ -17,6 +17,7 @@ from vicinal._kernels.search.ranking import Neighborhoods
 from vicinal._runtime.arrays import Array, frozen
 from vicinal._runtime.threads import run_in_pieces
 from vicinal.metrics import Metric
+from vicinal.search.bands import laid_out
 from vicinal.search.lists import bounded, counter, merged
 from vicinal.search.request import Options, Request, Visitor
 from vicinal.search.shard import Indexed, Shard, Unindexed
@@ -33,9 +34,9 @@ View = Callable[[Shard, Request], Shard]
 def build_shard(rows: AnyRows, options: Options, n_jobs: int | None) -> Shard:
     """A shard that is ready for any search, wherever the rows are."""
     metric = options.metric_for(rows)
-    return (
-        OutOfCore(metric, rows, options, n_jobs) if isinstance(rows, Rows) else Indexed(metric, rows, options, n_jobs)
-    )
+    if isinstance(rows, Rows):
+        return OutOfCore(metric, rows, options, n_jobs)
+    return laid_out(metric, rows, options, n_jobs, False, 0)
 
 
 class _Answer(NamedTuple):
@@ -167,7 +168,7 @@ def _built(metric: Metric, options: Options, n_jobs: int | None, first: int, row
     if not lasting:
         return _Unkept(metric, frozen(rows), options, first)
     borrows = allocated(rows) <= rows.nbytes  # a slice would keep its base alive
-    return Indexed(metric.for_rows(rows), frozen(rows), options, n_jobs, borrows, first)
+    return laid_out(metric.for_rows(rows), frozen(rows), options, n_jobs, borrows, first)
 
 
 def _summary(shard: Shard) -> tuple[str, Duplicates | None]:

@@ -93,13 +93,13 @@ def whole_number(value: Any, name: str) -> int:
     return int(value)
 
 
-def checked_radii(radius: Any, count: int) -> Array:
+def checked_radii(radius: Any, count: int, metric: Any = None) -> Array:
     if type(radius) is float and radius >= 0 and count < 1 << 10:  # the checks would take longer than a small search
         return np.full(count, radius)
     refuse_masked(radius, "radius")
     radii = np.asarray(radius)
     if radii.dtype.kind not in "iuf" or radii.shape not in ((), (count,)):
         raise ValueError(f"radius must be a number, or one for each of the {count} queries, not {radius!r}")
-    if not (radii >= 0).all():
+    if not (radii >= 0).all() and (np.isnan(radii).any() or not traits_of(metric).is_similarity):
         raise ValueError("radius must not be negative or NaN")
     return np.broadcast_to(radii.astype(np.float64), count)

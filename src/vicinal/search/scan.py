@@ -132,7 +132,7 @@ class ScanEngine(Engine):
 
             def locate(piece: slice) -> None:
                 rows = request.queries[numbers.start + piece.start : numbers.start + piece.stop]
-                homes[piece] = centres.nearest(self.space.points(rows))[0]
+                homes[piece] = centres.nearest(self.space.points(rows, are_queries=True))[0]
 
             run_in_pieces(locate, count, self.rows.width + len(self.centres), n_jobs)
             order = order[sorted_by_key(homes, len(self.centres))[0]]
@@ -195,9 +195,9 @@ class ProjectedEngine(ScanEngine):
         """Every query takes two sweeps."""
 
     def _diverted(self, batch: Request, limits: Array, visit: Visitor) -> Array | None:
-        points, slack = self.space.queries(batch.rows())
+        points, slack = self.space.queries(rows := batch.rows())
         lengths = self.space.norm.length(self._sample.keys(points))
-        shares = (lengths <= self.space.reach(limits, slack)[:, None]).mean(axis=1)
+        shares = (lengths <= self.space.reach(limits, rows, slack)[:, None]).mean(axis=1)
         is_far = shares > _BREAK_EVEN
         self._wasted += float(shares[is_far].sum())
         if self._whole is None and self._wasted > _CODING:  # two threads may harmlessly both make it

@@ -90,6 +90,8 @@ class Segment(Shard):
             self.shard.search(request, counter(request.counts, self.shard.duplicates))
         elif self.remains is None and self.are_places and self.shard.duplicates is None:
             self.shard.search(request, visit)
+        elif self.remains is None and self.shard.duplicates is None:
+            self.shard.search(request, lambda found: visit(Neighborhoods(*found[:3], self.numbered(found.rows))))
         else:
             self.shard.search(request._replace(counts=None), lambda found: visit(self._sifted(found, request, 0)[0]))
 

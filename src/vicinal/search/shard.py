@@ -8,6 +8,7 @@ import numpy as np
 
 from vicinal._data import checked_rows
 from vicinal._data.duplicates import find_duplicates
+from vicinal._data.validation import as_rows
 from vicinal._kernels.search.changes import append_near
 from vicinal._kernels.search.distances import Distance, scratch_for
 from vicinal._kernels.search.duplicates import Duplicates
@@ -17,7 +18,7 @@ from vicinal._runtime.threads import run, run_in_pieces
 from vicinal.metrics import Metric
 from vicinal.search import planner
 from vicinal.search.engine import Engine
-from vicinal.search.lists import bounded, entries_for, merged, ranked, with_members
+from vicinal.search.lists import bounded, entries_for, filtered, merged, ranked, with_members
 from vicinal.search.request import Options, Request, Visitor
 from vicinal.search.space import Ball
 
@@ -25,7 +26,7 @@ from vicinal.search.space import Ball
 MOST_ROWS = 2_000_000_000
 # Queries that are put in order together; this bounds the workspace.
 _ROUND = 1 << 19
-_NO_RADII = np.empty(0)
+_NO_RADII, _NO_PLACES = np.empty(0), np.empty(0, np.int64)
 
 
 class Shard(abc.ABC):
@@ -100,6 +101,20 @@ class Indexed(Shard):
         for span in spans(stop - start, _ROUND):
             run(answer, engine.batches(request, range(start + span.start, start + span.stop)), request.n_jobs)
 
+    def among(self, places: Array) -> "Unindexed":
+        """The rows at these places, numbered from 0. They stay where they lie, unless that is in transposed blocks."""
+        stored = self.engine.rows
+        places = places if self.duplicates is None else self.duplicates.group_of[places]
+        places = self._slots[places] if stored.by_slot else places
+        if stored.shift:
+            return Unindexed(self.metric, self.engine.rows_at(places), self._options)
+        rows = stored.values.reshape(-1, stored.width)
+        return Unindexed(self.metric, rows, self._options, places=places.astype(np.int64, copy=False))
+
+    @functools.cached_property
+    def _slots(self) -> Array:
+        return self.engine.places_of_rows()
+
     def _count(self, batch: Request, visit: Visitor) -> None:
         assert batch.counts is not None
         if batch.size > 1 and (is_covered := self._ball.is_within(batch)).any():
@@ -134,13 +149,16 @@ class _OwnRows:
 class Unindexed(Shard):
     """Rows that are all measured, which for few rows or few queries takes less time than laying them out.
 
-    They may lie transposed, at the head of some longer `columns`.
+    They may lie transposed, at the head of some longer `columns`, or at some `places` of more `rows`.
     """
 
     algorithm = "brute"
 
-    def __init__(self, metric: Metric, rows: Array, options: Options, columns: Array | None = None) -> None:
-        self.metric, self.rows, self.n_rows, self._options, self.columns = metric, rows, len(rows), options, columns
+    def __init__(
+        self, metric: Metric, rows: Array, options: Options, columns: Array | None = None, places: Array = _NO_PLACES
+    ) -> None:
+        self.metric, self.rows, self._options, self.columns, self._places = metric, rows, options, columns, places
+        self.n_rows = len(places) or len(rows)
 
     @staticmethod
     def transposes(metric: Metric) -> bool:
@@ -148,7 +166,7 @@ class Unindexed(Shard):
         return type(metric.exact) is Distance and metric.cost <= 32
 
     def own_rows(self) -> Array:
-        return np.ascontiguousarray(self.rows)
+        return as_rows(self.rows[self._places], "X") if len(self._places) else np.ascontiguousarray(self.rows)
 
     def search(self, request: Request, visit: Visitor) -> None:
         if request.size == len(request.queries):
@@ -163,7 +181,7 @@ class Unindexed(Shard):
         found = so_far or Neighborhoods(np.arange(count), np.zeros(count + 1, np.int64), np.empty(0), np.empty(0, int))
         stored, extent = (
             frozen(rows if self.columns is None else self.columns),
-            (self.columns is not None, len(rows), first),
+            (self.columns is not None, self.n_rows, first),
         )
         exact, radii = metric.exact_form(request.queries), _NO_RADII if request.radii is None else request.radii.copy()
         room, ends = len(found.rows) + count * (8 * k + 64), np.empty(count + 1, np.int64)
@@ -171,7 +189,7 @@ class Unindexed(Shard):
         while True:
             listed = entries_for(room)
             needed, are_ranked = append_near(
-                metric.exact, stored, extent, exact, k, radii, found[:], (ends, *listed), line, scratch
+                metric.exact, stored, self._places, extent, exact, k, radii, found[:], (ends, *listed), line, scratch
             )
             if are_ranked:
                 return Neighborhoods(found.queries, ends, listed.distances[: ends[-1]], listed.rows[: ends[-1]])
@@ -186,6 +204,24 @@ class Unindexed(Shard):
         shard = Indexed(self.metric.for_rows(rows := self.own_rows()), rows, self._options, request.n_jobs)
         found = with_members(shard.joined(request._replace(counts=None), None), shard.duplicates, 0)
         return merged([so_far, found._replace(rows=found.rows + first)], request.size, request.k)
+
+
+class OthersOnly(Shard):
+    """For a search of a shard's own rows under a similarity, where a radius may or may not hold the query's row."""
+
+    def __init__(self, shard: Shard) -> None:
+        self._shard, self.metric, self.algorithm, self.n_rows = shard, shard.metric, shard.algorithm, shard.n_rows
+        self.visits_in_order = shard.visits_in_order
+
+    def own_rows(self) -> Any:
+        return self._shard.own_rows()
+
+    def search(self, request: Request, visit: Visitor) -> None:
+        def without_own(found: Neighborhoods) -> None:
+            found = with_members(found, self._shard.duplicates, 0)
+            visit(filtered(found, found.rows != found.queries.repeat(np.diff(found.offsets))))
+
+        self._shard.search(request._replace(counts=None, are_own=True), without_own)
 
 
 def check_rows(metric: Metric, rows: Array, name: str, n_jobs: int | None, first_row: int = 0) -> float:

@@ -89,8 +89,8 @@ class Space:
     def is_projected(self) -> bool:
         return self._axes is not None
 
-    def points(self, rows: Array) -> Array:
-        return self.queries(rows)[0] if self.points_are_rows else self._project(self._placed(rows))
+    def points(self, rows: Array, are_queries: bool = False) -> Array:
+        return self.queries(rows)[0] if self.points_are_rows else self._project(self._placed(rows, None, are_queries))
 
     def all_points(self, rows: Array, n_jobs: int | None) -> Array:
         if self.points_are_rows:
@@ -115,28 +115,29 @@ class Space:
             and slacks(frozen(rows), 0.0, self.floor, _LIMIT / 4, slack)
         ):
             return frozen(rows), slack
-        points = self._placed(rows)
+        points = self._placed(rows, None, True)
         # A row within L of the query is at most L further from the centre, so its rounding is covered too.
         slacks(points, self.rounding, self.floor, _LIMIT / 4, slack)
         if self.metric.transforms:
             slack += self.metric.transform_error(rows) * self.scale
         return self._project(points), slack
 
-    def reach(self, distances: Any, slack: Any) -> Any:
+    def reach(self, distances: Any, queries: Array, slack: Any) -> Any:
         """The screened length beyond which rows are certainly further than these distances: numbers, or arrays."""
-        length = np.minimum(self.metric.length(distances), self.ceiling / self.scale)
+        length = np.minimum(self.metric.lengths(distances, queries), self.ceiling / self.scale)
         reach = length * (self.scale * (1 + 4 * self.tolerance)) + 2 * slack
         return np.where(reach < self.ceiling, reach, np.inf)
 
-    def certainty(self, distances: Array, slack: Array) -> Array:
+    def certainty(self, distances: Array, queries: Array, slack: Array) -> Array:
         """The screened length below which rows are certainly within these distances."""
-        length = np.minimum(self.metric.length(distances), self.ceiling / self.scale) * self.scale
+        length = np.minimum(self.metric.lengths(distances, queries), self.ceiling / self.scale) * self.scale
         certainty: Array = np.maximum(length / self.metric.looseness / (1 + 4 * self.tolerance) - 2 * slack, 0)
         return certainty
 
-    def _placed(self, rows: Array, out: Array | None = None) -> Array:
+    def _placed(self, rows: Array, out: Array | None = None, are_queries: bool = False) -> Array:
         points = np.empty((len(rows), self.full_width), self.dtype) if out is None else out
-        place(frozen(self.metric.transform(rows)), self._centre, self._factors, self.scale, _LIMIT, points)
+        transformed = self.metric.transform_queries(rows) if are_queries else self.metric.transform(rows)
+        place(frozen(transformed), self._centre, self._factors, self.scale, _LIMIT, points)
         return frozen(points)
 
     def _project(self, points: Array) -> Array:
@@ -152,12 +153,12 @@ class Ball:
         self._least_radius = float(self._lengths(sample).max())
 
     def is_within(self, batch: Request) -> Array:
-        space, radii = self._space, batch.limits()
-        if space.metric.length(radii.max()) <= self._least_radius / space.scale:
+        space, radii, rows = self._space, batch.limits(), batch.rows()
+        if space.metric.lengths(radii.max(), rows).max() <= self._least_radius / space.scale:
             return np.zeros(len(radii), bool)
-        points, slack = space.queries(batch.rows())
+        points, slack = space.queries(rows)
         farthest = (self._lengths(points) + self._radius + 2 * space.floor) * (1 + 4 * space.tolerance)
-        return farthest < space.certainty(radii, slack)
+        return farthest < space.certainty(radii, rows, slack)
 
     @functools.cached_property
     def _radius(self) -> float:
@@ -196,7 +197,7 @@ class BitSpace(Space):
         strangers = (rows != np.float64(self._values[0])) & (rows != np.float64(self._values[1]))
         return self._placed(rows), strangers.sum(axis=1, dtype=np.float64) if strangers.any() else np.zeros(len(rows))
 
-    def _placed(self, rows: Array, out: Array | None = None) -> Array:
+    def _placed(self, rows: Array, out: Array | None = None, are_queries: bool = False) -> Array:
         points = np.empty((len(rows), self.width), np.float32) if out is None else out
         high = self._values[1] if rows.dtype == self._row_type else np.float64(self._values[1])
         packed = np.packbits(rows == high, axis=1)

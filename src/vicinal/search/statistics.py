@@ -17,9 +17,12 @@ class SampleStatistics:
     """Lengths from a few probes to a sample of the rows, and each probe's likely k-th length in all: its `radius`."""
 
     def __init__(self, space: Space, rows: Array, k: int) -> None:
-        self.points, self._slack = space.queries(sample_of(rows, min(max(len(rows) // 24, 256), 4096)))
+        self.points, self._slack = space.queries(sample := sample_of(rows, min(max(len(rows) // 24, 256), 4096)))
         self._probes = np.arange(_PROBES) * len(self.points) // _PROBES
-        self._norm = space.norm
+        self._norm, self._are_probes_rows = space.norm, space.metric.is_symmetric
+        if not self._are_probes_rows:
+            probes, self.points = self.points[self._probes], space.points(sample).copy()
+            self.points[self._probes] = probes
         self.lengths = self.lengths_between(self.points)
         rank = k * len(self.points) / len(rows)
         if rank >= 1:
@@ -36,7 +39,7 @@ class SampleStatistics:
         lengths: Array = self._norm.length(
             np.array(Products(points[self._probes], self._norm).keys(points).T, order="C")
         )
-        lengths[np.arange(_PROBES), self._probes] = np.inf
+        lengths[np.arange(_PROBES) if self._are_probes_rows else slice(None), self._probes] = np.inf
         return lengths
 
     def share_within(self, radii: float, lengths: Array | None = None) -> float:

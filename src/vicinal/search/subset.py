@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from vicinal._data import Rows
-from vicinal._runtime.arrays import Array
+from vicinal._kernels.search.changes import SPARE_PLACES, list_chosen
+from vicinal._runtime.arrays import Array, frozen
+from vicinal.search.bands import laid_out
 from vicinal.search.changes import checked_numbers
 from vicinal.search.out_of_core import OutOfCore, build_shard
-from vicinal.search.request import Options, Request, Visitor
+from vicinal.search.request import Options, Request
 from vicinal.search.segment import ENTRY, SHARD, Merged, Segment, build_cost, depth_for
 from vicinal.search.shard import Indexed, Shard, Unindexed
 
@@ -32,8 +33,11 @@ class Choice:
 
     @classmethod
     def checked(cls, where: Any, size: int) -> "Choice":
+        if type(where) is np.ndarray and where.dtype == bool and where.shape == (size,):
+            return cls(where, size)
+        is_masked = np.ma.is_masked(where)
         given = np.asarray(list(where) if isinstance(where, set | frozenset) else where)
-        if given.ndim != 1 or (given.dtype.kind not in "biu" and given.size) or np.ma.is_masked(where):
+        if given.ndim != 1 or (given.dtype.kind not in "biu" and given.size) or is_masked:
             raise ValueError(
                 f"where must be a 1-D mask or row numbers, none missing, not {given.dtype} of shape {given.shape}"
             )
@@ -46,7 +50,11 @@ class Choice:
         return cls(checked_numbers(given, size), size)
 
     def places(self) -> Array:
-        return self._given.nonzero()[0] if self._given.dtype == bool else self._given
+        if self._given.dtype != bool:
+            return self._given
+        # `nonzero` takes ten times as long. There is room for all, since the user's mask could change meanwhile.
+        places = np.empty(self.size + SPARE_PLACES, np.int64)
+        return places[: list_chosen(frozen(np.ascontiguousarray(self._given).view(np.uint8)), places)]
 
     def mask(self) -> Array:
         if self._given.dtype == bool:
@@ -58,10 +66,10 @@ class Choice:
 
 def restricted(shard: Shard, choice: Choice, request: Request, options: Options) -> Shard:
     """The chosen rows of a shard, for this request. Its lists hold the same numbers as the shard's, and no groups."""
-    if choice.count and isinstance(shard, OutOfCore):
+    if choice.count and type(shard) is OutOfCore:
         mask = choice.mask()
         return shard.through(lambda span: functools.partial(_restricted_part, mask[span], options), choice.count)
-    if not isinstance(shard, Segment | Merged):
+    if not isinstance(shard, (Segment, Merged)):
         subset = _planned(shard, range(shard.n_rows), choice, request, options)
         return subset if subset.remains is None else Merged([subset])
     mask, segments = choice.mask(), shard.segments if isinstance(shard, Merged) else [shard]
@@ -99,7 +107,7 @@ def _planned(shard: Shard, numbers: Array | range, choice: Choice, request: Requ
         return Segment(shard, numbers, options)
     if not choice.count:
         return _nothing(shard, options)
-    if isinstance(shard, OutOfCore):
+    if type(shard) is OutOfCore:
         return Segment(restricted(shard, choice, request, options), numbers, options)
     depth = depth_for(request.k, choice.count, choice.size) if request.k else int(_RADIUS_SHARE * choice.size)
     return _apart(shard, numbers, choice, request, depth, options) or _Sifted(shard, numbers, options, choice.mask())
@@ -112,23 +120,21 @@ def _apart(
     metric, count, size = shard.metric, choice.count, request.size
     per_row = 0 if shard.algorithm == "tree" else metric.width * (0.01 * size + 0.06)  # a lone query waits for memory
     sifting = SHARD + choice.size * per_row + 4 * ENTRY * size * depth
-    building, measuring = build_cost(count, metric) + count * per_row, size * count * (8 + 0.35 * metric.cost)
-    if isinstance(shard, Unindexed):
-        sifting = np.inf
-    if isinstance(request.queries, Rows):
+    building, measuring = build_cost(count, metric) + count * per_row, size * count * (5 + 0.2 * metric.cost)
+    if type(request.queries) is not np.ndarray:  # the shard goes to them
         measuring = np.inf
-    if sifting < min(building, measuring):
+    if sifting < min(building, measuring) and not isinstance(shard, Unindexed):
         return None
     places = choice.places()
     if measuring < building and isinstance(shard, Indexed):
-        part: Shard = _Measured(shard, places)
+        part: Shard = shard.among(places)
     elif measuring < building:
         part = Unindexed(metric, shard.own_rows()[places], options)
     else:
         if options.algorithm == "auto" and size <= _BRUTE_QUERIES:
             options = options._replace(algorithm="brute")
         rows = shard.own_rows()[places]
-        part = Indexed(metric.for_rows(rows), rows, options, request.n_jobs, borrows=True)
+        part = laid_out(metric.for_rows(rows), rows, options, request.n_jobs, True, 0)
     if isinstance(numbers, range):
         return Segment(part, places + numbers.start if numbers.start else places, options)
     return Segment(part, numbers[places], options)
@@ -143,20 +149,3 @@ class _Sifted(Segment):
         choice = Choice(self.remains, len(self.remains))
         # A search that has fallen short once is likely to again.
         return _apart(self.shard, self.numbers, choice, request, 16 * request.k, self.options)
-
-
-class _Measured(Shard):
-    """Some rows of an engine, which are measured where they lie."""
-
-    algorithm = "brute"
-
-    def __init__(self, shard: Indexed, places: Array) -> None:
-        self._shard, self._places, self.metric, self.n_rows = shard, places, shard.metric, len(places)
-
-    def own_rows(self) -> Array:
-        return self._shard.own_rows()[self._places]
-
-    def search(self, request: Request, visit: Visitor) -> None:
-        if request.size:
-            groups, batch = self._shard.duplicates, request.batch(np.arange(request.span.start, request.span.stop))
-            visit(self._shard.engine.among(self._places if groups is None else groups.group_of[self._places], batch))

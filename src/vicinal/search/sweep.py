@@ -135,8 +135,8 @@ class SingleSweep(SingleSearch):
             plot(self._route, self._space.norm.length(self._centres.keys(self.point).T))
         return self._scanner.advance(self._route)[1] and self.ends[0] == 0
 
-    def is_proven(self, distance: float) -> bool:
-        return bool(self._space.reach(distance, float(self.slack[0])) <= self._scanner.reach[0])
+    def is_proven(self, distance: float, row: Array) -> bool:
+        return bool(self._space.reach(distance, row, float(self.slack[0])) <= self._scanner.reach[0])
 
 
 class Sweep:
@@ -144,7 +144,7 @@ class Sweep:
         """It lowers the `limits` to radii that hold each query's k nearest."""
         space, rows = engine.space, request.rows()
         self._engine, self._request, self._guess, self._limits = engine, request, guess, limits
-        (self._points, self._slack), self._exact = space.queries(rows), engine.exact_form(rows)
+        self._rows, (self._points, self._slack), self._exact = rows, space.queries(rows), engine.exact_form(rows)
         # Projected lengths fall short, so no guess from them holds. A first sweep then only looks for a good radius.
         self._scouting = guess is Guess.BOLD and space.is_projected and len(engine.centres) > 1
         self._k = request.k * 3 // 2 + 1 if space.is_projected and request.k else request.k
@@ -176,12 +176,15 @@ class Sweep:
             found = ranked(self._request.numbers, scanner.ends, listed, self._limits, self._request.k)
         if self._guess is Guess.NONE:
             return found, None
-        proven = np.zeros(len(reach), bool) if self._scouting else space.reach(self._limits, self._slack) <= reach
+        proven = np.zeros(len(reach), bool) if self._scouting else self._needed_reach() <= reach
         return found, None if np.count_nonzero(proven) == len(proven) else proven
+
+    def _needed_reach(self) -> Array:
+        return self._engine.space.reach(self._limits, self._rows, self._slack)
 
     def _shorten(self, reach: Array) -> None:
         # The factor makes up for rounding to the reach's type.
-        reach[:] = np.minimum(reach, self._engine.space.reach(self._limits, self._slack) * (1 + 1e-6))
+        reach[:] = np.minimum(reach, self._needed_reach() * (1 + 1e-6))
 
     def _keep(self, queries: Array, listed: Entries) -> bool:
         """Set measured pairs aside. When they have doubled, only the nearest stay; return whether that happened."""

@@ -102,7 +102,7 @@ class TreeEngine(Engine):
 
         def descend(piece: slice) -> None:
             rows = request.queries[numbers.start + piece.start : numbers.start + piece.stop]
-            locate(self.space.points(rows), self.splits, homes[piece])
+            locate(self.space.points(rows, are_queries=True), self.splits, homes[piece])
 
         run_in_pieces(descend, count, self.rows.width + 16, n_jobs)
         coarseness = (len(self.splits.values) // count).bit_length()
@@ -115,7 +115,8 @@ class TreeEngine(Engine):
     def search(self, batch: Request, visit: Visitor, visits: Array | None = None) -> None:
         rows, radii, homes, k = batch.rows(), batch.limits(), batch.hints, batch.k
         (points, slack), exact = self.space.queries(rows), self.exact_form(rows)
-        goal, ends = _goal(self.space, k, radii, slack, batch.counts is not None), np.empty(len(rows) + 1, np.int64)
+        goal = _goal(self.space, k, radii, rows, slack, batch.counts is not None)
+        ends = np.empty(len(rows) + 1, np.int64)
         if homes is None:
             locate(points, self.splits, homes := np.empty(len(points), np.int32))
         first, room = 0, min(_PAIRS, 256 * len(points)) + 4 * k + 256
@@ -156,8 +157,8 @@ class _SingleWalk(SingleSearch):
         room = 4 * k + 512
         super().__init__(engine, k, room)
         self._tree, self._splits, self._home = engine.tree, engine.splits, np.empty(1, np.int32)
-        self._goal, self.pairs = _goal(engine.space, k, np.full(1, np.inf), self.slack, False), pairs_for(room)
-        self._walk_scratch = _scratch(engine.tree, room, None)
+        self._goal = _goal(engine.space, k, np.full(1, np.inf), self.point, self.slack, False)
+        self.pairs, self._walk_scratch = pairs_for(room), _scratch(engine.tree, room, None)
 
     def screen(self) -> bool:
         locate(self.point, self._splits, self._home)
@@ -182,11 +183,12 @@ def _scratch(tree: Tree, room: int, visits: Array | None) -> WalkScratch:
     )
 
 
-def _goal(space: Space, k: int, radii: Array, slack: Array, counts: bool) -> Goal:
+def _goal(space: Space, k: int, radii: Array, queries: Array, slack: Array, counts: bool) -> Goal:
+    """The queries are read only for radii."""
     outer, inner = np.full(len(slack), space.largest_key, space.dtype), np.zeros(len(slack), space.dtype)
     if not k or radii.min() < np.inf:
-        outer[:] = np.minimum(space.norm.key(space.reach(radii, slack)), space.largest_key)
+        outer[:] = np.minimum(space.norm.key(space.reach(radii, queries, slack)), space.largest_key)
     if counts:
-        inner[:] = space.norm.key(space.certainty(radii, slack))
+        inner[:] = space.norm.key(space.certainty(radii, queries, slack))
     stretch = space.metric.looseness * (1 + 4 * space.tolerance)
     return Goal(k, outer, inner, np.empty(len(slack), np.int64), stretch, slack, space.norm.key(space.ceiling))

@@ -9,7 +9,7 @@ from scipy.sparse import issparse
 from vicinal._data import is_out_of_core
 from vicinal._runtime.arrays import Array
 from vicinal.classify import inputs
-from vicinal.metrics.registry import names, traits_of
+from vicinal.metrics.registry import names, require_distance, traits_of
 from vicinal.scaling import robust, standard, unscaled
 from vicinal.search import Index
 
@@ -41,6 +41,7 @@ def list_spaces(given_scalings: Any, given_metrics: Any, rows: Any) -> dict[str,
     default = ["euclidean", *["manhattan"] * (rows.shape[1] <= _WIDEST_FOR_MANHATTAN), *["cosine"] * issparse(rows)]
     metrics = listed(given_metrics, "metric", default)
     for traits, metric in zip(map(traits_of, metrics), metrics, strict=True):
+        require_distance(metric, "The choice of k and weights")
         if not traits.depends_on_rows:
             Index(np.ones((1, 2)), metric)  # Refuses an unknown name before the long work.
         if issparse(rows) and not traits.sparse:

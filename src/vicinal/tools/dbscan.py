@@ -22,7 +22,7 @@ from vicinal._runtime.arrays import Array
 from vicinal.classify import inputs
 from vicinal.classify.estimator import Estimator, State, atomic
 from vicinal.classify.neighbors import warn_of_ignored_p
-from vicinal.metrics import traits_of
+from vicinal.metrics import require_distance, traits_of
 from vicinal.search import Index, Neighborhoods
 from vicinal.search.pairwise import build_index
 from vicinal.search.pairwise.shard import Matrix
@@ -90,6 +90,7 @@ class DBSCAN(Estimator, sklearn_cluster.DBSCAN):
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
+        require_distance(self.metric, "DBSCAN")
         whole_number(self.min_samples, "min_samples")
         if not (isinstance(self.eps, Real) and float(self.eps) > 0):
             raise ValueError(f"eps must be a number above 0, not {self.eps!r}.")

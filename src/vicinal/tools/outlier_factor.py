@@ -12,6 +12,7 @@ from sklearn.utils.metaestimators import available_if
 from vicinal._runtime.arrays import Array
 from vicinal.classify import inputs
 from vicinal.classify.neighbors import KNeighborsQueries
+from vicinal.metrics import require_distance
 from vicinal.search import Index
 
 # scikit-learn adds this to each mean distance, so that duplicates have a finite density.
@@ -60,6 +61,7 @@ class LocalOutlierFactor(KNeighborsQueries, sklearn_neighbors.LocalOutlierFactor
     def _check_parameters(self) -> None:
         super()._check_parameters()
         inputs.check_neighbor_count(self.n_neighbors)
+        require_distance(self.metric, "An outlier factor")
         share = self.contamination
         if not (0 < float(share) <= 0.5 if isinstance(share, Real) else share == "auto"):
             raise ValueError(f"contamination must be 'auto' or a share above 0 and up to 0.5, not {share!r}.")

@@ -16,6 +16,7 @@ from vicinal.classify.estimator import State
 from vicinal.density import KernelDensity
 from vicinal.density.geometry import geometry_of
 from vicinal.density.kernels import kernel_named
+from vicinal.metrics import require_distance
 from vicinal.search import Index
 from vicinal.search.pairwise import build_index, definition_of
 from vicinal.search.request import whole_number
@@ -36,6 +37,7 @@ class _Tree:
             raise ValueError(f"leaf_size must be at least 1, not {leaf_size!r}.")
         if metric == "precomputed":
             raise ValueError("A tree needs rows. For distances, use NearestNeighbors(metric='precomputed').")
+        require_distance(metric, "A tree")
         rows = as_rows(data, "X")
         # To put a function in a tree is to vouch that it is a metric.
         algorithm = "tree" if callable(metric) or metric == "pyfunc" else "auto"

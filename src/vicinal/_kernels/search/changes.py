@@ -1,4 +1,4 @@
-"""Loops for changes after a fit: rows that are not laid out, and removed rows."""
+"""Loops for rows that are not laid out, and for rows that are removed or not chosen."""
 
 import math
 from typing import Any
@@ -9,13 +9,16 @@ from vicinal._kernels.search.cutting import replace_largest
 from vicinal._kernels.search.norms import Norm
 from vicinal._kernels.search.ranking import OVERRUN
 from vicinal._kernels.search.summation import Differences
-from vicinal._kernels.simd import bits, item, load_like, prefetch, spread, store
+from vicinal._kernels.simd import bit_count, bits, item, load, load_like, lowest_bit, prefetch, spread, store
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.compiling import inline, kernel, subroutine
 
 _LANES = 16
 # New entries that a list takes by insertion.
 _FEW = 64
+# Columns of a row that are fetched ahead. Most far rows are known by then.
+_FETCHED = 128
+SPARE_PLACES = 6
 
 
 @inline
@@ -29,6 +32,38 @@ def _skip_far(norm: Norm, columns: Array, stop: int, queries: Array, query: int,
             values = load_like(columns, column * stride + stop - _LANES, 1, keys)
             keys = norm.add(keys, values, item(queries, query * width + column))
         near = bits(keys <= reach)
+        if near:
+            return stop, near
+        stop -= _LANES
+    return stop, -1
+
+
+@inline
+def _place(places: Array, row: int) -> int:
+    return item(places, row) if len(places) else row
+
+
+@inline
+def _fetch(rows: Array, start: int, count: int) -> None:
+    column, line = 0, 64 // rows.itemsize
+    while column < count:
+        prefetch(rows, start + column)
+        column += line
+    prefetch(rows, start + count - 1)
+
+
+@inline
+def _skip_beyond(
+    distance: Any, rows: Array, places: Array, stop: int, queries: Array, query: int, limit: float, scratch: Array
+) -> tuple[int, int]:
+    """As `_skip_far`, for rows that lie one after another. The processor foresees neither places nor the step back."""
+    width = rows.shape[1]
+    while stop >= _LANES:
+        near = 0
+        for row in range(stop - _LANES, stop):
+            _fetch(rows, _place(places, max(row - _LANES, 0)) * width, min(width, _FETCHED))
+            pair = Differences(rows, _place(places, row) * width, 1, queries, query * queries.shape[1])
+            near |= (not distance.is_beyond(pair, width, limit, scratch)) << row - stop + _LANES
         if near:
             return stop, near
         stop -= _LANES
@@ -56,6 +91,7 @@ def _rank_few(distances: Array, numbers: Array, start: int, stop: int, limit: fl
 def append_near(
     distance: Any,
     rows: Array,
+    places: Array,
     extent: tuple[bool, int, int],
     queries: Array,
     k: int,
@@ -68,8 +104,9 @@ def append_near(
     """Copy each list of `found`, with the rows that are within its radius, if any, and among the k nearest, unless 0.
 
     `extent` says whether the rows lie transposed, for which the distance must be a plain norm; how many there are; and
-    the number of the first. `out` gets offsets, distances and row numbers, and the scratch
-    has k spare elements at its end. `line` has room for one row. Plain tuples are quicker to pass than named ones.
+    the number of the first. If there are `places`, only the rows at those count. `out` gets offsets, distances and row
+    numbers, and the scratch has k spare elements at its end. `line` has room for one row. Plain tuples are quicker to
+    pass than named ones.
 
     Return the entries that `out` needs, or -1 if a distance must be rescaled; and whether the lists are ranked already.
     """
@@ -95,15 +132,14 @@ def append_near(
         while stop > 0:
             if transposed:
                 stop, near = _skip_far(distance.norm, rows, stop, queries, query, limit)
+            else:
+                stop, near = _skip_beyond(distance, rows, places, stop, queries, query, limit, scratch)
             for row in range(max(stop - _LANES, 0), stop):  # forwards, as the processor prefetches
                 if not near >> row - stop + _LANES & 1:
                     continue
                 for column in range(width * transposed):
                     store(line, column, item(rows, column * rows.shape[1] + row))
-                if not transposed:  # the processor does not foresee the step back
-                    for column in range(0, min(width, 128), 16):
-                        prefetch(rows, max(row - _LANES, 0) * width + column)
-                values, place = (line, 0) if transposed else (rows, row * width)
+                values, place = (line, 0) if transposed else (rows, _place(places, row) * width)
                 pair = Differences(values, place, 1, queries, query * queries.shape[1])
                 result = distance.between(pair, width, scratch)
                 if result <= limit:
@@ -122,6 +158,24 @@ def append_near(
             at = _rank_few(distances, numbers, start, at, limit)
         store(ends, position + 1, at)
     return needed, are_ranked
+
+
+@kernel
+def list_chosen(mask: Array, out: Array) -> int:
+    """List the places of the bytes that are not 0, and return their number. `out` has SPARE_PLACES more than that."""
+    count, whole = 0, len(mask) & -64
+    for start in range(0, whole, 64):
+        chosen = bits(load(mask, start, 64) != 0)
+        at, count = count, count + bit_count(chosen)
+        while chosen:
+            for _ in range(SPARE_PLACES):  # whether or not there are so many, which no branch could foresee
+                store(out, at, start + lowest_bit(chosen))
+                at, chosen = at + 1, chosen & chosen - 1
+    for place in range(whole, len(mask)):
+        if item(mask, place):
+            store(out, count, place)
+            count += 1
+    return count
 
 
 @kernel

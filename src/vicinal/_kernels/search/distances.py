@@ -6,14 +6,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vicinal._kernels.search.norms import CHEBYSHEV, EUCLIDEAN, Norm
-from vicinal._kernels.search.summation import STACK, Differences, Stored, Weighted, key_of
-from vicinal._kernels.simd import item, lane_sum, spread, store
+from vicinal._kernels.search.summation import STACK, Differences, Multiplied, Stored, Weighted, key_of
+from vicinal._kernels.simd import item, lane_sum, load_like, spread, store
 from vicinal._kernels.simd.methods import with_methods
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.compiling import inline, kernel, subroutine
 
 # A key below this may have lost terms to underflow.
 SMALLEST_SAFE_KEY = 1e-280
+# A key is compared with its limit after so many columns.
+_STRETCH = 64
+# Two numbers that are each this much smaller have a product, and sums of such, within float64's range.
+_SHRINK = 2.0**-530
 
 
 def scratch_for(width: int) -> Array:
@@ -72,6 +76,50 @@ def sphere_points(rows: Array, out: Array) -> None:
         out[row, 2] = math.sin(latitude)
 
 
+@inline
+def _products(values: Array, start: int, others: Array, other_start: int, width: int) -> float:
+    """An inner product, summed in whatever order is quick."""
+    sums, one, column = spread(np.float64, 0, 8), spread(np.float64, 0, 1), 0
+    while column + 8 <= width:
+        sums += load_like(values, start + column, 1, sums) * load_like(others, other_start + column, 1, sums)
+        column += 8
+    while column < width:
+        one += load_like(values, start + column, 1, one) * load_like(others, other_start + column, 1, one)
+        column += 1
+    return lane_sum(sums) + lane_sum(one)
+
+
+@kernel
+def row_norms(rows: Array, out: Array) -> None:
+    width = rows.shape[1]
+    for row in range(len(rows)):
+        store(out, row, math.sqrt(_products(rows, row * width, rows, row * width, width)))
+
+
+@kernel
+def lifted_rows(rows: Array, unit: float, longest: float, out: Array) -> None:
+    """rows * unit / longest, with one more column that brings each to unit length."""
+    width, inverse = rows.shape[1], 1 / longest
+    for row in range(len(rows)):
+        start = row * (width + 1)
+        for column in range(width):
+            store(out, start + column, item(rows, row * width + column) * unit * inverse)
+        store(out, start + width, math.sqrt(max(1 - _products(out, start, out, start, width), 0.0)))
+
+
+@inline
+def _exceeds(norm: Norm, terms: Any, width: int, key: float) -> bool:
+    """Whether some leading columns alone give a larger key, by more than rounding and underflow can explain."""
+    totals, column, reach = spread(np.float64, 0, 8), 0, key * (1 + 1e-9) + 1e-270
+    while column + 8 <= width:
+        stop = min(column + _STRETCH, width)
+        while column + 8 <= stop:
+            totals, column = norm.add(totals, terms.lanes(column, totals), 0), column + 8
+        if lane_sum(norm.fold(totals)) > reach:
+            return True
+    return False
+
+
 @with_methods
 class Distance(NamedTuple):
     """The norm of the differences. Subclasses give `numbers` a meaning."""
@@ -86,6 +134,11 @@ class Distance(NamedTuple):
         """The distance, or NaN if it must be `Rescaled`."""
         terms = self.terms(pair, width, scratch)
         return self.norm.length(safe_key(key_of(self.norm, terms, width, scratch), terms, width))
+
+    def is_beyond(self, pair: Differences, width: int, limit: float, scratch: Array) -> bool:
+        """A quick screen for a row that is not laid out: if true, the distance is above the limit."""
+        key = self.norm.key(limit * (1 + 1e-11) + 1e-300)
+        return _exceeds(self.norm, self.terms(pair, width, scratch), width, key)
 
 
 class WeightedDistance(Distance):
@@ -107,6 +160,9 @@ class WhitenedDistance(Distance):
                 product = difference * item(self.numbers, column * width + axis)
                 store(scratch, STACK + axis, item(scratch, STACK + axis) + product)
         return Stored(scratch)
+
+    def is_beyond(self, pair: Differences, width: int, limit: float, scratch: Array) -> bool:
+        return False
 
 
 class Rescaled(NamedTuple):
@@ -134,6 +190,22 @@ class KeyDistance(Distance):
     def between(self, pair: Differences, width: int, scratch: Array) -> float:
         return key_of(self.norm, pair, width, scratch) / item(self.numbers, 0)
 
+    def is_beyond(self, pair: Differences, width: int, limit: float, scratch: Array) -> bool:
+        return _exceeds(self.norm, pair, width, limit * item(self.numbers, 0))
+
+
+class NegatedProduct(Distance):
+    """Minus the inner product. It is infinite only if the sum is out of range, and not if just some terms are."""
+
+    def between(self, pair: Differences, width: int, scratch: Array) -> float:
+        product = key_of(self.norm, Multiplied(pair, 1.0), width, scratch)
+        if not abs(product) < math.inf:
+            product = key_of(self.norm, Multiplied(pair, _SHRINK), width, scratch) / _SHRINK / _SHRINK
+        return 0.0 - product
+
+    def is_beyond(self, pair: Differences, width: int, limit: float, scratch: Array) -> bool:
+        return False
+
 
 class CosineDistance(Distance):
     """Half the squared distance between unit rows: 1 - cos, without its cancellation. Queries come from `unit_rows`."""
@@ -145,6 +217,11 @@ class CosineDistance(Distance):
         if row_is_zero or query_is_zero:
             return 0.0 if row_is_zero and query_is_zero else 1.0
         return key_of(self.norm, Differences(scratch, STACK, 1, pair.queries, pair.query_start), width, scratch) / 2
+
+    def is_beyond(self, pair: Differences, width: int, limit: float, scratch: Array) -> bool:
+        square = _products(pair.values, pair.start, pair.values, pair.start, width)
+        product = _products(pair.values, pair.start, pair.queries, pair.query_start, width)
+        return SMALLEST_SAFE_KEY < square < math.inf and product < (1 - limit - 1e-9) * math.sqrt(square)
 
 
 class HaversineDistance(Distance):

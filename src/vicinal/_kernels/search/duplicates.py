@@ -1,5 +1,6 @@
 """Identical rows, which a search visits once for all of them."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -57,11 +58,11 @@ def list_members(found: Neighborhoods, copies: Duplicates, k: int, ends: Array, 
     at = 0
     store(ends, 0, 0)
     for query in range(len(found.queries)):
-        start, previous, wanted = at, -1.0, 0
+        start, previous, wanted = at, math.nan, 0
         for entry in range(item(found.offsets, query), item(found.offsets, query + 1)):
             distance, group = item(found.distances, entry), item(found.rows, entry)
             # Tied groups come in the order of their first rows, so each one stands in for a member of the next.
-            wanted = k - (at - start) if distance > previous else wanted - 1
+            wanted = wanted - 1 if distance == previous else k - (at - start)
             first, last = item(copies.offsets, group), item(copies.offsets, group + 1)
             for position in range(first, min(last, first + wanted) if k else last):
                 if at + OVERRUN < len(out.rows):

@@ -126,6 +126,13 @@ class BitMismatches(Mismatches):
         return 31
 
 
+class Sum(Norm):
+    """No norm, but the terms as they are."""
+
+    def add(self, total: Lanes, x: Lanes, q: Any) -> Lanes:
+        return total + x
+
+
 class InnerProduct(Norm):
     """No norm, but it lets the scan's inner loop multiply matrices."""
 
@@ -135,3 +142,4 @@ class InnerProduct(Norm):
 
 EUCLIDEAN, MANHATTAN, CHEBYSHEV = Euclidean(2.0), Manhattan(1.0), Chebyshev(math.inf)
 MISMATCHES, BIT_MISMATCHES, INNER_PRODUCT = Mismatches(0.0), BitMismatches(0.0), InnerProduct(0.0)
+SUM = Sum(0.0)

@@ -15,6 +15,7 @@ from vicinal._kernels.simd import (
     maximum,
     minimum,
     prefetch,
+    smallest,
     spread,
     store,
     where,
@@ -48,10 +49,18 @@ class Entries(NamedTuple):
 
 @inline
 def _farthest(distances: Array, start: int, stop: int) -> float:
-    peaks = spread(distances, 0, 8)
+    peaks = spread(distances, -math.inf, 8)
     for at in range(start, stop, 8):
-        peaks = maximum(peaks, where(lane_numbers(8) < stop - at, load(distances, at, 8), 0))
+        peaks = maximum(peaks, where(lane_numbers(8) < stop - at, load(distances, at, 8), -math.inf))
     return largest(peaks)
+
+
+@inline
+def _nearest(distances: Array, start: int, stop: int) -> float:
+    least = spread(distances, math.inf, 8)
+    for at in range(start, stop, 8):
+        least = minimum(least, where(lane_numbers(8) < stop - at, load(distances, at, 8), math.inf))
+    return smallest(least)
 
 
 @inline
@@ -65,11 +74,13 @@ def _is_in_order(entries: Entries, start: int, stop: int) -> bool:
 
 
 @inline
-def _sort_run(source: Entries, start: int, count: int, farthest: float, target: Entries, to: int, marks: Array) -> None:
+def _sort_run(
+    source: Entries, start: int, count: int, extremes: tuple[float, float], target: Entries, to: int, marks: Array
+) -> None:
     """Place each entry by counting the smaller marks, which are rough distances made distinct. Then mend the order."""
-    scale = _LEVELS / farthest
+    nearest, scale = extremes[0], _LEVELS / (extremes[1] - extremes[0])
     for at in range(0, count, 16):
-        levels = convert(minimum(load(source.distances, start + at, 16) * scale, _LEVELS), marks)
+        levels = convert(minimum((load(source.distances, start + at, 16) - nearest) * scale, _LEVELS), marks)
         store(marks, at, levels * RUN + lane_numbers(16) + at)
     for at in range(0, count, 16):
         lanes, smaller = load(marks, at, 16), spread(marks, 0, 16)
@@ -140,9 +151,9 @@ def _sort_many(source: Entries, first: int, count: int, target: Entries, at: int
     if _is_in_order(source, first, first + count):
         _copy(source, first, target, at, count)
         return
-    farthest = _farthest(source.distances, first, first + count)
+    extremes = _nearest(source.distances, first, first + count), _farthest(source.distances, first, first + count)
     for start in range(0, count, RUN):
-        _sort_run(source, first + start, min(RUN, count - start), farthest, target, at + start, marks)
+        _sort_run(source, first + start, min(RUN, count - start), extremes, target, at + start, marks)
     run = RUN
     while run < count:
         _merge_runs(target, at, source, first, count, run)
@@ -202,7 +213,7 @@ def _copy_list(
 
 @kernel
 def tabulate(found: Neighborhoods, skip_self: bool, distances: Array, rows: Array) -> None:
-    """Copy the head of each list to its query's row of the two tables."""
+    """Copy the head of each list to its query's row of the two tables. A short list leaves the rest as it is."""
     k = rows.shape[1]
     for position in range(len(found.queries)):
         ahead = item(found.queries, min(position + 8, len(found.queries) - 1)) * k
@@ -210,7 +221,8 @@ def tabulate(found: Neighborhoods, skip_self: bool, distances: Array, rows: Arra
             prefetch(distances, place)
             prefetch(rows, place)
         start = item(found.queries, position) * k
-        _copy_list(found, position, skip_self, start, start + k, distances, rows)
+        size = min(k, item(found.offsets, position + 1) - item(found.offsets, position) - skip_self)
+        _copy_list(found, position, skip_self, start, start + size, distances, rows)
 
 
 @kernel
@@ -253,7 +265,7 @@ def _insert_all(source: Entries, target: Entries, start: int, stop: int) -> None
 def presort(ends: Array, listed: Entries, scratch: Entries, buckets: Array) -> None:
     """Try to sort each long list in linear time, so that `rank` need not. `buckets` is twice the longest list."""
     for query in range(len(ends) - 1):
-        start, stop, least, most = item(ends, query), item(ends, query + 1), math.inf, 0.0
+        start, stop, least, most = item(ends, query), item(ends, query + 1), math.inf, -math.inf
         for at in range(start, stop):
             least, most = min(least, item(listed.distances, at)), max(most, item(listed.distances, at))
         count = 2 * (stop - start)

@@ -48,6 +48,17 @@ class Weighted(NamedTuple):
         return self.differences.lanes(column, like) * load_like(self.factors, column, 1, like)
 
 
+class Multiplied(NamedTuple):
+    """A row times a query, each first times a factor."""
+
+    pair: Differences  # with a stride of 1
+    factor: float
+
+    def lanes(self, column: int, like: Lanes) -> Lanes:
+        query = load_like(self.pair.queries, self.pair.query_start + column, 1, like) * self.factor
+        return load_like(self.pair.values, self.pair.start + column, 1, like) * self.factor * query
+
+
 class Stored(NamedTuple):
     """Numbers that follow the stack in a scratch array."""
 

@@ -10,7 +10,7 @@ from scipy import sparse
 from vicinal._data import Rows
 from vicinal._data.validation import as_rows
 from vicinal._kernels.search.cutting import Cut, cut_lines
-from vicinal._kernels.search.ranking import Entries, Neighborhoods
+from vicinal._kernels.search.ranking import Neighborhoods
 from vicinal._runtime.arrays import Array, frozen, spans
 from vicinal._runtime.threads import checkpoint, run, thread_count
 from vicinal.search.lists import entries_for, merged, ranked
@@ -99,7 +99,7 @@ def cut_in_parts(
         stop = fill(first, room, cut)
         if as_distances is not None:
             as_distances(cut.listed.distances[: cut.ends[stop]])
-        yield _in_order(batch.numbers[first:stop], cut.ends[first : stop + 1], cut.listed, radii[first:stop], batch.k)
+        yield ranked(batch.numbers[first:stop], cut.ends[first : stop + 1], cut.listed, radii[first:stop], batch.k)
         first = stop
 
 
@@ -118,12 +118,3 @@ def cut_table(batch: Request, table: Array) -> Iterator[Neighborhoods]:
         table = table.copy()
         table[own] = 0
     return cut_graph(batch, table.ravel(), np.arange(0, table.size + 1, table.shape[1]))
-
-
-def _in_order(numbers: Array, ends: Array, listed: Entries, radii: Array, k: int) -> Neighborhoods:
-    distances, rows = listed.distances[: ends[-1]], listed.rows[: ends[-1]]
-    if distances.min(initial=0) >= 0:
-        return ranked(numbers, ends, listed, radii, k)
-    # A user's function may be negative, which `ranked` cannot take. Its lists are already cut exactly.
-    order = np.lexsort((rows, distances, np.arange(len(numbers)).repeat(np.diff(ends))))
-    return Neighborhoods(numbers, ends.copy(), distances[order], rows[order])
