@@ -1,14 +1,14 @@
 # Each target makes its own virtual environment, and makes it again when pyproject.toml changes.
 PYTHON ?= python3
 
-.PHONY: demo test lint scikit-learn-tests fuzz bench oldest
+.PHONY: demo test lint scikit-learn-tests scipy-tests fuzz bench oldest
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/digits.py
 	.venv-demo/bin/python examples/report.py
 
 test: .venv-test/installed
-	$(MAKE) --jobs 2 lint $(if $(ARGS),,scikit-learn-tests)
+	$(MAKE) --jobs 2 lint $(if $(ARGS),,scikit-learn-tests scipy-tests)
 	.venv-test/bin/pytest -n 2 --dist worksteal $(ARGS)
 
 lint: .venv-test/installed
@@ -20,8 +20,11 @@ lint: .venv-test/installed
 scikit-learn-tests: .venv-test/installed
 	.venv-test/bin/pytest -q -rfE -p scikit_learn_suite
 
+scipy-tests: .venv-test/installed
+	.venv-test/bin/pytest -q -rfE -p scipy_suite
+
 fuzz: .venv-test/installed
-	NUMBA_BOUNDSCHECK=1 VICINAL_CASES=5000 .venv-test/bin/pytest -n 2 tests/search $(ARGS)
+	NUMBA_BOUNDSCHECK=1 VICINAL_CASES=5000 .venv-test/bin/pytest -n 2 tests/search tests/test_spatial.py $(ARGS)
 
 bench: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks $(ARGS)

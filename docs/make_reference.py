@@ -4,7 +4,7 @@ import inspect
 from pathlib import Path
 
 import vicinal
-from vicinal import plot, scaling, theory
+from vicinal import plot, scaling, spatial, theory
 
 PAGE = Path(__file__).with_name("reference.md")
 INTRODUCTION = """\
@@ -26,7 +26,16 @@ TOPICS = {
     "Tables, reports and model files": "tables study report storage",
 }
 # Public to the other packages and not to users, or named in the introduction.
-INTERNAL = {"extended", "score", "snapshot", "visit_first", "visit_nearest", "visit_within"}
+INTERNAL = {
+    "extended",
+    "on_threads",
+    "query_within",
+    "score",
+    "snapshot",
+    "visit_first",
+    "visit_nearest",
+    "visit_within",
+}
 
 
 def call(name, function):
@@ -71,6 +80,8 @@ def render():
         names = [name for name, member in public.items() if member.__module__.split(".")[1] in packages.split()]
         text += section(title, {name: public.pop(name) for name in names})
     assert not public, f"No topic holds {list(public)}"
+    text += section("`vicinal.spatial`", {"cKDTree": spatial.cKDTree})
+    text += f"- {call('KDTree', spatial.KDTree.__init__)}: {summary(spatial.KDTree)}\n"
     return text + "".join(section(f"`{each.__name__}`", functions_of(each)) for each in (theory, scaling, plot))
 
 

@@ -2,15 +2,15 @@
 
     pytest -p scikit_learn_suite
 
-It rebinds names for the whole process, so it runs apart from our own tests, which use scikit-learn as a peer. A test
-function passes if none of its cases fails and at least one runs. The run fails if a function that is not listed below
-fails, if a listed one passes or no longer exists, or if fewer than 90% pass.
+It rebinds names for the whole process, so it runs apart from our own tests, which use scikit-learn as a peer.
+`peer_suite.py` gives the verdict.
 """
 
-from collections import defaultdict
 from importlib import import_module
 
 import pytest
+
+from peer_suite import Verdict
 
 MODULES = {
     "neighbors": "neighbors kde graph neighbors_pipeline neighbors_tree kd_tree ball_tree lof",
@@ -19,7 +19,6 @@ MODULES = {
 }
 # These test only what is private: heaps, sorts, base classes and the trees in float32.
 PRIVATE = ("_heap", "simultaneous_sort", "64_subclass", "_numerical_consistency")
-LEAST_SHARE = 0.9
 
 _PRIVATE = "reads the private _fit_method"
 EXCEPTIONS = {
@@ -35,7 +34,8 @@ EXCEPTIONS = {
     "test_lof::test_lof_error_n_neighbors_too_large": "asks for its wording of three errors that we also raise",
 }
 
-_outcomes = defaultdict(set)
+# Two modules have a function of the same name.
+VERDICT = Verdict("scikit-learn", EXCEPTIONS, lambda item: f"{item.path.stem}::{item.originalname}")
 
 
 def pytest_load_initial_conftests(args):
@@ -43,7 +43,8 @@ def pytest_load_initial_conftests(args):
     args[:] = [*args, "--pyargs", *modules]
 
 
-def pytest_configure():
+def pytest_configure(config):
+    config.pluginmanager.register(VERDICT)
     # Imported before the rebinding, these keep scikit-learn's search, and stay a reference for our graphs.
     for consumer in ("sklearn.cluster", "sklearn.manifold"):
         import_module(consumer)
@@ -69,42 +70,3 @@ def _is_about_ours(item):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     items[:] = filter(_is_about_ours, items)
-    for item in items:
-        # Reports name no file for tests outside the project, and two modules have a function of the same name.
-        function = f"{item.path.stem}::{item.originalname}"
-        item.user_properties.append(("function", function))
-        if reason := EXCEPTIONS.get(function):
-            # Some cases of a function may pass, so the verdict is on all of them together.
-            item.add_marker(pytest.mark.xfail(reason=reason, strict=False))
-
-
-def pytest_runtest_logreport(report):
-    function = dict(report.user_properties)["function"]
-    if report.failed or (report.skipped and hasattr(report, "wasxfail")):
-        _outcomes[function].add("failed")
-    elif report.when == "call" or report.skipped:
-        _outcomes[function].add(report.outcome)
-
-
-def judge(outcomes, is_whole=True):
-    """The functions that pass, and what is wrong with the run besides its unexpected failures."""
-    passed = {function for function, seen in outcomes.items() if "passed" in seen and "failed" not in seen}
-    faults = [f"{function} passes, so take it off the list" for function in sorted(passed & EXCEPTIONS.keys())]
-    if is_whole:
-        faults += [f"{function} is listed but did not run" for function in sorted(EXCEPTIONS.keys() - outcomes.keys())]
-        if len(passed) < LEAST_SHARE * len(outcomes):
-            faults.append(f"fewer than {LEAST_SHARE:.0%} pass")
-    return passed, faults
-
-
-def pytest_sessionfinish(session):
-    is_worker = hasattr(session.config, "workerinput")
-    if not is_worker and judge(_outcomes, not session.config.option.keyword)[1]:
-        session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
-
-
-def pytest_terminal_summary(terminalreporter, config):
-    passed, faults = judge(_outcomes, not config.option.keyword)
-    terminalreporter.write_line(f"{len(passed)} of scikit-learn's {len(_outcomes)} test functions pass")
-    for fault in faults:
-        terminalreporter.write_line(fault, red=True)

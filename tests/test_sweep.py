@@ -9,7 +9,7 @@ from benchmarks.sweep import section as sweep
 from benchmarks.sweep.cases import CASES, UNTIMED
 from benchmarks.sweep.meter import TooSlowError, measure
 
-PACKAGES = "bounds classify density editing scaling search selection storage theory"
+PACKAGES = "bounds classify density editing scaling search selection spatial storage theory"
 
 
 def test_every_public_name_has_a_case_or_a_reason():

@@ -13,7 +13,7 @@ import vicinal as v
 from benchmarks.sweep import baselines as b
 from benchmarks.sweep.awkward import KINDS, Data
 from benchmarks.sweep.baselines import Baseline, Job, asking
-from vicinal import scaling, theory
+from vicinal import scaling, spatial, theory
 
 _RESULT = "a record that another call returns"
 UNTIMED = {
@@ -29,7 +29,7 @@ UNTIMED = {
     "kneighbors_graph": "`KNeighborsTransformer` as a function",
     "radius_neighbors_graph": "`RadiusNeighborsTransformer` as a function",
     "write_report": "timed with the `report` command",
-    **dict.fromkeys(["BayesError", "SuspectLabels", "Tradeoff", "ErrorCurve", "Copies", "Neighborhoods"], _RESULT),
+    **dict.fromkeys(["BayesError", "SuspectLabels", "Tradeoff", "ErrorCurve", "Duplicates", "Neighborhoods"], _RESULT),
 }
 
 ALL = tuple(KINDS)
@@ -125,6 +125,10 @@ def _within(method: str) -> Job:
     return lambda d: partial(getattr(v.Index(d.X), method), radius=d.radius)
 
 
+def _ball_lists(data: Data) -> Callable:
+    return partial(spatial.KDTree(data.X).query_ball_point, r=data.radius)
+
+
 def _calling(function: Callable, *arguments: Any) -> Job:
     return lambda d: function(d.X, d.y, *arguments)
 
@@ -184,6 +188,8 @@ CASES = [
     _radius_twins("RadiusNeighborsTransformer", "transform"),
     _tree_twins("KDTree"),
     _tree_twins("BallTree"),
+    Case("cKDTree", lambda d: partial(spatial.cKDTree(d.X).query, k=10), b.NEAREST, SHAPES),
+    Case("KDTree, SciPy's", _ball_lists, b.WITHIN, SHAPES, THREE + ONE, prepare=_with_radius),
     _fit_twins("LocalOutlierFactor", neighbors, lambda kind, d: kind().fit(d.X), 20_000, largest=NARROW),
     _fit_twins(
         "DBSCAN", cluster, lambda kind, d: kind(d.radius).fit(d.X), 20_000, largest=NARROW, prepare=_with_radius

@@ -8,6 +8,8 @@ settle ties so that the order of the training rows never changes a prediction. T
 and graph functions complete that interface, and `vicinal.neighbors` has every name of `sklearn.neighbors`.
 `KDTree`, `BallTree`, `LocalOutlierFactor`, `DBSCAN` and `KNNImputer` give scikit-learn's answers from an index.
 
+`vicinal.spatial` has SciPy's `KDTree` and `cKDTree`.
+
 `KNeighborsClassifierCV` chooses k and the metric, `bayes_error` says how low the error can go, and `suspect_labels`
 which labels look wrong. `vicinal.theory` has the textbook's bounds.
 

@@ -17,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import vicinal
-from scikit_learn_suite import EXCEPTIONS, judge
+from scikit_learn_suite import EXCEPTIONS, VERDICT
 from vicinal import neighbors
 
 rng = np.random.default_rng(0)
@@ -159,7 +159,7 @@ def test_the_manual_names_every_class():
 
 
 def test_the_verdict_on_scikit_learns_suite():
-    outcomes = {name: {"passed", "failed"} for name in EXCEPTIONS}
+    judge, outcomes = VERDICT.judge, {name: {"passed", "failed"} for name in EXCEPTIONS}
     outcomes |= {number: {"passed", "skipped"} for number in range(9 * len(EXCEPTIONS))}
     assert judge(outcomes)[1] == []
     assert judge(outcomes | {0: {"skipped"}})[1] == ["fewer than 90% pass"]

@@ -13,6 +13,7 @@ _NAMES_IN = {
     "RadiusNeighborsClassifier RadiusNeighborsRegressor RadiusNeighborsTransformer",
     "vicinal.density": "KernelDensity KNeighborsDensity HistogramDensity ParzenClassifier BayesClassifier",
     "vicinal.neighbors": "neighbors.KernelDensity",
+    "vicinal.spatial": "spatial.KDTree spatial.cKDTree",
     "vicinal.selection": "KNeighborsClassifierCV KNeighborsRegressorCV ErrorCurve SamworthWeights",
     "vicinal.learned": "LearnedNeighborsClassifier LearnedNeighborsRegressor",
     "vicinal.tools": "KDTree BallTree LocalOutlierFactor DBSCAN KNNImputer",
@@ -41,8 +42,10 @@ _FITTED_ATTRIBUTES = {
 
 
 def name_of(value: Any) -> str | None:
-    name = "neighbors." * (type(value).__module__ == "vicinal.neighbors") + type(value).__name__
-    return name if name in MODULE_OF and _class_named(name) is type(value) else None
+    """Where two of our classes have one name, the package tells the later one apart."""
+    kind = type(value)
+    names = (".".join([*kind.__module__.split(".")[1:2], kind.__name__]), kind.__name__)
+    return next((name for name in names if name in MODULE_OF and _class_named(name) is kind), None)
 
 
 def state_of(value: Any, name: str) -> State:
