@@ -9,7 +9,7 @@ model, classifier, regressor   `TableClassifier` and `TableRegressor`, over one 
   calibration   from votes to probabilities and intervals
   giveaways     columns that all but give the target away
 predictions     a model's answers for a table, and what deserves a remark
-findings        `study_table`: all that the report shows
+steps, findings `study_table` and its result: all that the report shows
   curve         the learning curve and the noise floor
   importance    which columns matter
   scores        how good the probabilities are
@@ -40,7 +40,7 @@ _MODULE_OF = {
     "Study": "findings",
     "TableClassifier": "classifier",
     "TableRegressor": "regressor",
-    "study_table": "findings",
+    "study_table": "steps",
     "table_density": "unlabelled",
     "table_outliers": "outliers",
     "TableNeighbors": "unlabelled",
@@ -48,10 +48,11 @@ _MODULE_OF = {
 
 if TYPE_CHECKING:
     from vicinal.study.classifier import TableClassifier
-    from vicinal.study.findings import Study, study_table
+    from vicinal.study.findings import Study
     from vicinal.study.outliers import table_outliers
     from vicinal.study.predictions import Predictor
     from vicinal.study.regressor import TableRegressor
+    from vicinal.study.steps import study_table
     from vicinal.study.unlabelled import TableNeighbors, table_density
 else:
 
