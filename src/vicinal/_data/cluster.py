@@ -4,7 +4,6 @@ import concurrent.futures
 import contextlib
 import contextvars
 import functools
-import threading
 import time
 import uuid
 import warnings
@@ -20,6 +19,7 @@ from dask.system import CPU_COUNT
 
 from vicinal._data.rows import allocated
 from vicinal._runtime.arrays import even_spans
+from vicinal._runtime.locks import Lock
 from vicinal._runtime.threads import in_background, run_interruptibly
 
 # Seconds between looks at whether the workers are still there.
@@ -79,7 +79,7 @@ class Packed:
     """
 
     def __init__(self, value: Any, digest: int | None) -> None:
-        self._value, self.digest, self._lock = value, digest, threading.Lock()
+        self._value, self.digest, self._lock = value, digest, Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         value = self._value

@@ -4,14 +4,15 @@ import contextlib
 import functools
 import os
 import sys
-import threading
 from collections.abc import Iterator
 from typing import Any
+
+from vicinal._runtime.locks import ProcessLock
 
 # OpenBLAS uses no more than this of its own accord.
 _MOST_OPENBLAS_THREADS = 64
 # The limit is the whole process's, so two threads must not set and restore it in turn.
-_locks: dict[int, threading.RLock] = {}
+_lock = ProcessLock()
 # While BLAS has our limit, the user's.
 _outer_limits: list[int] = []
 
@@ -31,8 +32,7 @@ def _find_libraries(api: str, *loaded: bool) -> Any:
 @contextlib.contextmanager
 def single_threaded() -> Iterator[None]:
     """For small factorisations. BLAS's threads ignore n_jobs, change last bits, and spin on the kernels' cores."""
-    # A lock for each process, since a forked child could inherit one that is held.
-    with _locks.setdefault(os.getpid(), threading.RLock()), contextlib.ExitStack() as stack:
+    with _lock(), contextlib.ExitStack() as stack:
         blas = _libraries("blas")
         if any(library.num_threads != 1 for library in blas.lib_controllers):
             _outer_limits.append(_blas_limit())

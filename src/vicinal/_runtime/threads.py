@@ -7,7 +7,6 @@ calls from several threads at once. The calling thread works too, and sees Ctrl-
 import contextlib
 import functools
 import numbers
-import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -16,14 +15,12 @@ from typing import TypeVar
 
 from vicinal._runtime.arrays import round_up, spans
 from vicinal._runtime.blas import users_limit
+from vicinal._runtime.locks import PATIENCE
 
 Item = TypeVar("Item")
 
 # Numbers read or written in one piece of a simple pass over an array: about a millisecond's worth.
 _PIECE = 1 << 19
-
-# On Windows, Ctrl-C cannot end a wait that has no timeout.
-_PATIENCE = 0.1
 
 _job = threading.local()
 
@@ -77,7 +74,7 @@ def _has_own_share() -> bool:
 
 
 def result_of(future: futures.Future[Item]) -> Item:
-    while not futures.wait([future], _PATIENCE).done:
+    while not futures.wait([future], PATIENCE).done:
         pass
     return future.result()
 
@@ -139,7 +136,7 @@ def run(task: Callable[[Item], object], items: Iterable[Item], n_jobs: int | Non
         if not any(isinstance(failure, KeyboardInterrupt) for failure in failures):
             for thread in threads:
                 while thread.is_alive():
-                    thread.join(_PATIENCE)
+                    thread.join(PATIENCE)
     except BaseException as error:
         failures.append(error)
         raise
@@ -160,14 +157,3 @@ def run_in_pieces(
     """Call `task` on slices that cover range(count), where each element costs about `cost` numbers moved."""
     pieces = 1 if count * cost < _PIECE else round_up(count * cost // _PIECE + 1, 2)
     run(task, spans(count, round_up(-(-count // pieces) or 1, multiple)), n_jobs)
-
-
-class ProcessLock:
-    """A lock that is free after a fork, where a thread that held it is gone."""
-
-    def __init__(self) -> None:
-        self._locks: dict[int, threading.RLock] = {}
-
-    def __call__(self) -> threading.RLock:
-        process = os.getpid()
-        return self._locks.get(process) or self._locks.setdefault(process, threading.RLock())

@@ -1,6 +1,5 @@
 """The k-nearest-neighbour rule: search an index, and count the votes of each chunk of queries as it is found."""
 
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, cast
 
@@ -11,6 +10,7 @@ from vicinal._data.sampling import sample_of
 from vicinal._kernels.learning import votes
 from vicinal._kernels.learning.votes import NO_WINNER, Floats, Integers, NeighborBatch, VoteScratch
 from vicinal._runtime.arrays import Array, frozen, spans, split_at
+from vicinal._runtime.locks import Lock
 from vicinal.classify.targets import Labels, Targets
 from vicinal.metrics import require_distance, traits_of
 from vicinal.search import Index, Neighborhoods
@@ -147,7 +147,7 @@ def _visit_neighbors(
     if Q is None:
         left_out = frozen(np.arange(index.n_rows) if duplicates is None else duplicates.group_of.astype(np.int64))
     options = (left_out, duplicates is not None, rule.weights == "distance", rule.share_ties)
-    one_at_a_time = threading.Lock()  # for the user's function
+    one_at_a_time = Lock()  # for the user's function
 
     def visit(found: Neighborhoods) -> None:
         found = _without_own_rows(found) if weighs_lists and Q is None else found

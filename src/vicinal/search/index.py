@@ -11,7 +11,8 @@ from vicinal._data.validation import Columns, as_rows
 from vicinal._kernels.search.duplicates import Duplicates
 from vicinal._kernels.search.ranking import tabulate
 from vicinal._runtime.arrays import Array
-from vicinal._runtime.threads import ProcessLock, check_n_jobs
+from vicinal._runtime.locks import ProcessLock
+from vicinal._runtime.threads import check_n_jobs
 from vicinal.search import changes
 from vicinal.search.lists import RadiusResult, counter, truncated, with_members
 from vicinal.search.out_of_core import Broadcast, OutOfCore, build_shard
