@@ -261,3 +261,33 @@ def test_large_labels_stay_apart_across_types():
 def test_rows_that_floats_would_merge_are_refused(kind):
     with pytest.raises(ValueError, match="cannot tell"):
         fit(make(kind), pd.DataFrame({"time": 2**60 + np.arange(45), "size": X[:, 0]}))
+
+
+@each([kind for kind in OF_ARRAYS if kind not in WITHOUT_QUERIES])
+@pytest.mark.parametrize("container", [pd.DataFrame, pl.DataFrame, lambda table: table["time"][:, None]])
+def test_queries_that_floats_would_merge_with_the_fit_are_refused(kind, container, tmp_path):
+    def rows(shift):
+        return container({"time": 2**60 + 2**50 * np.arange(45) + shift, "x": X[:, 0]})
+
+    model = make(kind).fit(rows(0), Y)
+    v.save(model, tmp_path / "model")
+    method = next(name for name in METHODS if hasattr(model, name))
+    for fitted in (model, v.load(tmp_path / "model")):
+        getattr(fitted, method)(rows(0))
+        with pytest.raises(ValueError, match="cannot tell"):
+            getattr(fitted, method)(rows(1))
+    getattr(model.fit(rows(1), Y), method)(rows(1))
+
+
+def test_large_integers_of_added_rows_are_remembered():
+    model = v.NearestNeighbors(n_neighbors=1).fit(pd.DataFrame({"time": [0, 1], "x": 0.5}))
+    model.partial_fit(pd.DataFrame({"time": [2**60], "x": 0.5}))
+    with pytest.raises(ValueError, match="cannot tell"):
+        model.kneighbors(pd.DataFrame({"time": [2**60 + 1], "x": 0.5}))
+
+
+@each(OF_TABLES)
+def test_table_models_take_bfloat16(kind):
+    rows = X.astype(pytest.importorskip("ml_dtypes").bfloat16)
+    model = make(kind).fit(rows, Y)
+    np.testing.assert_array_equal(model.predict(rows), model.predict(rows.astype(np.float32)))

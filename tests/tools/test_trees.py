@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn import neighbors as peer
 from sklearn.metrics import DistanceMetric
@@ -87,3 +88,14 @@ def test_the_tree_keeps_its_own_rows():
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("kind", [KDTree, BallTree])
+def test_swapped_columns_and_merging_integers_are_refused(kind):
+    frame = pd.DataFrame({"time": [2**60, 2**61], "x": [0.5, 1.5]})
+    for tree in (kind(frame), pickle.loads(pickle.dumps(kind(frame)))):
+        assert tree.query(frame)[1].tolist() == [[0], [1]]
+        with pytest.raises(ValueError, match="in that order"):
+            tree.query(frame[["x", "time"]])
+        with pytest.raises(ValueError, match="cannot tell"):
+            tree.query_radius(frame.assign(time=frame.time + 1), 1)

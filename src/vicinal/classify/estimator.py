@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, is_classifier
 from sklearn.exceptions import NotFittedError
 
+from vicinal._data.validation import Columns
 from vicinal._runtime.threads import check_n_jobs
 from vicinal.classify import inputs
 
@@ -89,6 +90,7 @@ class Estimator(BaseEstimator):
         if self.__sklearn_is_fitted__():
             self._check_parameters()
             state |= self._saved_among(self.__dict__) | self._saved_data()
+            state |= self.__dict__.get("_columns", Columns()).state()
             if changed := self._changed_since_fit():
                 state["fitted_with"] = state.get("fitted_with", {}) | changed
         return state
@@ -101,6 +103,8 @@ class Estimator(BaseEstimator):
             model._note_parameters()
             model._restore(state)
             model.__dict__.update(state["parameters"], **kept)
+            if "large_integers" in state:
+                model.__dict__["_columns"] = Columns.from_state(state)
         return model
 
     @classmethod

@@ -15,7 +15,7 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import check_array, validate_data
 
 from vicinal._data import is_out_of_core, rows_of
-from vicinal._data.validation import as_rows, refuse_dask, refuse_masked
+from vicinal._data.validation import Columns, as_rows, large_integers, refuse_dask, refuse_masked
 from vicinal._kernels.learning.votes import Floats
 from vicinal._runtime.arrays import Array
 from vicinal.classify.targets import Codes, encode
@@ -35,13 +35,32 @@ def check_rows(estimator: Any, X: Any, *, fitting: bool, accept_sparse: bool = F
         if fitting:
             estimator.n_features_in_ = X.shape[1]
         if X.shape[1] == estimator.n_features_in_:
+            if fitting or "_columns" in estimator.__dict__:
+                _check_integers(estimator, X, fitting)
             return X
     refuse_dask(X, "X")
     options = {"accept_sparse": accept_sparse, "ensure_all_finite": False, "ensure_min_samples": int(fitting)}
     rows = validate_data(estimator, readable(X, "X"), reset=fitting, **options)
-    if isinstance(rows, np.ndarray) and _may_be_rounded(X, rows):
-        as_rows(X, "X")  # refuses integers that have merged
+    has_integers = isinstance(rows, np.ndarray) and (rows.dtype.kind in "iu" or _may_be_rounded(X, rows))
+    _check_integers(estimator, X if has_integers else None, fitting)
     return rows
+
+
+def _check_integers(estimator: Any, X: Any, fitting: bool) -> None:
+    """Refuse large integers that float64 would merge with each other, or with those of the fit."""
+    if fitting:
+        estimator.__dict__.pop("_columns", None)
+    if X is not None and (integers := large_integers(X)):
+        as_rows(X, "X")
+        if fitting:
+            estimator._columns = Columns(None, integers)
+        estimator.__dict__.get("_columns", Columns()).check(X, "X")
+
+
+def note_added_rows(estimator: Any, X: Any) -> None:
+    """For rows that `check_rows` has passed, and that join those of the fit."""
+    if not hasattr(X, "tocsr") and (columns := estimator.__dict__.get("_columns", Columns()).extended(X)).integers:
+        estimator._columns = columns
 
 
 def readable(values: Any, name: str) -> Any:
@@ -57,6 +76,7 @@ def check_any_rows(estimator: Any, X: Any, *, fitting: bool, accept_sparse: bool
     """As `check_rows`, for an estimator that leaves a Dask array or a large memory map where it is."""
     if not is_out_of_core(X):
         return check_rows(estimator, X, fitting=fitting, accept_sparse=accept_sparse)
+    _check_integers(estimator, None, fitting)
     return validate_data(estimator, rows_of(X), reset=fitting, skip_check_array=True)
 
 

@@ -99,6 +99,7 @@ class NeighborsEstimator(Estimator):
     @atomic
     def _add_rows(self, X: ArrayLike, *about_rows: Any) -> Self:
         rows: Any = inputs.check_rows(self, X, fitting=False, accept_sparse=True)
+        inputs.note_added_rows(self, X)
         self._add_targets(rows.shape[0], *about_rows)
         is_made_dense = sparse.issparse(rows) and type(self.index_) is Index
         return self._keep_index(self.index_.extended(rows.toarray() if is_made_dense else rows))

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from vicinal._data.validation import refuse_dask
+from vicinal._data.validation import is_real, refuse_dask
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.text import listed, quoted
 
@@ -208,6 +208,8 @@ def _series(values: Any) -> pl.Series:
     if isinstance(values, pl.Series):
         return values.alias("")
     array = np.asarray(values)
+    if array.dtype.kind == "V" and is_real(array.dtype):  # bfloat16
+        array = array.astype(np.float32)
     gaps = np.flatnonzero(values.isna() if hasattr(values, "isna") else np.ma.getmask(values))
     # Beside a gap, integers have become floats, which merge the large ones.
     if array.dtype.kind == "f" != getattr(getattr(values, "dtype", None), "kind", "") and (abs(array) >= 2**53).any():

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn import neighbors as sklearn_neighbors
 
-from vicinal._data.validation import as_rows
+from vicinal._data.validation import Columns, as_rows
 from vicinal._runtime.arrays import Array, frozen, split_at
 from vicinal.classify import inputs
 from vicinal.classify.estimator import State
@@ -38,7 +38,7 @@ class _Tree:
         if metric == "precomputed":
             raise ValueError("A tree needs rows. For distances, use NearestNeighbors(metric='precomputed').")
         require_distance(metric, "A tree")
-        rows = as_rows(data, "X")
+        rows, self._columns = as_rows(data, "X"), Columns.of(data)
         # To put a function in a tree is to vouch that it is a metric.
         algorithm = "tree" if callable(metric) or metric == "pyfunc" else "auto"
         self._index = build_index(rows, metric, algorithm, None, 2, kwargs, 5)
@@ -72,7 +72,7 @@ class _Tree:
         sort_results: bool = True,
     ) -> Any:
         """Return (distances, indices) of the k nearest rows, always in order of (distance, row)."""
-        distances, indices = self._index.query(_queries(X), whole_number(k, "k"))
+        distances, indices = self._index.query(self._queries(X), whole_number(k, "k"))
         return (distances, indices) if return_distance else indices
 
     def query_radius(
@@ -88,8 +88,8 @@ class _Tree:
             raise ValueError("count_only and return_distance cannot both be true.")
         radius = np.squeeze(r) if np.size(r) == 1 else r
         if count_only:
-            return self._index.count_radius(_queries(X), radius)
-        distances, indices, offsets = self._index.query_radius(_queries(X), radius)
+            return self._index.count_radius(self._queries(X), radius)
+        distances, indices, offsets = self._index.query_radius(self._queries(X), radius)
         lists = split_at(indices, offsets)
         return (lists, split_at(distances, offsets)) if return_distance else lists
 
@@ -97,7 +97,7 @@ class _Tree:
         """For each radius in ascending order, as scikit-learn has them, the number of pairs within it."""
         if (radii := np.atleast_1d(r)).ndim != 1:
             raise ValueError(f"r must be a 1-dimensional array, but its shape is {radii.shape}.")
-        queries = _queries(X)
+        queries = self._queries(X)
         return np.array([self._index.count_radius(queries, radius).sum() for radius in np.sort(radii)], np.intp)
 
     def kernel_density(
@@ -124,7 +124,7 @@ class _Tree:
         if (model := self._density) is None or not options.items() <= model.get_params().items():
             model = KernelDensity(metric=self._metric, metric_params=self._parameters, **options)  # type: ignore[arg-type]
             self._density = model.fit(rows, sample_weight=self._weights)
-        logs = model.score_samples(_queries(X)) + shift
+        logs = model.score_samples(self._queries(X)) + shift
         return logs if return_log else np.exp(logs)
 
     def get_arrays(self) -> tuple[Array, ...]:
@@ -140,22 +140,24 @@ class _Tree:
         theirs = next(kind for kind in type(self).__mro__ if kind.__module__.startswith("sklearn."))
         return theirs(self.data, self._leaf_size, self._metric, self._weights, **self._parameters)
 
+    def _queries(self, X: ArrayLike) -> Array:
+        rows = as_rows(X, "X", may_be_empty=True)
+        self._columns.check(X, "X")
+        return rows
+
     def __reduce__(self) -> tuple[Any, ...]:
         return self._from_state, (self._to_state(),)
 
     def _to_state(self) -> State:
         state = {"X": self.data, "leaf_size": self._leaf_size, "sample_weight": self._weights}
-        return state | {"metric": self._metric, "metric_params": self._parameters}
+        return state | {"metric": self._metric, "metric_params": self._parameters} | self._columns.state()
 
     @classmethod
     def _from_state(cls, state: State) -> Self:
         tree, arguments = cls.__new__(cls), (state[key] for key in ("X", "leaf_size", "metric", "sample_weight"))
         _Tree.__init__(tree, *arguments, **state["metric_params"])
+        tree._columns = Columns.from_state(state)
         return tree
-
-
-def _queries(X: ArrayLike) -> Array:
-    return as_rows(X, "X", may_be_empty=True)
 
 
 class KDTree(_Tree, sklearn_neighbors.KDTree):
