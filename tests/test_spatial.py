@@ -101,10 +101,11 @@ def test_the_other_tree_may_be_scipys_but_not_in_another_box():
         KDTree(X, boxsize=1).query_ball_tree(KDTree(X), 0.1)
 
 
-def test_the_collector_runs_again_after_an_error():
+def test_a_negative_radius_holds_no_pairs():
     with pytest.raises(ValueError, match="negative"):
-        KDTree([[0.0]]).query_ball_point([0.0], -1)
+        (tree := KDTree([[0.0]])).query_ball_point([0.0], -1)
     assert gc.isenabled()
+    assert tree.count_neighbors(tree, [-1, 0]).tolist() == [0, 1]
 
 
 def test_scikit_learn_is_not_imported():

@@ -58,7 +58,12 @@ def run_inner_product(only: str) -> None:
     def by_faiss(X: np.ndarray, Q: np.ndarray) -> np.ndarray:
         flat = faiss.IndexFlatIP(X.shape[1])
         flat.add(X)
-        return flat.search(Q, 10)[1]
+        # Below its threshold FAISS does without BLAS, and is several times slower.
+        usual, faiss.cvar.distance_compute_blas_threshold = faiss.cvar.distance_compute_blas_threshold, 1
+        try:
+            return flat.search(Q, 10)[1]
+        finally:
+            faiss.cvar.distance_compute_blas_threshold = usual
 
     def by_index(X: np.ndarray, Q: np.ndarray) -> np.ndarray:
         return Index(X, "inner_product").query(Q, 10)[1]

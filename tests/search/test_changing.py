@@ -11,7 +11,7 @@ import pytest
 from oracle import assert_exact, assert_same
 from vicinal import Index, load, save
 from vicinal.search import changes, out_of_core, segment
-from vicinal.search.shard import Indexed
+from vicinal.search.bands import laid_out
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def builds(monkeypatch):
 
     def counting(metric, rows, *options):
         sizes.append(len(rows))
-        return Indexed(metric, rows, *options)
+        return laid_out(metric, rows, *options)
 
     monkeypatch.setattr(out_of_core, "laid_out", counting)
     return sizes

@@ -61,8 +61,9 @@ class Banded(Shard):
 
 
 def _joined(request: Request, so_far: Neighborhoods, band: tuple[Indexed, Array]) -> Neighborhoods:
-    (shard, numbers), request, parts = band, bounded(request, so_far), [so_far]
-    asked = np.flatnonzero(shard.metric.lengths(request.radii, request.queries) > 0)
+    (shard, numbers), parts = band, [so_far]
+    # The bounds only say whom to ask. They come from far fewer rows, and a scan does better with its own guess.
+    asked = np.flatnonzero(shard.metric.lengths(bounded(request, so_far).radii, request.queries) > 0)
 
     def keep(found: Neighborhoods) -> None:
         found = with_members(found, shard.duplicates, 0 if request.all_ties else request.k)

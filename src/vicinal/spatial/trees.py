@@ -136,8 +136,7 @@ class cKDTree:
         (keys := np.concatenate(parts)).sort()
         if output_type == "ndarray":
             return keys.astype(">i8").view(">i4").reshape(-1, 2).astype(np.intp)
-        with _collector_paused():
-            return set(_tuples(keys >> 32, keys & 0xFFFFFFFF, self.n))
+        return set(_tuples(keys >> 32, keys & 0xFFFFFFFF, self.n))
 
     def count_neighbors(
         self, other: "cKDTree", r: ArrayLike, p: float = 2.0, weights: Any = None, cumulative: bool = True
@@ -173,8 +172,7 @@ class cKDTree:
             entries["i"], entries["j"], entries["v"] = owners, rows, distances
             return entries
         if not output_type.startswith("coo"):
-            with _collector_paused():
-                by_pair = dict(zip(_tuples(owners, rows, max(self.n, other.n)), distances.tolist(), strict=True))
+            by_pair = dict(zip(_tuples(owners, rows, max(self.n, other.n)), distances.tolist(), strict=True))
             if output_type == "dict":
                 return by_pair
         from scipy import sparse  # slow to import
@@ -256,7 +254,8 @@ class cKDTree:
             other = cKDTree(other.data, boxsize=other.boxsize)  # one of SciPy's
         if other.m != self.m:
             raise ValueError(f"The trees have different dimensions, {self.m} and {other.m}")
-        if not np.array_equal(*(np.zeros(self.m) if tree.boxsize is None else tree.boxsize for tree in (self, other))):
+        mine, theirs = (np.zeros(self.m) if tree.boxsize is None else tree.boxsize for tree in (self, other))
+        if not np.array_equal(mine, theirs):
             raise ValueError(f"The trees must have the same boxsize, not {self.boxsize} and {other.boxsize}")
         return other._search(p)
 
@@ -317,7 +316,7 @@ def _check_output(given: str, *known: str) -> None:
 
 @contextlib.contextmanager
 def _collector_paused() -> Iterator[None]:
-    """Lists and tuples of numbers hold no cycles, and looking for some takes longer than making them."""
+    """Lists of numbers hold no cycles, and the repeated search for some would take as long as all the rest."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
