@@ -121,3 +121,15 @@ def test_one_weight_for_all_rows_is_saved(tmp_path):
 def test_a_constant_column_does_not_keep_the_tails_narrow():
     X, new = (np.c_[counts(seed), np.ones(5000)] for seed in (0, 1))
     assert KernelDensity().fit(X).score(new) / len(new) > -25
+
+
+@pytest.mark.parametrize(("width", "metric"), [(1, "euclidean"), (2, "chebyshev"), (2, "haversine")])
+def test_sums_by_width_agree_with_single_queries_near_and_far(width, metric):
+    rng = np.random.default_rng(0)
+    rows, queries = (np.tanh(1e-4 * rng.standard_cauchy((n, width))) for n in (2000, 2500))
+    queries[:40] = rng.uniform(-1.5, 1.5, (40, width))
+    model = KernelDensity(metric=metric, bandwidth=1e-4 if metric == "haversine" else "auto").fit(rows)
+    if metric == "haversine":  # The sphere's rule is slow.
+        model._place_windows(2.0 ** rng.integers(0, 6, len(rows)))
+    assert len(np.unique(model.width_factors_)) > 5
+    np.testing.assert_allclose(model.score_samples(queries)[:300], model.score_samples(queries[:300]), 1e-9, 2e-8)

@@ -2,11 +2,13 @@
 
 import functools
 import math
+import sys
 from typing import Any
 
 import numpy as np
 
 from vicinal._data.sampling import middle_of, sample_of
+from vicinal._data.validation import column_extremes
 from vicinal._kernels.density import windows
 from vicinal._kernels.density.direct_sums import BLOCK, LANES, RUN, TILE, Blocks, sum_directly
 from vicinal._kernels.density.window_sums import GROUP, UNSEEN, RunningSums, SumOptions, WeightedTree, sum_windows
@@ -103,23 +105,43 @@ class WindowSums:
 
     @functools.cached_property
     def _by_width(self) -> dict[float, "WindowSums"]:
-        """The rows of each width, commonest first, if the widths are so few that a lattice for each pays."""
+        """The rows of each width, if the widths are so few that a lattice for each pays.
+
+        The widest come first: they give far queries a sum, beside which that of narrow windows is soon negligible.
+        """
         if self.widths is None or self.kernel.shape != windows.GAUSSIAN or self.points.shape[1] > 3:
             return {}
-        widths, counts = np.unique(self.widths, return_counts=True)
-        commonest = widths[np.argsort(-counts)] if len(widths) <= MOST_WIDTHS else ()
-        return {float(width): self._part(np.flatnonzero(self.widths == width)) for width in commonest}
+        widths = np.unique(self.widths)[::-1]
+        if len(widths) > MOST_WIDTHS:
+            return {}
+        return {float(width): self._part(np.flatnonzero(self.widths == width)) for width in widths}
 
     def _sum_by_width(
         self, queries: Array, bandwidth: float, rtol: float, log_atols: Array, n_jobs: int | None
     ) -> Array:
-        """Half of rtol goes to each part's own sum, and the parts share the other half of it on the sum so far."""
-        totals, share = np.full(len(queries), -np.inf), -math.log(len(self._by_width))
+        """Half of rtol goes to each part's own sum, and the parts share the other half of it on the largest so far."""
+        largest, ratios = np.full(len(queries), -np.inf), np.zeros(len(queries))
+        share, columns = -math.log(len(self._by_width)), queries.T.copy()
         for width, part in self._by_width.items():
-            allowed = np.logaddexp(totals + math.log(min(rtol, 0.5) / 4), log_atols) + share
-            found = part.log_sums(queries, bandwidth * width, rtol=rtol / 2, log_atol=allowed, n_jobs=n_jobs)
-            np.logaddexp(totals, found, out=totals)
-        return totals
+            negligible = largest + (math.log(min(rtol, 0.5) / 4) + share)
+            reached = np.flatnonzero(part._log_ceilings(columns, bandwidth * width) > negligible)
+            if len(reached):
+                near = slice(None) if len(reached) == len(queries) else reached
+                allowed = np.maximum(negligible[near], log_atols[near] + share)
+                found = part.log_sums(queries[near], bandwidth * width, rtol=rtol / 2, log_atol=allowed, n_jobs=n_jobs)
+                after = np.maximum(largest[near], found)
+                offsets = after.clip(-sys.float_info.max)
+                ratios[near] = ratios[near] * np.exp(largest[near] - offsets) + np.exp(found - offsets)
+                largest[near] = after
+        with np.errstate(divide="ignore"):
+            return largest + np.log(ratios)
+
+    def _log_ceilings(self, columns: Array, bandwidth: float) -> Array:
+        """Bounds on Gaussian sums: under any norm, no row is nearer to a query than their box is along one column."""
+        low, high = column_extremes(self.points)
+        with np.errstate(over="ignore"):
+            gaps = np.maximum(low[:, None] - columns, columns - high[:, None]).max(axis=0).clip(0) / bandwidth
+            return math.log(self._total) - 0.5 * gaps * gaps
 
     def _stretches(self) -> Array | None:
         return None if self.widths is None else self.widths ** (-2.0 if self.kernel.shape == windows.GAUSSIAN else -1.0)
