@@ -127,11 +127,30 @@ def test_columns_that_say_nothing_accuse_nobody():
     assert len(suspect_labels(np.ones((60, 2)), np.arange(60) % 2).rows) == 0
 
 
-def test_copies_of_a_wrong_row_do_not_vouch_for_each_other():
+@pytest.mark.parametrize("n_copies", [12, 40])
+def test_copies_of_a_wrong_row_do_not_vouch_for_each_other(n_copies):
     X, y = blobs()
     y[0] = "oak"
-    found = suspect_labels(np.vstack([X, X[[0] * 12]]), np.append(y, ["oak"] * 12))
-    assert sorted(found.rows) == [0, *range(300, 312)]
+    found = suspect_labels(np.vstack([X, X[[0] * n_copies]]), np.append(y, ["oak"] * n_copies))
+    assert sorted(found.rows) == [0, *range(300, 300 + n_copies)]
+
+
+def test_a_point_mass_that_is_most_of_its_class_is_not_accused():
+    X, y = blobs()
+    assert (
+        not suspect_labels(np.vstack([X, X[[0] * 200] + 0.1]), np.append(y, ["oak"] * 200)).scores[300:].round().any()
+    )
+
+
+@pytest.mark.parametrize("is_uniform", [True, False])
+def test_a_label_that_is_everywhere_rare_is_judged_only_if_the_others_slip_as_often(is_uniform):
+    rng, truth = np.random.default_rng(0), np.arange(900) % 3
+    X, is_moved = 10 * np.eye(3)[truth] + rng.normal(size=(900, 3)), rng.random(900) < 0.15
+    labels = np.where(is_moved, (truth + rng.integers(1, 4, 900)) % 4, truth)
+    labels = labels if is_uniform else np.where(labels == 3, 3, truth)
+    found = suspect_labels(X, labels)
+    assert list(found.unjudged) == ([] if is_uniform else [3])
+    assert np.isin(np.flatnonzero(labels == 3), found.rows).mean() == pytest.approx(float(is_uniform), abs=0.1)
 
 
 def test_a_class_too_rare_to_judge_is_named():

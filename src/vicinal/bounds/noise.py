@@ -19,6 +19,8 @@ _DOUBT, _FEWEST_PLACES = 0.1, 6
 _STEPS = 5
 # A clear majority has this much more of the labels than its chief rival: 59 to 41.
 CLEAR_LEAD = 0.18
+# The ratio of the smaller to the larger, for a count to be about as expected.
+_LEAST_AGREEMENT = 0.6
 
 
 class Noise(NamedTuple):
@@ -136,3 +138,19 @@ def _leads_clearly(label: int, run: Array) -> bool:
     is_close = 2 * misses.max(initial=0) > hits.max(initial=0)
     is_sure = leads >= 2 * np.sqrt(np.log(max(is_close * len(run) / 2, np.e)) * (hits + misses))
     return bool((is_sure & (2 * hits > counts) & (leads >= CLEAR_LEAD * counts)).any())
+
+
+def filled_by_noise(rows: Labelling, chances: Array, is_majority: Array) -> Array:
+    """Whether each label occurs about as often as it would by mistake alone.
+
+    A rare class that no column separates is spread over the others just as wrong labels are. So the rate of mistakes
+    must be seen between the classes that are clear majorities, in most of their labels.
+    """
+    members = rows.multiplicities * chances * is_majority[rows.candidates]
+    sizes = rows.by_class(members)
+    if np.count_nonzero(is_majority) < 2:
+        return np.zeros(rows.n_classes, bool)
+    strays = np.bincount(rows.labels, (members * ~rows.is_given).sum(axis=0), rows.n_classes)
+    rate = np.quantile(strays[is_majority] / (sizes.sum() - sizes[is_majority] + 1), 0.5, method="lower")
+    counts, expected = np.bincount(rows.labels, rows.multiplicities, rows.n_classes), rate * sizes.sum()
+    return np.minimum(counts, expected) >= np.maximum(_LEAST_AGREEMENT * np.maximum(counts, expected), _FEWEST_PLACES)

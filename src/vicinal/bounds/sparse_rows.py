@@ -19,11 +19,11 @@ _AXES, _ROWS_FOR_AXES = 100, 20_000
 
 
 def distinct_sparse_rows(
-    X: Matrix, y: ArrayLike, groups: ArrayLike | None, repeats: str, n_jobs: int | None
+    X: Matrix, y: ArrayLike, groups: ArrayLike | None, repeats: str, n_jobs: int | None, least_mass: float = 0.0
 ) -> DistinctRows:
     """Its `rows` are the leading singular components of the rows at length 1, and those are its `sparse_rows`."""
     given = checked_csr(X, "X")
-    copies = copy_ids(given, repeats, inputs.check_classes(None, y, given.shape[0])[1], n_jobs)
+    copies = copy_ids(given, repeats, inputs.check_classes(None, y, given.shape[0])[1], n_jobs, least_mass=least_mass)
     used, columns = np.unique(given.indices, return_inverse=True)  # Hashed features leave most columns empty.
     values = given.data * unit_for(np.abs(given.data).max(initial=1e-300))
     rows = normalize(csr_array((values, columns, given.indptr), (given.shape[0], len(used) + 1)))

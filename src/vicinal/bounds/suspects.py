@@ -15,7 +15,7 @@ from vicinal._runtime.text import listed
 from vicinal.bounds.denoising import denoise
 from vicinal.bounds.learners import OutOfFold
 from vicinal.bounds.local import neighbor_table
-from vicinal.bounds.noise import clear_majorities, true_class_posteriors
+from vicinal.bounds.noise import clear_majorities, filled_by_noise, true_class_posteriors
 from vicinal.bounds.sparse_rows import distinct_sparse_rows
 from vicinal.bounds.table import DistinctRows, distinct_rows
 from vicinal.classify.inputs import check_neighbor_count, dense_if_small
@@ -25,6 +25,8 @@ from vicinal.selection.progress import Progress
 
 # No fewer rows make a clear majority.
 _FEWEST_TO_JUDGE = 4
+# Identical rows vouch for their label only if they are this share of its class, and so part of what it means.
+_LEAST_MASS = 1 / 3
 _LINES_SHOWN = 10
 # Pairs of a distinct row and a class. All base learners take 300 bytes for each, and the cheap ones 25.
 MOST_CELLS = 300_000_000
@@ -47,6 +49,7 @@ class SuspectLabels:
         Those of each flagged row's nearest rows in other groups that have another label, nearest first.
     unjudged : ndarray
         The classes that are nowhere the clear majority, as one of under 4 rows never is. Their rows have the score 0.
+        A label is judged all the same if the rate of mistakes between the other classes accounts for its rows.
     classes : ndarray of shape (n_classes,)
     class_counts, flagged_counts : ndarray of shape (n_classes,)
         How many rows carry each label, and how many of those are flagged.
@@ -120,7 +123,7 @@ def suspect_labels(
         As for `KNeighborsClassifierCV`. Copies with one label count as one row, and so cannot vouch for each other.
     """
     X, report = dense_if_small(X), Progress("suspect_labels", verbose)
-    table = (distinct_sparse_rows if issparse(X) else distinct_rows)(X, y, groups, repeats, n_jobs)
+    table = (distinct_sparse_rows if issparse(X) else distinct_rows)(X, y, groups, repeats, n_jobs, _LEAST_MASS)
     return find_suspects(table, None, check_neighbor_count(n_neighbors), n_jobs, report)
 
 
@@ -174,9 +177,10 @@ class _Verdict(NamedTuple):
 
 def _judge(table: DistinctRows, base: OutOfFold) -> _Verdict:
     rows, posteriors, sizes, noise = denoise(base, *_row_weights(table))
-    is_judged = clear_majorities(rows, posteriors, noise)
+    is_majority = clear_majorities(rows, posteriors, noise)
     chances = true_class_posteriors(posteriors, noise.likelihoods)
-    others = chances * (~rows.is_given & is_judged[rows.candidates] & is_judged[rows.labels])
+    is_judged = is_majority | filled_by_noise(rows, chances, is_majority)
+    others = chances * (~rows.is_given & is_majority[rows.candidates] & is_judged[rows.labels])
     odds = others.sum(axis=0) / np.maximum((chances * rows.is_given).sum(axis=0), 1e-200)
     matrix = noise.matrix * np.outer(is_judged, is_judged)
     matrix += np.diag(1 - matrix.sum(axis=1))

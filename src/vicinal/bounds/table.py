@@ -54,7 +54,12 @@ class DistinctRows(NamedTuple):
 
 
 def distinct_rows(
-    X: ArrayLike, y: ArrayLike, groups: ArrayLike | None, repeats: str | Array, n_jobs: int | None
+    X: ArrayLike,
+    y: ArrayLike,
+    groups: ArrayLike | None,
+    repeats: str | Array,
+    n_jobs: int | None,
+    least_mass: float = 0.0,
 ) -> DistinctRows:
     check_n_jobs(n_jobs)
     rows = as_rows(X, "X")
@@ -62,7 +67,7 @@ def distinct_rows(
     classes, labels = inputs.check_classes(None, y, len(rows))
     if len(classes) > MOST_CLASSES:
         raise ValueError(f"y has {len(classes):,} classes, and the limit is {MOST_CLASSES:,}. Is it an identifier?")
-    copies = copy_ids(rows, repeats, labels, n_jobs)
+    copies = copy_ids(rows, repeats, labels, n_jobs, least_mass=least_mass)
     joined, keys = join_groups(copies, groups), copies * len(classes) + labels
     if groups is not None and not joined.any():
         raise ValueError("groups, with the copies that link them, put all rows in one group, so none can be held out.")

@@ -25,11 +25,18 @@ _SKETCH_WIDTH = 64
 
 
 def copy_ids(
-    rows: AnyRows, repeats: str | Array, labels: Array, n_jobs: int | None = None, *, near: bool = True
+    rows: AnyRows,
+    repeats: str | Array,
+    labels: Array,
+    n_jobs: int | None = None,
+    *,
+    near: bool = True,
+    least_mass: float = 0.0,
 ) -> Array:
     """Number the rows from 0, with one id for copies and near-copies. `repeats` may be those ids already.
 
-    Integer `labels` number classes, and floats are a numeric target.
+    Integer `labels` number classes, and floats are a numeric target. Identical rows of one label are a point mass only
+    if they are the share `least_mass` of their class.
     """
     if issparse(rows):
         rows = _sketch(rows)
@@ -44,7 +51,7 @@ def copy_ids(
     if repeats == "auto" and len(firsts) < len(rows):
         if _repeat_by_chance(rows, np.bincount(numbers)) or _repeat_by_rounding(rows, firsts, numbers):
             return np.arange(len(rows))
-        is_drawn_anew = _point_masses(firsts, numbers, labels)
+        is_drawn_anew = _point_masses(firsts, numbers, labels, least_mass)
         if _differ_like_neighbors(rows, firsts, numbers, labels, ~is_drawn_anew, n_jobs):
             return np.arange(len(rows))
     sets = np.arange(len(firsts))
@@ -69,7 +76,7 @@ def _digests(rows: AnyRows) -> Array:
     return np.frombuffer(b"".join(rows_of(rows).each(digest)), np.uint32).reshape(-1, 4).astype(np.float64)
 
 
-def _point_masses(firsts: Array, numbers: Array, labels: Array) -> Array:
+def _point_masses(firsts: Array, numbers: Array, labels: Array, least_mass: float) -> Array:
     """Mark the sets of identical rows, such as all zeros, that are so common that new rows will fall on them too.
 
     Oversampling makes large sets as well, but of every row of a class, and each with one label.
@@ -79,7 +86,8 @@ def _point_masses(firsts: Array, numbers: Array, labels: Array) -> Array:
     for number in np.flatnonzero(is_mass):
         others = np.delete(sizes, number)[np.delete(set_strata, number) == set_strata[number]]
         is_mixed = np.count_nonzero(labels[numbers == number] != labels[firsts[number]]) > 1
-        is_mass[number] = is_mixed or not len(others) or sizes[number] >= 8 * np.median(others)
+        is_large = sizes[number] >= least_mass * (sizes[number] + others.sum())
+        is_mass[number] = is_mixed or not len(others) or (is_large and sizes[number] >= 8 * np.median(others))
     return is_mass
 
 
