@@ -128,6 +128,10 @@ def test_the_version_rises_only_where_an_earlier_release_would_misread(tmp_path)
 
     density = v.KernelDensity(bandwidth=1, bounds=[-9, 9], adaptive=False).fit(X)
     assert version([density, FITS["changed after its fit"](), FITS["classifier"]()]) == 1
+    tilted = v.KernelDensity(adaptive=False)
+    assert (version(tilted.fit(X.cumsum(axis=1))), version(tilted.fit(X.cumsum(axis=1) * 1e-170))) == (1, 2)
+    for cells, expected in ((["7.5", "8.1"], 1), (["07:21", "08:15"], 2)):
+        assert version(v.tables.TableEncoder.learn({"start": cells})) == expected
     assert version([density.set_params(kernel="tophat")]) == version(v.Index(X)) == 2
 
 

@@ -182,8 +182,9 @@ class KernelDensity(Density, sklearn_neighbors.KernelDensity):
 
     @property
     def _format_version(self) -> int:
-        """A reader of version 1 knows `adaptive` only as True or False."""
-        return 2 if self.adaptive == "auto" else super()._format_version
+        """A reader of version 1 knows `adaptive` only as True or False, and a window only by `bandwidth_`."""
+        is_told = not self.__sklearn_is_fitted__() or np.ndim(self.bandwidth_) == self._window.ndim
+        return 2 if self.adaptive == "auto" or not is_told else super()._format_version
 
     def _check_parameters(self) -> None:
         check_n_jobs(self.n_jobs)

@@ -52,6 +52,11 @@ class Column:
     def is_used(self) -> bool:
         return self.kind in (NUMBER, DATE, CATEGORY)
 
+    @property
+    def _format_version(self) -> int:
+        """Of the model files that can hold it. A reader of version 1 knows no clock times, bounds or date patterns."""
+        return 2 if self.unit in (values.HOURS, values.MINUTES, values.BOUND) or "%" in (self.style or "") else 1
+
 
 def infer_column(table: Table, name: str, *, is_nominal: bool = False, is_chosen: bool = False) -> Column:
     """A column that the user has chosen is never set aside, unless it is empty."""
