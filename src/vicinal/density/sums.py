@@ -32,6 +32,8 @@ _MOST_COLUMNS_FOR_MOMENTS = 4
 _MANY_ROWS = 1 << 15
 # Up to this many rows, a tree repays its building only in few columns and beyond this many pairs of a row and a query.
 _FEW_ROWS, _FEW_PAIRS = 1 << 11, 1 << 22
+# The shortest walk takes longer than summing this many rows.
+_ROWS_IN_A_WALK = 128
 # Laying out a lattice takes as long as summing this many pairs.
 _TOO_FEW_FOR_A_LATTICE = 1 << 17
 # Rows whose windows have at most so many widths are summed a width at a time.
@@ -212,7 +214,8 @@ class WindowSums:
 
 def needs_tree(n_rows: Any, width: int, n_queries: int) -> Any:
     """For one number of rows or an array of them."""
-    return (n_rows > _FEW_ROWS) | ((width <= _MOST_COLUMNS_FOR_MOMENTS) & (n_rows * n_queries > _FEW_PAIRS))
+    is_busy = (n_rows > _ROWS_IN_A_WALK) & (n_rows * n_queries > _FEW_PAIRS)
+    return (n_rows > _FEW_ROWS) | ((width <= _MOST_COLUMNS_FOR_MOMENTS) & is_busy)
 
 
 def in_blocks(points: Array) -> Array:
