@@ -83,3 +83,11 @@ def test_the_learned_space_that_is_shared_with_the_bayes_error_has_seen_no_row_s
     votes = half.rule.vote_on_rows(training, half.known, np.arange(240))
     np.testing.assert_allclose(votes[half.known], half.rule.estimator.held_out_proba_, rtol=1e-3)
     assert study.bayes.errors["Parzen window in a learned space"] > 0.4 and study.bayes.gain < 0.03
+
+
+def test_many_copies_of_a_wrong_row_are_suspect():
+    labels, rows = np.arange(200) % 2, np.r_[:200, [0] * 19]
+    points = np.random.default_rng(0).normal(size=(200, 2)) + 8 * labels[:, None]
+    labels[0] = 1
+    study = study_table({"a": points[rows, 0], "b": points[rows, 1], "y": labels[rows]}, "y", rule="plain")
+    assert sorted(study.suspects.rows) == [0, *range(200, 219)]

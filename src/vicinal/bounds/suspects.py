@@ -26,7 +26,7 @@ from vicinal.selection.progress import Progress
 # No fewer rows make a clear majority.
 _FEWEST_TO_JUDGE = 4
 # Identical rows vouch for their label only if they are this share of its class, and so part of what it means.
-_LEAST_MASS = 1 / 3
+LEAST_MASS = 1 / 3
 _LINES_SHOWN = 10
 # Pairs of a distinct row and a class. All base learners take 300 bytes for each, and the cheap ones 25.
 MOST_CELLS = 300_000_000
@@ -123,7 +123,7 @@ def suspect_labels(
         As for `KNeighborsClassifierCV`. Copies with one label count as one row, and so cannot vouch for each other.
     """
     X, report = dense_if_small(X), Progress("suspect_labels", verbose)
-    table = (distinct_sparse_rows if issparse(X) else distinct_rows)(X, y, groups, repeats, n_jobs, _LEAST_MASS)
+    table = (distinct_sparse_rows if issparse(X) else distinct_rows)(X, y, groups, repeats, n_jobs, LEAST_MASS)
     return find_suspects(table, None, check_neighbor_count(n_neighbors), n_jobs, report)
 
 

@@ -13,11 +13,12 @@ from vicinal._data.sampling import sample_of
 from vicinal._runtime.arrays import Array
 from vicinal.bounds import BayesError, SuspectLabels
 from vicinal.bounds.bayes import FEWEST_ROWS, estimate_bayes_error
-from vicinal.bounds.suspects import MOST_CELLS, affords_all_learners, find_suspects
+from vicinal.bounds.suspects import LEAST_MASS, MOST_CELLS, affords_all_learners, find_suspects
 from vicinal.bounds.table import distinct_rows
 from vicinal.editing import PrototypeClassifier, Tradeoff
 from vicinal.editing.tradeoff import LEARNT
-from vicinal.selection.folds import deal_folds
+from vicinal.selection.copies import copy_ids
+from vicinal.selection.folds import deal_folds, join_groups
 from vicinal.selection.progress import Progress
 from vicinal.study.classifier import TableClassifier
 from vicinal.study.curve import Half, learning_curve, noise_floor
@@ -102,6 +103,11 @@ def _judge_labels(
         base = rows.out_of_fold(len(rows.labels), n_jobs, quiet, learned=learned)
     can_judge = len(rows.labels) * len(rows.classes) <= MOST_CELLS
     bayes = estimate_bayes_error(rows, base, 0.95, n_jobs, quiet, from_half)
+    if model.repeats == "auto":  # A small point mass counts in full towards an error, but cannot vouch for its label.
+        copies = copy_ids(training.points, "auto", training.labels, n_jobs, near=False, least_mass=LEAST_MASS)
+        copies = join_groups(copies, model.split_.copies)
+        if copies.max() < model.split_.copies.max():
+            rows, base = distinct_rows(training.points, training.labels, model.split_.groups, copies, n_jobs), None
     return bayes, find_suspects(rows, base, 10, n_jobs, quiet) if can_judge else None
 
 
