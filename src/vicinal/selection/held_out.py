@@ -81,6 +81,7 @@ class HeldOutSearch:
             within = np.bincount(cells, values, n_entries * (N_FOLDS + 1)).reshape(n_entries, -1)
             return np.bincount(entries, values, n_entries)[:, None] - within
 
+        group_sums: Array
         sums, group_sums = np.empty((0, 0)), np.empty(0)
         if len(truth.values):
             sums, group_sums = outside_folds(truth.values[members]), np.bincount(part_of, truth.values[members])
