@@ -39,6 +39,7 @@ CHOICES = {
     v.ParzenClassifier: WINDOW | PRIORS | {"bandwidth": ["auto", 0.7]},
     v.BayesClassifier: PRIORS | {"density": [None, v.KNeighborsDensity(2)], "loss": [None, 1 - np.eye(3) * [1, 5, 9]]},
     v.KNeighborsClassifierCV: {"n_neighbors": [[1, 3], 4], "scaling": ["standard", "none"], "metric": METRICS[:2]},
+    v.KNeighborsRegressorCV: {"n_neighbors": [[1, 3], 4], "scaling": ["standard", "none"], "metric": METRICS[:2]},
     v.PrototypeClassifier: {"keep": [6, 0.3], "n_steps": [2, 5], "learn_metric": [True, False]},
     v.LearnedNeighborsClassifier: {"max_steps": [2, 4]},
     v.LearnedNeighborsRegressor: {"max_steps": [2, 4]},
@@ -229,7 +230,7 @@ def test_masked_values_are_refused(kind):
         calls += [lambda: model.partial_fit(X, masked), lambda: model.partial_fit(X, Y, sample_weight=abs(masked))]
     if kind in WEIGHTED:
         calls.append(lambda: fit(model, sample_weight=abs(masked)))
-    if kind is v.KNeighborsClassifierCV:
+    if kind in (v.KNeighborsClassifierCV, v.KNeighborsRegressorCV):
         calls.append(lambda: fit(model, groups=masked))
     for call in calls:
         with pytest.raises(ValueError, match="masked"):

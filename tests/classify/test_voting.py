@@ -111,6 +111,8 @@ def test_row_order_changes_no_bit_of_a_prediction(weights):
 class NaiveIndex:
     """Lists every row or every group for each query, so that a test decides whether copies are grouped."""
 
+    metric = "euclidean"
+
     def __init__(self, X, grouped):
         self.X, self.n_rows, self.voters, self.copies = X, len(X), X, None
         if grouped:

@@ -10,11 +10,12 @@ from sklearn.utils.validation import column_or_1d
 
 from vicinal._runtime.arrays import Array
 from vicinal.classify import KNeighborsRegressor, inputs
+from vicinal.classify.estimator import CheckedScore
 from vicinal.selection.scoring import FOR_NUMBERS
 from vicinal.selection.tuner import Tuner
 
 
-class KNeighborsRegressorCV(RegressorMixin, Tuner):
+class KNeighborsRegressorCV(CheckedScore, RegressorMixin, Tuner):
     """Choose k, the weighting, the metric and the scaling by leave-one-out error, and predict a number with the best.
 
     Parameters
