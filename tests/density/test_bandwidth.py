@@ -2,11 +2,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
+from scipy.fft import dct
 from scipy.special import logsumexp
 
 from benchmarks.known_densities import KNOWN, squared_error
 from direct_density import log_heights
 from vicinal import HistogramDensity, KernelDensity, KNeighborsDensity, NoSpreadWarning
+from vicinal.density.plug_in import _cosine_transform
 
 RULES = ["auto", "scott", "silverman", "sheather-jones", "cv"]
 
@@ -143,3 +145,9 @@ def test_a_wide_table_needs_no_matrix_of_its_columns():
     X = np.random.default_rng(0).normal(size=(5, 200_000))
     with pytest.warns(NoSpreadWarning, match="5 rows cannot span"):
         assert_allclose(width(X, "scott"), X.std(axis=0, ddof=1) * 5 ** (-1 / 200_004))
+
+
+@pytest.mark.parametrize("size", [100, 2048, 3375, 2 * 3375, 20_000])
+def test_the_halved_cosine_transform_is_scipy_s(size):
+    values = np.random.default_rng(0).random(size + 1)
+    np.testing.assert_allclose(_cosine_transform(values), dct(values, type=1), atol=1e-10)

@@ -161,7 +161,7 @@ def _automatic_edges(sample: WeightedRows, box: Box) -> list[Array]:
 
 def _joined_in_tails(column: Marginal, edges: Array) -> Array:
     """The share of rows alone in their bins is the chance that a new row finds its bin empty (Good, 1953)."""
-    places = np.searchsorted(edges, column.values, "right").clip(1, len(edges) - 1) - 1
+    places = np.repeat(np.arange(len(edges) - 1), _values_in_bins(column, edges))
     counts = np.bincount(places, column.shares * column.count, len(edges) - 1)
     if np.count_nonzero((counts > 0) & (counts < 1.5)) < max(_JOINED_ROWS, column.count / 100):
         return edges
@@ -173,7 +173,7 @@ def _occupied_edges(column: Marginal, width: float, low: float, high: float) -> 
     """Edges lie halfway between rounded values, and are counted from the middle, since outliers cost digits."""
     middle = column.values[np.searchsorted(np.cumsum(column.shares), 0.5 - 1e-9)]
     origin = middle - (min(column.step, width) if len(column.values) > 1 else width) / 2
-    bins = np.unique(np.floor((column.values - origin) / width))
+    bins = _once_each(np.floor((column.values - origin) / width))
     # The neighbours are there in case rounding puts a value across an edge.
     edges = origin + np.unique(bins[:, None] + np.arange(-1, 3)) * width
     ends = np.nextafter(column.values[[0, -1]], [-np.inf, np.inf])  # for values so large that they swallow a width
@@ -183,5 +183,14 @@ def _occupied_edges(column: Marginal, width: float, low: float, high: float) -> 
     edges = np.concatenate(
         [[low][: int(edges[0] <= low + width / 4)], inner, [high][: int(edges[-1] >= high - width / 4)]]
     )
-    places = np.searchsorted(edges, column.values, "right").clip(1, len(edges) - 1)
-    return edges[np.union1d(places - 1, places)]
+    is_occupied = _values_in_bins(column, edges) > 0
+    return edges[np.append(is_occupied, False) | np.append(False, is_occupied)]
+
+
+def _values_in_bins(column: Marginal, edges: Array) -> Array:
+    """How many distinct values each holds. The outer bins take those beyond them."""
+    return np.diff(np.searchsorted(column.values, edges[1:-1]), prepend=0, append=len(column.values))
+
+
+def _once_each(ordered: Array) -> Array:
+    return ordered[np.append(True, ordered[1:] > ordered[:-1])]

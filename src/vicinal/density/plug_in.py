@@ -23,6 +23,17 @@ _BINS_PER_UNIT, _MOST_BINS = 256, 1 << 20
 _LONGEST_GAP = 24.0
 
 
+def _cosine_transform(values: Array) -> Array:
+    """Of type 1. SciPy doubles its length, whereas the odd terms are a transform of type 3 of half the length."""
+    half, is_odd = divmod(len(values) - 1, 2)
+    if is_odd or half < 1024:
+        return dct(values, type=1)
+    terms, head, tail = np.empty(len(values)), values[: half + 1], values[: half - 1 : -1]
+    terms[1::2] = dct((head - tail)[:-1], type=3, overwrite_x=True)
+    terms[::2] = _cosine_transform(head + tail)
+    return terms
+
+
 class Spectrum:
     """The power of a column at each frequency, from which all Rₛ follow. Lengths are in `unit`s, near the width."""
 
@@ -37,13 +48,15 @@ class Spectrum:
         self.bin, self.is_full, binned = length / size, size == _MOST_BINS, np.zeros(size + 2)
         bin_linearly(frozen(places[:-1]), frozen(np.ascontiguousarray(column.shares)), 0.0, 1 / self.bin, binned)
         binned[1:size] /= 2
-        power = dct(binned[:-1], type=1)[1:] ** 2 * 2 / length
+        power = _cosine_transform(binned[:-1])[1:]
+        power *= power
         # Frequencies within 1% of each other are pooled, which makes every later sum short.
-        starts = np.unique(np.geomspace(1, len(power), int(100 * math.log(len(power)))).astype(np.intp)) - 1
+        starts = np.geomspace(1, len(power), int(100 * math.log(len(power)))).astype(np.intp) - 1
+        starts = starts[np.append(True, starts[1:] > starts[:-1])]
         frequencies = (starts + 1 + np.append(starts[1:], len(power))) * math.pi / (2 * length)
         self._squares, self._power = np.zeros((2, round_up(len(starts), LANES)))
         self._squares[: len(starts)] = frequencies**2
-        self._power[: len(starts)] = np.add.reduceat(power, starts) * (frequencies <= highest * unit)
+        self._power[: len(starts)] = np.add.reduceat(power, starts) * (2 / length) * (frequencies <= highest * unit)
 
     def roughness(self, order: int, pilot: Array | float) -> Array:
         """Rₛ, from Σ φ⁽²ˢ⁾(xᵢ - xⱼ) with a Gaussian φ of each pilot width."""
