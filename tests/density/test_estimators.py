@@ -100,6 +100,27 @@ def test_parzen_classifier_counts_votes_and_falls_back_on_the_nearest_row(two_cl
     assert_allclose(found, votes / votes.sum(axis=1, keepdims=True), atol=1e-8)
 
 
+@pytest.mark.parametrize("h", [0.2, 3])
+def test_parzen_votes_in_many_columns(h):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(400, 130)) + 1e7, rng.integers(3, size=400)
+    X[:150] = X[0] + 1e6 + 0.02 * h * rng.normal(size=(150, 130))  # too far from the centre for products
+    X[200], X[201, 1:] = X[202], X[203, 1:]
+    Q = X[::5] + 0.1 * h * rng.normal(size=(80, 130))
+    expected = softmax(log_heights(X, Q, h), axis=1) @ np.eye(3)[y]
+    model = ParzenClassifier(h).fit(np.vstack([X, np.full(130, 1e300)]), np.append(y, 0))
+    found = model.predict_proba(Q)
+    assert_allclose(found, expected, atol=1e-8)
+    assert_array_equal(np.vstack([model.predict_proba(query[None]) for query in Q[25:35]]), found[25:35])
+
+
+def test_tied_parzen_votes_in_many_columns_go_to_the_lowest_label():
+    Q = np.random.default_rng(0).integers(2, size=(150, 64)) * 0.3
+    X = np.vstack([Q, Q])
+    X[:150, 0], X[150:, 63] = 0.3 - X[:150, 0], 0.3 - X[150:, 63]
+    assert not ParzenClassifier(0.1).fit(X, np.repeat([1, 0], 150)).predict(Q).any()
+
+
 def test_parzen_classifier_chooses_by_leaving_one_out(two_classes):
     X, y, _ = two_classes
     X, y = np.vstack([X, X[:20]]), np.append(y, y[:20])

@@ -109,6 +109,31 @@ def test_many_dimensions():
     assert_exact(found, log_density(X[:1000], X[1000:1050], 1))
 
 
+@pytest.mark.parametrize("d", [2, 4, 9, 40])
+@pytest.mark.parametrize(("rtol", "atol"), [(0, 0), (1e-3, 0), (0, 1e-9)])
+def test_products_keep_the_tolerance_near_the_centre_and_far_from_it(d, rtol, atol):
+    rng = np.random.default_rng(d)
+    X, weights = rng.normal(size=(2101, d)) + 1e7, np.exp(8 * rng.normal(size=2101))
+    X[:600] += rng.choice([25, 1e3, 1e6], (600, 1))  # on both sides of where products would lose too many digits
+    X[600:1200] = X[600]
+    Q, X[-1] = near_and_far(rng, X, 131), 1e200
+    for h, w in ((0.1, None), (0.5, weights), (4, None)):
+        found = KernelDensity(bandwidth=h, rtol=rtol, atol=atol).fit(X, sample_weight=w).score_samples(Q)
+        with np.errstate(over="ignore"):
+            expected = log_density(X, Q, h, weights=w)
+        assert_allclose(np.exp(found), np.exp(expected), rtol=max(rtol, 1e-8), atol=atol + 1e-300)
+        if not atol:
+            assert_allclose(found, expected, rtol=1e-14, atol=max(1.01 * rtol, 1e-8))
+
+
+def test_products_do_not_depend_on_threads_or_on_the_other_queries():
+    X = np.random.default_rng(0).normal(size=(3000, 8))
+    one, two = (KernelDensity(bandwidth=0.8, n_jobs=n_jobs).fit(X) for n_jobs in (1, 2))
+    expected = one.score_samples(2 * X)
+    assert_array_equal(two.score_samples(2 * X), expected)
+    assert_exact([one.score(2 * row[None]) for row in X[:20]], expected[:20])
+
+
 @pytest.mark.parametrize("unit", [1e-170, 1e170])
 @pytest.mark.parametrize("d", [1, 2])
 def test_units_change_only_the_scale(unit, d):

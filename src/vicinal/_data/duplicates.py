@@ -24,6 +24,9 @@ def group_numbers(rows: Array) -> tuple[Array, int]:
 
 def distinct(rows: Array) -> tuple[Array, Array]:
     """The first of each set of identical rows, and the number of each row's set."""
+    # Wide rows mostly differ in a few of their columns already.
+    if rows.shape[1] >= 128 and len((found := distinct(rows[:, ::16]))[0]) == len(rows):
+        return found
     groups, count = group_numbers(np.ascontiguousarray(rows) + 0.0)  # adding 0 turns -0 into 0
     firsts = np.empty(count, np.intp)
     firsts[groups[::-1]] = np.arange(len(rows))[::-1]

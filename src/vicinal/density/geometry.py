@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import roots_legendre
 
-from vicinal._data import AnyRows, rows_of
+from vicinal._data import AnyRows, Rows
 from vicinal._kernels.density import windows
 from vicinal._kernels.search import norms
 from vicinal._runtime.arrays import Array
@@ -196,7 +196,8 @@ def geometry_of(rows: AnyRows, metric: str, parameters: Mapping[str, Any] | None
 
 def centre_of(rows: AnyRows) -> Array:
     """Any point amid the rows will do, since it only saves digits."""
-    few = np.sort(rows_of(rows[:: 1 + len(rows) // 32]).read(), axis=0)
+    few = rows[:: 1 + len(rows) // 32]
+    few = np.sort(few.read() if isinstance(few, Rows) else few, axis=0)
     return few[len(few) // 2].copy()
 
 

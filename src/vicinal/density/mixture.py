@@ -36,7 +36,7 @@ class Mixture:
         geometry, kernel, width, box = self._window = window
         total = len(rows) if weights is None else weights.sum()
         log_masses = geometry.log_mass(kernel, width if factors is None else width * factors)
-        least = float(np.min(log_masses))
+        least = float(log_masses if factors is None else log_masses.min())
         if factors is not None:
             weights = np.exp(np.maximum(least - log_masses, -600)) * (1.0 if weights is None else weights)
         self._log_scale, self._images = -least - math.log(total), 1

@@ -119,9 +119,10 @@ class KernelDensity(Density, sklearn_neighbors.KernelDensity):
         if len(box.limited_columns) and not self._reflects:
             raise ValueError(f"bounds cannot be kept under the {self.metric} metric, whose windows do not reflect")
         box.check_holds(rows)
-        bandwidth, sample, rule = self._bandwidth_for(rows), WeightedRows(rows, weights), None
+        bandwidth, rule = self._bandwidth_for(rows), None
         if window is None and isinstance(bandwidth, str) and bandwidth in bandwidths.RULES:
-            window = bandwidths.chosen_window(rule := bandwidth, sample, geometry, kernel, box, self.n_jobs)
+            rule, sample = bandwidth, WeightedRows(rows, weights)
+            window = bandwidths.chosen_window(rule, sample, geometry, kernel, box, self.n_jobs)
         elif window is None:
             window = bandwidths.given_window(bandwidth, rows.shape[1])
         if len(box.limited_columns) and window.ndim == 2:

@@ -10,14 +10,15 @@ import numpy as np
 from vicinal._data.sampling import middle_of, sample_of
 from vicinal._data.validation import column_extremes
 from vicinal._kernels.density import windows
-from vicinal._kernels.density.direct_sums import BLOCK, LANES, RUN, TILE, Blocks, sum_directly
+from vicinal._kernels.density.direct_sums import LANES, RUN, Blocks, sum_directly
+from vicinal._kernels.density.products import BLOCK, TILE, Expansion
 from vicinal._kernels.density.window_sums import GROUP, UNSEEN, RunningSums, SumOptions, WeightedTree, sum_windows
 from vicinal._kernels.search.build_tree import FAN, LEAF, Splits, locate
 from vicinal._kernels.search.counting_sort import sorted_by_key
 from vicinal._kernels.search.norms import EUCLIDEAN
 from vicinal._runtime.arrays import Array, aligned, frozen, round_up, spans
 from vicinal._runtime.threads import checkpoint, run, run_in_pieces
-from vicinal.density.geometry import Geometry
+from vicinal.density.geometry import Geometry, centre_of
 from vicinal.density.kernels import Kernel
 from vicinal.density.lattice import Lattice, condensed
 from vicinal.search.tree import grow, spatial_order
@@ -75,11 +76,14 @@ class WindowSums:
         n_jobs: int | None = None,
     ) -> Array:
         """Each sum is within rtol * sum + atol. With `skip_own`, rows at the query itself are left out."""
-        rtol, log_atols = max(rtol, LEAST_RTOL), np.full(len(queries), log_atol)
-        if not skip_own and len(self.points) * len(queries) > _FEW_PAIRS and self._by_width:
+        rtol, pairs = max(rtol, LEAST_RTOL), len(self.points) * len(queries)
+        if pairs <= _TOO_FEW_FOR_A_LATTICE and not needs_tree(len(self.points), queries.shape[1], len(queries)):
+            return self._scan(self._options(bandwidth, rtol, skip_own), queries, n_jobs)
+        log_atols = np.full(len(queries), log_atol)
+        if not skip_own and pairs > _FEW_PAIRS and self._by_width:
             return self._sum_by_width(queries, bandwidth, rtol, log_atols, n_jobs)
         has_lattice = self._is_plain and self.kernel.shape == windows.GAUSSIAN and queries.shape[1] <= 3
-        has_lattice = has_lattice and not skip_own and len(queries) * len(self.points) > _TOO_FEW_FOR_A_LATTICE
+        has_lattice = has_lattice and not skip_own and pairs > _TOO_FEW_FOR_A_LATTICE
         is_large = len(self.points) >= _MANY_ROWS
         if has_lattice and is_large and queries.shape[1] == 1 and (least := float(log_atols.min())) > -math.inf:
             # The binned rows get 1/e² of atol, and rtol applies to the error of binning too.
@@ -96,13 +100,11 @@ class WindowSums:
                 if is_large and 0 < len(left) < len(batch):
                     source = self._fringe(batch[left], bandwidth, n_jobs)
             if len(left):
-                options = SumOptions(
-                    self.metric, self.kernel.profile(bandwidth), 0.9 * min(rtol, 0.5) / source._total, skip_own
-                )
+                options = source._options(bandwidth, rtol, skip_own)
                 if needs_tree(len(source.points), batch.shape[1], len(left)):
                     source._walk(options, batch, left, log_atols[span], log_sums[span], n_jobs)
                 else:
-                    source._scan(options, batch, left, log_sums[span], n_jobs)
+                    log_sums[span][left] = source._scan(options, batch.take(left, axis=0), n_jobs)
         return log_sums
 
     @functools.cached_property
@@ -145,21 +147,28 @@ class WindowSums:
             gaps = np.maximum(low[:, None] - columns, columns - high[:, None]).max(axis=0).clip(0) / bandwidth
             return math.log(self._total) - 0.5 * gaps * gaps
 
+    @functools.cached_property
+    def _centre(self) -> Array:
+        return centre_of(self.points)
+
     def _stretches(self) -> Array | None:
         return None if self.widths is None else self.widths ** (-2.0 if self.kernel.shape == windows.GAUSSIAN else -1.0)
 
-    def _scan(self, options: SumOptions, queries: Array, numbers: Array, log_sums: Array, n_jobs: int | None) -> None:
+    def _options(self, bandwidth: float, rtol: float, skip_own: bool) -> SumOptions:
+        return SumOptions(self.metric, self.kernel.profile(bandwidth), 0.9 * min(rtol, 0.5) / self._total, skip_own)
+
+    def _scan(self, options: SumOptions, queries: Array, n_jobs: int | None) -> Array:
         blocks = self._blocks = self._blocks or _weighted_blocks(self.points, self.weights, self._stretches())
+        log_sums = np.empty(len(queries))
 
         def scan(task: slice) -> None:
-            batch = numbers[task]
-            running = _new_sums(len(batch))
-            sum_directly(
-                blocks, options, frozen(queries.take(batch, axis=0)), running, aligned((TILE * RUN,), np.float64)
-            )
-            log_sums[batch] = _log_totals(running, options.profile)
+            points = frozen(np.ascontiguousarray(queries[task]))
+            running = _new_sums(len(points))
+            sum_directly(blocks, options, points, running, aligned((TILE * RUN,), np.float64))
+            log_sums[task] = _log_totals(running, options.profile)
 
-        run_in_pieces(scan, len(numbers), len(self.points) * (self.points.shape[1] + 12) // 24 + 8, n_jobs, TILE)
+        run_in_pieces(scan, len(queries), len(self.points) * (self.points.shape[1] + 12) // 24 + 8, n_jobs, TILE)
+        return log_sums
 
     def _part(self, rows: Array) -> "WindowSums":
         weights = None if self.weights is None else self.weights[rows]
@@ -195,17 +204,21 @@ class WindowSums:
         numbers, homes = numbers[order], homes[order]
         # A call takes well under a second even if it has to visit every row, and a task is worth a thread.
         cost = len(self.points) * (self.points.shape[1] + 8)
-        group = min(GROUP, max(1, (1 << 32) // cost))
+        most = max(1, (1 << 32) // cost)
+        group = min(GROUP, most)
+        expands = self._is_plain and self.kernel.shape == windows.GAUSSIAN and not options.skips_own
+        centre = self._centre if expands else np.empty(0)
 
         def walk(task: slice) -> None:
             batch, hints = numbers[task], homes[task]
             points, running = frozen(queries[batch]), _new_sums(len(batch))
             stack, wanted = np.empty((len(tree.levels) * FAN, 3), np.int64), np.empty(FAN, np.int64)
+            expansion = _new_expansion(centre)
             running.log2_slacks[:] = (log_atols[batch] - math.log(self._total)) / math.log(2)
-            for span in spans(len(batch), group):
+            for span in spans(len(batch), most - most % group):
                 checkpoint()
                 part = RunningSums(*(each[span] for each in running))
-                sum_windows(tree, options, points[span], hints[span], part, stack, wanted)
+                sum_windows(tree, options, points[span], hints[span], part, expansion, stack, wanted)
             log_sums[batch] = _log_totals(running, options.profile)
 
         size = group * max((1 << 22) // (cost * group), min(16, len(numbers) // (16 * group)), 1)
@@ -234,13 +247,25 @@ def _weighted_blocks(points: Array, weights: Array | None, stretches: Array | No
 
 
 def _new_sums(count: int) -> RunningSums:
-    return RunningSums(np.full(count, UNSEEN), *np.zeros((3, count)))
+    running = RunningSums(np.empty(count), np.zeros(count), np.zeros(count), np.zeros(count))
+    running.offsets.fill(UNSEEN)
+    return running
+
+
+def _new_expansion(centre: Array) -> Expansion:
+    lines = aligned((GROUP + len(centre) + 1, LEAF), np.float64)
+    lines[:GROUP] = 0
+    return Expansion(
+        centre, np.empty((GROUP, len(centre) + 2)), lines[GROUP:], lines[:GROUP], np.empty(GROUP, np.int64)
+    )
 
 
 def _log_totals(running: RunningSums, profile: windows.Profile) -> Array:
     with np.errstate(divide="ignore", over="ignore"):
         found = np.log(np.maximum(running.sums, running.floors)) - running.offsets * (profile.slope * math.log(2))
-    return np.where(running.offsets < UNSEEN, found, -np.inf) if profile.slope else found
+    if profile.slope:
+        found[running.offsets >= UNSEEN] = -np.inf
+    return found
 
 
 def _weighted_tree(
@@ -249,7 +274,8 @@ def _weighted_tree(
     """The search tree, with what a sum needs to know about the rows in each box."""
     order, splits = spatial_order(frozen(points), n_jobs)
     tree = grow(EUCLIDEAN, frozen(points), order, n_jobs)
-    slot_weights = np.ones(len(order)) if weights is None else weights[order]
+    slot_weights = aligned((len(order),), np.float64)
+    slot_weights[:] = 1.0 if weights is None else weights[order]
     slot_weights[len(points) :] = 0
     masses = _gathered(np.add, slot_weights, tree.levels, 0.0)
     slot_stretches, ranges, moments = np.empty(0), np.empty((0, 2, FAN)), np.empty((0, 0, FAN))

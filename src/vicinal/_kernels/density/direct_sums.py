@@ -7,6 +7,7 @@ size and a distance serves several widths.
 import math
 from typing import NamedTuple
 
+from vicinal._kernels.density.products import BLOCK, TILE
 from vicinal._kernels.density.window_sums import UNSEEN, RunningSums, SumOptions, offset_for
 from vicinal._kernels.density.windows import EXPONENTIAL, Lengths, Profile, depths, heights
 from vicinal._kernels.simd import Lanes, item, lane_sum, load, minimum, spread, store, where
@@ -14,8 +15,8 @@ from vicinal._kernels.simd.elementary import EXPONENT_LIMIT, multiply_add
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.compiling import inline, kernel
 
-# The keys of TILE queries to a block of rows stay in registers, and those to a run of rows in the nearest cache.
-TILE, BLOCK, RUN = 4, 8, 512
+# The keys of TILE queries to a run of rows stay in the nearest cache.
+RUN = 512
 # Heights are taken this many at a time, and the rows are padded to a multiple of it.
 LANES = 32
 # Rows whose depths are kept in the cache while each width is applied to them.

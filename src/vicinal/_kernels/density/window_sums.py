@@ -1,13 +1,21 @@
 """The sum of weighted windows over the rows of a tree, to a guaranteed tolerance.
 
 A box's rows sum to something between a lower and an upper bound. Where the two differ by less than the box's share of
-the tolerance, the lower one stands for the box; elsewhere the box is opened. Sums are kept relative to the nearest row
-yet seen, so they neither underflow nor lose digits, however far out the query lies.
+the tolerance, the lower one stands for the box; elsewhere the box is opened. Sums are kept relative to a near row
+already seen, so they neither underflow nor lose digits, however far out the query lies.
 """
 
 import math
 from typing import Any, NamedTuple
 
+from vicinal._kernels.density.products import (
+    Expansion,
+    add_expanded_leaf,
+    expand_query,
+    is_central,
+    start_totals,
+    take_total,
+)
 from vicinal._kernels.density.windows import EXPONENTIAL, Lengths, Profile, depths, heights
 from vicinal._kernels.search.build_tree import FAN, LEAF
 from vicinal._kernels.simd import (
@@ -25,7 +33,7 @@ from vicinal._kernels.simd import (
     store,
     where,
 )  # fmt: skip
-from vicinal._kernels.simd.elementary import EXPONENT_LIMIT
+from vicinal._kernels.simd.elementary import EXPONENT_LIMIT, multiply_add
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.compiling import inline, kernel, subroutine
 
@@ -121,7 +129,8 @@ def _box_keys(tree: WeightedTree, node: int, metric: Lengths, points: Array, que
         corner = load(tree.boxes, (node * width + column) * 2 * FAN, FAN) - item(points, query * width + column)
         centroid = corner + load(tree.moments, (node * (width + 1) + column) * FAN, FAN)
         mean = mean + centroid * centroid
-    return near, minimum(maximum(mean, near), far), far
+    # In this order, a mean that overflowed to NaN becomes the greatest key.
+    return near, maximum(minimum(mean, far), near), far
 
 
 @inline
@@ -159,6 +168,70 @@ def _settle(tree: WeightedTree, node: int, options: SumOptions, points: Array, q
 
 
 @inline
+def _are_wide(tree: WeightedTree, node: int, slope: float) -> bool:
+    """Whether a Gaussian window halves across every child, so that bounds settle little but what is negligible."""
+    width, diagonals = tree.boxes.shape[1], spread(tree.boxes, 0, FAN)
+    for column in range(width):
+        at = (node * width + column) * 2 * FAN
+        sides = load(tree.boxes, at + FAN, FAN) - load(tree.boxes, at, FAN)
+        diagonals = multiply_add(sides, sides, diagonals)
+    return not bits(diagonals * slope < 1.0)
+
+
+@inline
+def _matter(tree: WeightedTree, node: int, options: SumOptions, points: Array, query: int, running: RunningSums) -> Any:
+    """A mask of the children that are too near for a Gaussian sum to leave out. It takes no heights."""
+    width, slope = points.shape[1], options.profile.slope
+    near = spread(points, 0, FAN)
+    for column in range(width):
+        at, x = (node * width + column) * 2 * FAN, item(points, query * width + column)
+        gaps = minimum(maximum(load(tree.boxes, at, FAN), x), load(tree.boxes, at + FAN, FAN)) - x
+        near = multiply_add(gaps, gaps, near)
+    floor = max(item(running.floors, query), item(running.sums, query))
+    least = math.log2(options.slack * floor) - item(running.offsets, query) * slope
+    return near * -slope > max(least, item(running.log2_slacks, query))
+
+
+@inline
+def _add_leaves(
+    tree: WeightedTree,
+    node: int,
+    options: SumOptions,
+    points: Array,
+    queries: int,
+    central: int,
+    running: RunningSums,
+    expansion: Expansion,
+    wanted: Array,
+) -> None:
+    """Those of a lowest node, for some queries. `central` has a bit for each that the expansion serves."""
+    slope, openers, central = options.profile.slope, spread(wanted, 0, FAN), central & queries
+    place = tree.levels[0, 0] + node
+    only_near = central if central and _are_wide(tree, place, slope) else 0
+    while queries:
+        query, queries = lowest_bit(queries), queries & queries - 1
+        if only_near >> query & 1:
+            loose = _matter(tree, place, options, points, query, running)
+        else:
+            loose = _settle(tree, place, options, points, query, running)[0]
+        if central >> query & 1:
+            start_totals(expansion, query, item(running.offsets, query) * slope)
+        openers = where(loose, openers + (1 << query), openers)
+    store(wanted, 0, openers)
+    children = bits(openers > 0)
+    while children:
+        child, children = lowest_bit(children), children & children - 1
+        leaf, queries = node * FAN + child, item(wanted, child)
+        if queries & central:
+            add_expanded_leaf(tree.leaves, tree.weights, leaf, slope, expansion, queries & central)
+        if queries & ~central:
+            _add_leaf(tree, leaf, options, points, queries & ~central, running)
+    while central:
+        query, central = lowest_bit(central), central & central - 1
+        store(running.sums, query, item(running.sums, query) + take_total(expansion, query))
+
+
+@inline
 def _push_nearest_last(keys: Lanes, wanted: Array, level: int, first: int, stack: Array, top: int) -> int:
     left = where(load(wanted, 0, FAN) > 0, minimum(keys, UNSEEN), -1.0)
     while largest(left) >= 0:
@@ -171,6 +244,42 @@ def _push_nearest_last(keys: Lanes, wanted: Array, level: int, first: int, stack
     return top
 
 
+@inline
+def _walk(
+    tree: WeightedTree,
+    options: SumOptions,
+    points: Array,
+    homes: Array,
+    running: RunningSums,
+    expansion: Expansion,
+    stack: Array,
+    wanted: Array,
+) -> None:
+    central, slope = 0, options.profile.slope
+    for query in range(len(points)):
+        _add_leaf(tree, item(homes, query), options, points, 1 << query, running)
+        store(running.floors, query, item(running.sums, query))
+        store(running.sums, query, 0.0)
+        # The expansion never moves an offset, so even a row at the query itself must not overflow.
+        if len(expansion.centre) and item(running.offsets, query) * slope < EXPONENT_LIMIT / 2:
+            central |= is_central(expand_query(expansion, points, query, slope), points.shape[1]) << query
+    stack[0, 0], stack[0, 1], stack[0, 2] = len(tree.levels) - 1, 0, (1 << len(points)) - 1
+    top = 1
+    while top:
+        top -= 1
+        level, number, queries = stack[top, 0], stack[top, 1], stack[top, 2]
+        if not level:
+            _add_leaves(tree, number, options, points, queries, central, running, expansion, wanted)
+            continue
+        openers, nearest = spread(wanted, 0, FAN), spread(points, math.inf, FAN)
+        while queries:
+            query, queries = lowest_bit(queries), queries & queries - 1
+            loose, keys = _settle(tree, tree.levels[level, 0] + number, options, points, query, running)
+            openers, nearest = where(loose, openers + (1 << query), openers), minimum(keys, nearest)
+        store(wanted, 0, openers)
+        top = _push_nearest_last(nearest, wanted, level - 1, number * FAN, stack, top)
+
+
 @kernel
 def sum_windows(
     tree: WeightedTree,
@@ -178,29 +287,13 @@ def sum_windows(
     points: Array,
     homes: Array,
     running: RunningSums,
+    expansion: Expansion,
     stack: Array,
     wanted: Array,
 ) -> None:
-    """Fill the running sums of up to GROUP queries. `homes` holds a leaf near each, which gives it a first floor."""
-    for query in range(len(points)):
-        _add_leaf(tree, item(homes, query), options, points, 1 << query, running)
-        store(running.floors, query, item(running.sums, query))
-        store(running.sums, query, 0.0)
-    stack[0, 0], stack[0, 1], stack[0, 2] = len(tree.levels) - 1, 0, (1 << len(points)) - 1
-    top = 1
-    while top:
-        top -= 1
-        level, number, queries = stack[top, 0], stack[top, 1], stack[top, 2]
-        openers, nearest = spread(wanted, 0, FAN), spread(points, math.inf, FAN)
-        while queries:
-            query, queries = lowest_bit(queries), queries & queries - 1
-            loose, keys = _settle(tree, tree.levels[level, 0] + number, options, points, query, running)
-            openers, nearest = where(loose, openers + (1 << query), openers), minimum(keys, nearest)
-        store(wanted, 0, openers)
-        if level:
-            top = _push_nearest_last(nearest, wanted, level - 1, number * FAN, stack, top)
-        else:
-            children = bits(openers > 0)
-            while children:
-                child, children = lowest_bit(children), children & children - 1
-                _add_leaf(tree, number * FAN + child, options, points, item(wanted, child), running)
+    """Fill the queries' running sums. `homes` holds a leaf near each, which gives it a first floor."""
+    for first in range(0, len(points), GROUP):
+        part = RunningSums(
+            running.offsets[first:], running.sums[first:], running.floors[first:], running.log2_slacks[first:]
+        )
+        _walk(tree, options, points[first : first + GROUP], homes[first:], part, expansion, stack, wanted)

@@ -8,7 +8,8 @@ from numba import types
 from numpy.polynomial import Chebyshev, Polynomial
 
 from vicinal._kernels.simd import Lanes, lanewise, maximum, nearest_integer
-from vicinal._kernels.simd.lowering import Emitter, Vector, operation
+from vicinal._kernels.simd.lowering import I8, I32, Emitter, Vector, operation
+from vicinal._kernels.simd.target import HAS_AVX512
 from vicinal._runtime.compiling import inline
 
 # The relative error of `power_of_two` is below this, for arguments within ±EXPONENT_LIMIT.
@@ -18,6 +19,7 @@ EXPONENT_LIMIT = 900.0
 # Adding this leaves the nearest integer in a float's lowest bits.
 _ROUNDER = 1.5 * 2.0**52
 _POWER_SERIES = tuple(map(float, Chebyshev.interpolate(np.exp2, 7, [-0.5, 0.5]).convert(kind=Polynomial).coef))
+_FRACTION_SERIES = tuple(map(float, Chebyshev.interpolate(np.exp2, 7, [0, 1]).convert(kind=Polynomial).coef))
 _SHORT_POWER_SERIES = tuple(map(float, Chebyshev.interpolate(np.exp2, 5, [-0.5, 0.5]).convert(kind=Polynomial).coef))
 _SINE_SERIES = tuple((-1) ** k * (math.pi / 2) ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(9))
 
@@ -48,6 +50,7 @@ def _polynomial(coefficients: tuple[float, ...]) -> Any:
 
 
 _power_series, _sine_series = _polynomial(_POWER_SERIES), _polynomial(_SINE_SERIES)
+_fraction_series = _polynomial(_FRACTION_SERIES)
 
 
 @operation
@@ -64,6 +67,38 @@ def _add_to_exponent(x: Any, rounded: Any) -> Any:
 def power_of_two(x: Lanes) -> Lanes:
     rounded = x + _ROUNDER
     return _add_to_exponent(_power_series(x - (rounded - _ROUNDER)), rounded)
+
+
+def _avx512(e: Emitter, name: str, a: Any, b: Any) -> Any:
+    """On all eight lanes, in the current rounding mode."""
+    return e.call(f"llvm.x86.avx512.mask.{name}.pd.512", a.type, a, b, a, I8(-1), I32(4))
+
+
+@operation
+def _fraction(x: Any) -> Any:
+    """x - floor(x)."""
+    return x(x), lambda e, value: e.join([_avx512(e, "reduce", piece, I32(9)) for piece in e.pieces(value, 8)])
+
+
+@operation
+def _scaled(x: Any, exponent: Any) -> Any:
+    """x × 2^floor(exponent)."""
+
+    def emit(e: Emitter, value: Any, power: Any) -> Any:
+        return e.join(
+            [_avx512(e, "scalef", *pair) for pair in zip(e.pieces(value, 8), e.pieces(power, 8), strict=True)]
+        )
+
+    return x(x, x), emit
+
+
+@inline
+def _power_by_scaling(x: Lanes) -> Lanes:
+    return _scaled(_fraction_series(_fraction(x)), x)
+
+
+# As accurate as `power_of_two`, but its error depends on the processor.
+quick_power_of_two = _power_by_scaling if HAS_AVX512 else power_of_two
 
 
 @operation
