@@ -87,7 +87,7 @@ class CrossFitting:
         self.scored = [np.flatnonzero(folds[:n_scored] == fold) for fold in np.unique(folds[:n_scored])]
         self.learned, self.n_fitted = learned, max(most, n_scored)
         self.rivals: list[Array] = []  # The probabilities found so far.
-        self._points: dict[Space, list[Array]] = {}
+        self._points: dict[Representation, list[Array]] = {}
         self._maps: list[LinearMap] = []
 
     @property
@@ -107,7 +107,7 @@ class CrossFitting:
         best = fewest_mistakes(each[first] for each in self.rivals)
         return bool(self.is_known.all() and fewest_mistakes(candidates) > 1.2 * best + 2 * np.sqrt(best) + 2)
 
-    def points(self, space: "Space") -> list[Array]:
+    def points(self, space: "Representation") -> list[Array]:
         """All rows in a space: one array for each fold, or one for all if the space used no labels."""
         if space not in self._points:
             self._points[space] = space.make(self)
@@ -128,14 +128,14 @@ def _every_other_group(partition: Partition) -> Array:
     return np.isin(partition.groups, order[(np.arange(len(order)) - np.searchsorted(folds, folds)) % 2 == 0])
 
 
-class Space(NamedTuple):
+class Representation(NamedTuple):
     name: str
     make: Callable[[CrossFitting], list[Array]]
 
 
 # Given the points of a space, a rule yields the name of each variant, some scored rows, and their probabilities.
 Rule = Callable[[CrossFitting, list[Array]], Iterable[tuple[str, Array, Array]]]
-Learner = tuple[Rule, Space]
+Learner = tuple[Rule, Representation]
 
 
 def out_of_fold(task: CrossFitting, learners: Sequence[Learner], report: Progress) -> OutOfFold:
@@ -273,11 +273,11 @@ def _leading_axes(images: Array) -> Array:
         return images @ axes[:, n_flat:][:, -_PRINCIPAL_AXES:]
 
 
-def _useful(space: Space) -> Space:
+def _useful(space: Representation) -> Representation:
     def make(task: CrossFitting) -> list[Array]:
         return [task.points(space)[0][:, _useful_columns(each)] for each in task.metrics()[1]]
 
-    return Space(f"the useful {space.name}", make)
+    return Representation(f"the useful {space.name}", make)
 
 
 def _useful_columns(learned: LinearMap) -> Array:
@@ -290,13 +290,13 @@ def _useful_columns(learned: LinearMap) -> Array:
     return order[: separation.argmax() + 1]
 
 
-GIVEN = Space("given columns", lambda task: [task.rows])
-SPARSE = Space("sparse columns", lambda task: [task.sparse_rows])
-STANDARD = Space("standardised columns", lambda task: [standard(task.rows).apply(task.rows, task.n_jobs)])
-STANDARD_BY_RULE = Space(STANDARD.name, GIVEN.make)  # Saves a copy of all the rows.
-NETWORK_BY_RULE = Space("a learned space", GIVEN.make)
-SCORES = Space("normal scores", _normal_scores)
-PRINCIPAL = Space("principal axes", _principal)
-LEARNED = Space("a learned metric", _learned)
-LEARNED_AXES = Space(LEARNED.name, lambda task: [_leading_axes(each) for each in task.points(LEARNED)])
+GIVEN = Representation("given columns", lambda task: [task.rows])
+SPARSE = Representation("sparse columns", lambda task: [task.sparse_rows])
+STANDARD = Representation("standardised columns", lambda task: [standard(task.rows).apply(task.rows, task.n_jobs)])
+STANDARD_BY_RULE = Representation(STANDARD.name, GIVEN.make)  # Saves a copy of all the rows.
+NETWORK_BY_RULE = Representation("a learned space", GIVEN.make)
+SCORES = Representation("normal scores", _normal_scores)
+PRINCIPAL = Representation("principal axes", _principal)
+LEARNED = Representation("a learned metric", _learned)
+LEARNED_AXES = Representation(LEARNED.name, lambda task: [_leading_axes(each) for each in task.points(LEARNED)])
 USEFUL = _useful(STANDARD), _useful(SCORES)

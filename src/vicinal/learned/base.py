@@ -13,7 +13,7 @@ from vicinal.classify import inputs
 from vicinal.classify.estimator import Estimator, State
 from vicinal.learned.batches import with_every_class
 from vicinal.learned.features import Blanks, Ramps
-from vicinal.learned.space import Space
+from vicinal.learned.space import Embedding
 from vicinal.learned.targets import Targets
 from vicinal.learned.training import train
 from vicinal.learned.window import WINDOWS, Voters, Window, best_without_each
@@ -88,7 +88,7 @@ class LearnedNeighbors(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         self._rows, self._targets, self._order = rows.copy(), targets, np.random.default_rng(0).permutation(len(rows))
         by_fold = [self._order[self.folds_[self._order] == fold] for fold in range(self.folds_.max() + 1)]
         chosen = np.concatenate([with_every_class(each, targets, _MOST_TRAINED) for each in by_fold])
-        chosen, space = self._order[np.isin(self._order, chosen)], Space(blanks, Ramps.learn(filled), [])
+        chosen, space = self._order[np.isin(self._order, chosen)], Embedding(blanks, Ramps.learn(filled), [])
         features, known = space.features(rows[chosen], self.n_jobs), targets._replace(values=targets.values[chosen])
         networks, self.n_steps_ = train(
             features, known, groups[chosen], self.folds_[chosen], max_steps, seed, self.n_jobs
@@ -148,6 +148,6 @@ class LearnedNeighbors(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
 
     def _restore_with(self, targets: Targets, state: State) -> None:
         self._rows, self._order, self._targets = state["rows"], state["order"], targets
-        self._space, self._window = Space.from_state(state), Window(**state["window"])
+        self._space, self._window = Embedding.from_state(state), Window(**state["window"])
         self._fold_windows = [Window(**each) for each in state["fold_windows"]]
         self._index_rows()

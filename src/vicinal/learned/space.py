@@ -14,7 +14,7 @@ from vicinal.learned.network import Network
 _ROWS_AT_ONCE = 1_024
 
 
-class Space(NamedTuple):
+class Embedding(NamedTuple):
     blanks: Blanks
     ramps: Ramps
     networks: list[Network]
@@ -35,7 +35,7 @@ class Space(NamedTuple):
 
         return np.concatenate(map_spans(join, len(rows), _ROWS_AT_ONCE, n_jobs))
 
-    def of_fold(self, fold: int) -> "Space":
+    def of_fold(self, fold: int) -> "Embedding":
         return self._replace(networks=[self.networks[fold]])
 
     def in_fold(self, images: Array, fold: int) -> Array:
@@ -47,7 +47,7 @@ class Space(NamedTuple):
         return {"blanks": self.blanks._asdict(), "ramps": self.ramps._asdict(), "networks": networks}
 
     @classmethod
-    def from_state(cls, state: State) -> "Space":
+    def from_state(cls, state: State) -> "Embedding":
         return cls(Blanks(**state["blanks"]), Ramps(**state["ramps"]), [Network(**each) for each in state["networks"]])
 
     def _features(self, rows: Array) -> Array:

@@ -14,7 +14,7 @@ from vicinal._runtime.arrays import Array, frozen, spans, unit_for
 from vicinal.metrics.screened import NO_NUMBERS, Metric
 
 
-class InnerProduct(Metric):
+class LiftedProduct(Metric):
     transforms, is_symmetric = True, False
 
     def __init__(self, rows: Array) -> None:
@@ -39,7 +39,7 @@ class InnerProduct(Metric):
             return np.concatenate([_norms(piece) for piece in pieces]) / self._longest
 
     def for_rows(self, rows: Array) -> Metric:
-        return InnerProduct(rows)
+        return LiftedProduct(rows)
 
     def transform(self, rows: Array) -> Array:
         points = np.empty((len(rows), self.width + 1))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from vicinal._data import AnyRows, rows_of
 from vicinal._kernels.search import overlaps, quotients
 from vicinal.metrics import measures, parameters
-from vicinal.metrics.inner_product import InnerProduct
+from vicinal.metrics.inner_product import LiftedProduct
 from vicinal.metrics.parameters import at_hand
 from vicinal.metrics.screened import Cosine, Hamming, Haversine, Metric, SquaredEuclidean
 
@@ -60,7 +60,7 @@ _ALL = (
     _norm("mahalanobis", parameters.mahalanobis, parameters=("V", "VI"), depends_on_rows=True),
     _scalable("sqeuclidean", lambda rows: SquaredEuclidean(rows.shape[1]), sparse=SparseForm(squares=True)),
     _scalable("cosine", lambda rows: Cosine(at_hand(rows)), sparse=SparseForm(squares=True, unit_rows=True)),
-    Traits("inner_product", lambda rows: InnerProduct(at_hand(rows)), is_similarity=True),
+    Traits("inner_product", lambda rows: LiftedProduct(at_hand(rows)), is_similarity=True),
     Traits("haversine", lambda rows: Haversine(at_hand(rows)), obeys_triangle=True),
     Traits("hamming", lambda rows: Hamming(rows.shape[1]), obeys_triangle=True),
     Traits("braycurtis", measured=partial(measures.BrayCurtisMeasure, quotients.BrayCurtis)),

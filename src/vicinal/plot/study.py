@@ -23,7 +23,7 @@ from vicinal.plot.axes import (
 from vicinal.plot.densities import decision_regions, density
 from vicinal.study.findings import ClassStudy, NumberStudy, Study
 from vicinal.study.places import find_place
-from vicinal.study.profiles import Profile
+from vicinal.study.profiles import ColumnProfile
 from vicinal.study.views import View, largest_classes
 from vicinal.tables.columns import DATE
 
@@ -176,7 +176,7 @@ def _colours(study: ClassStudy) -> dict[int, Array]:
     return dict(zip(shown, palette(len(shown)), strict=True))
 
 
-def _class_shares(ax: Axes, study: ClassStudy, found: Profile) -> None:
+def _class_shares(ax: Axes, study: ClassStudy, found: ColumnProfile) -> None:
     colours, names, places = _colours(study), study.model.class_names_, np.arange(len(found.names))
     ax.xaxis.set_major_formatter(_percent)
     if (rarer := study.scores.subject) is not None:

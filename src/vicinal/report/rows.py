@@ -13,13 +13,13 @@ from vicinal.study.findings import Study
 _MOST_COLUMNS, _MOST_SUSPECTS, _NEIGHBORS = 6, 100, 4
 
 
-class Rows(NamedTuple):
+class RowListing(NamedTuple):
     title: str
     names: list[str]
     cells: list[list[str]]
 
 
-def suspect_table(study: Any) -> Rows | None:
+def suspect_table(study: Any) -> RowListing | None:
     if not (found := study.suspect_rows()[:_MOST_SUSPECTS]):
         return None
     if has_classes(study.model):
@@ -31,7 +31,7 @@ def suspect_table(study: Any) -> Rows | None:
     return _rows(study, "", positions[:_MOST_SUSPECTS], names, verdicts)
 
 
-def explanations(study: Study) -> list[Rows]:
+def explanations(study: Study) -> list[RowListing]:
     """A typical row, a doubtful one and a missed one, each above its nearest among the rows that the rule has seen."""
     if (half := study.half) is None or not study.is_filled[half.rows].any():
         return []
@@ -68,7 +68,7 @@ def _middle(rows: Array, keys: Array, quantile: float) -> Array:
     return rows[keys[rows].argsort(kind="stable")][int(quantile * len(rows)) :][:1]
 
 
-def _rows(study: Study, title: str, positions: Array, extra_names: list[str], extras: list[list[str]]) -> Rows:
+def _rows(study: Study, title: str, positions: Array, extra_names: list[str], extras: list[list[str]]) -> RowListing:
     """The line, any id or group, the target, the extras, and the columns that matter most, as the table has them."""
     model, table = study.model, study.table
     first = [*dict.fromkeys(filter(None, [model.id_, model.group_])), model.target_]
@@ -79,7 +79,7 @@ def _rows(study: Study, title: str, positions: Array, extra_names: list[str], ex
         [str(table.lines[row]), *(columns[name][at] for name in first), *extra, *(columns[name][at] for name in last)]
         for at, (row, extra) in enumerate(zip(positions, extras, strict=True))
     ]
-    return Rows(title, ["Line", *first, *extra_names, *last], cells)
+    return RowListing(title, ["Line", *first, *extra_names, *last], cells)
 
 
 def _texts(cells: pl.Series, is_id: bool) -> list[str]:

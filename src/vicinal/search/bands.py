@@ -11,7 +11,7 @@ import numpy as np
 from vicinal._kernels.search.ranking import Neighborhoods
 from vicinal._runtime.arrays import Array, spans
 from vicinal.metrics import Metric
-from vicinal.metrics.inner_product import InnerProduct
+from vicinal.metrics.inner_product import LiftedProduct
 from vicinal.search.lists import bounded, merged, with_members
 from vicinal.search.request import Options, Request, Visitor
 from vicinal.search.shard import Indexed, Shard, check_rows
@@ -26,7 +26,7 @@ _ROUND, _RADIUS_ROUND = 1 << 15, 256
 
 def laid_out(metric: Metric, rows: Array, options: Options, n_jobs: int | None, borrows: bool, first: int) -> Shard:
     """`Indexed`, or several of those where the metric and the rows call for bands."""
-    if not isinstance(metric, InnerProduct) or metric.typical_share * _RATIO >= 1 or len(rows) < 16 * _SMALLEST:
+    if not isinstance(metric, LiftedProduct) or metric.typical_share * _RATIO >= 1 or len(rows) < 16 * _SMALLEST:
         return Indexed(metric, rows, options, n_jobs, borrows, first)
     check_rows(metric, rows, "X", n_jobs, first)
     return Banded(metric, rows, options, n_jobs)
@@ -42,7 +42,7 @@ def _bands(norms: Array) -> list[Array]:
 
 
 class Banded(Shard):
-    def __init__(self, metric: InnerProduct, rows: Array, options: Options, n_jobs: int | None) -> None:
+    def __init__(self, metric: LiftedProduct, rows: Array, options: Options, n_jobs: int | None) -> None:
         self.metric, self.n_rows, self._dtype, self._bands = metric, len(rows), rows.dtype, []
         for numbers in _bands(metric.shares(rows)):
             some = rows[numbers]

@@ -13,7 +13,7 @@ from vicinal.classify import KNeighborsClassifier, inputs
 from vicinal.classify.estimator import State
 from vicinal.study.calibration import Calibration
 from vicinal.study.model import TableModel
-from vicinal.study.rules import Prototypes, Training, Trial, make_neighbors
+from vicinal.study.rules import PrototypeRule, Training, Trial, make_neighbors
 from vicinal.study.target import Target, read_labels
 from vicinal.tables import TableEncoder
 from vicinal.tables.columns import category_cells, category_codes
@@ -204,10 +204,11 @@ class TableClassifier(ClassifierMixin, TableModel):
         if (self.n_neighbors, self.weights, self.metric) != (None, None, None) or self.scaling == "learned":
             raise ValueError("--keep learns its own metric, so it takes no k, weights, metric or learned scaling.")
         scaling, groups = "none" if encoder.nominals else self.scaling, self.split_.groups
-        return Prototypes.learn(training, groups, self.keep, scaling, self.n_jobs).on_a_quarter(training, groups), None
+        rule = PrototypeRule.learn(training, groups, self.keep, scaling, self.n_jobs)
+        return rule.on_a_quarter(training, groups), None
 
     def _one_at_a_time(self, fit: Any) -> Trial:
-        if isinstance(self._rule, Prototypes):
+        if isinstance(self._rule, PrototypeRule):
             return self._rule.on_a_quarter(fit.training, np.arange(self.n_rows_))
         return super()._one_at_a_time(fit)
 
@@ -246,4 +247,4 @@ class TableClassifier(ClassifierMixin, TableModel):
         if "prototypes" not in state:
             return super()._restore(state)
         self.training_ = None
-        self._rule = Prototypes(self.map_, state["prototypes"], self.choice_, len(self.classes_), self.n_jobs)
+        self._rule = PrototypeRule(self.map_, state["prototypes"], self.choice_, len(self.classes_), self.n_jobs)

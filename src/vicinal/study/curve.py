@@ -8,7 +8,7 @@ from vicinal._data.sampling import sample_of
 from vicinal._runtime.arrays import Array
 from vicinal.search import Index
 from vicinal.study.model import TableModel
-from vicinal.study.rules import Rule, Trial
+from vicinal.study.rules import TableRule, Trial
 
 _SHARES = (1 / 8, 1 / 2)
 _FEWEST_TO_LEARN, _MOST_SCORED = 8, 8_000
@@ -18,7 +18,7 @@ _NEIGHBORS_FOR_NOISE, _FEWEST_FOR_NOISE = 8, 40
 class Half(NamedTuple):
     """The rule as learnt from the known rows, and its answers for other rows, which share no group with those."""
 
-    rule: Rule
+    rule: TableRule
     known: Array
     rows: Array
     answers: Array

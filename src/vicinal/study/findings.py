@@ -13,7 +13,7 @@ from vicinal.editing.tradeoff import LEARNT
 from vicinal.study.classifier import TableClassifier
 from vicinal.study.curve import Half, LearningCurve
 from vicinal.study.importance import Importance
-from vicinal.study.profiles import Profile
+from vicinal.study.profiles import ColumnProfile
 from vicinal.study.scores import Scores
 from vicinal.study.views import View
 from vicinal.tables import Table
@@ -37,7 +37,7 @@ class Study:
     half : Half or None
         The rule as learnt from half of the rows, by which others can be explained.
     columns : list of Importance
-    profiles : list of Profile
+    profiles : list of ColumnProfile
         Of the columns that matter most.
     is_filled : ndarray of bool
         Whether a row has at least half of its values. No other is called suspect.
@@ -48,7 +48,7 @@ class Study:
     curve: LearningCurve
     half: Half | None
     columns: list[Importance]
-    profiles: list[Profile]
+    profiles: list[ColumnProfile]
     is_filled: Array
 
     @property

@@ -10,7 +10,7 @@ from vicinal._runtime.arrays import Array, spans
 from vicinal.selection.folds import N_FOLDS, deal_folds
 from vicinal.study.giveaways import likely_columns
 from vicinal.study.model import TableModel
-from vicinal.study.rules import Learned, Rule, Training
+from vicinal.study.rules import LearnedRule, TableRule, Training
 
 _QUERIES, _FEWEST_ROWS, _MOST_ROWS, _CELLS_AT_ONCE = 60_000, 400, 4_000, 8_000_000
 
@@ -57,11 +57,11 @@ def rank_columns(model: TableModel, error: float) -> list[Importance]:
 
 
 def _held_out_voters(
-    rule: Rule, training: Training, groups: Array, count: int
+    rule: TableRule, training: Training, groups: Array, count: int
 ) -> Iterator[tuple[Array, Callable[[Array, Array], Array]]]:
     """Up to `count` rows in all, each set with what votes on points that stand for them, without having seen them."""
     order = np.random.default_rng(0).permutation(len(groups))
-    if isinstance(rule, Learned):
+    if isinstance(rule, LearnedRule):
         yield order[:count], rule.vote_as_held_out
         return
     folds = deal_folds(training.labels, groups).folds
@@ -71,5 +71,5 @@ def _held_out_voters(
             yield rows, partial(_vote, rule.refit(training, groups, np.flatnonzero(folds != fold)))
 
 
-def _vote(rule: Rule, points: Array, _: Array) -> Array:
+def _vote(rule: TableRule, points: Array, _: Array) -> Array:
     return rule.vote(points)

@@ -19,7 +19,7 @@ from vicinal.study.giveaways import find_giveaways
 from vicinal.study.groups import number_groups
 from vicinal.study.places import in_degrees
 from vicinal.study.roles import Picking, Roles, learn_encoders
-from vicinal.study.rules import Learned, Plain, Rule, Training, Trial
+from vicinal.study.rules import LearnedRule, PlainRule, TableRule, Training, Trial
 from vicinal.study.split import Split, find_times, make_split, read_times
 from vicinal.study.target import Target
 from vicinal.tables import Table, TableEncoder, TableError, as_table
@@ -248,7 +248,9 @@ class TableModel(Estimator):
         best, search = self._choose_plain(encoder, training)
         plain, may_learn = best, self.split_.families.max() + 1 >= _FEWEST_TO_LEARN and not self._names_plain_rule()
         if self.rule == "learned" or (self.rule == "auto" and may_learn):
-            learned = Learned.train(training, self.split_.groups, are_scaled=bool(encoder.nominals), n_jobs=self.n_jobs)
+            learned = LearnedRule.train(
+                training, self.split_.groups, are_scaled=bool(encoder.nominals), n_jobs=self.n_jobs
+            )
             if self.rule == "learned" or self._loss(learned) < self._loss(plain):
                 best = learned
         forecast = None if self.time is None else self._forecast(best.rule, training)
@@ -259,7 +261,7 @@ class TableModel(Estimator):
         if encoder.nominals:
             scalings = {None: ["none", "learned"], "learned": ["learned"]}.get(self.scaling, ["none"])
         options |= {"n_neighbors": self.n_neighbors, "weights": self.weights, "metric": self.metric}
-        return Plain.choose(training, self.split_.groups, scaling=scalings, n_jobs=self.n_jobs, **options)
+        return PlainRule.choose(training, self.split_.groups, scaling=scalings, n_jobs=self.n_jobs, **options)
 
     def _answers(self, trial: Trial) -> Array:
         """A trial's votes under a calibration of their own."""
@@ -268,7 +270,7 @@ class TableModel(Estimator):
     def _loss(self, trial: Trial) -> float:
         return float(self._losses(self._answers(trial), trial.labels).mean()) + trial.optimism
 
-    def _forecast(self, rule: Rule, training: Training) -> Trial | None:
+    def _forecast(self, rule: TableRule, training: Training) -> Trial | None:
         """The votes on later rows, when the rule learns all from earlier ones."""
         if not (pairs := [(known, sample_of(later, _MOST_SCORED)) for known, later in self.split_.forecasts()]):
             return None
@@ -324,7 +326,7 @@ class TableModel(Estimator):
         options = clone(fit.search).set_params(metric=fit.search.metric_, scaling="none").get_params()
         del options["repeats"]
         training = fit.training._replace(points=fit.plain.rule.images(fit.training.points))
-        return Plain.choose(training, np.arange(self.n_rows_), **options)[0]
+        return PlainRule.choose(training, np.arange(self.n_rows_), **options)[0]
 
     def _measure_reach(self, training: Training) -> float:
         points, labels, _ = training
@@ -346,7 +348,7 @@ class TableModel(Estimator):
 
     def _saved_data(self) -> State:
         assert self.training_ is not None
-        if isinstance(self._rule, Learned):  # It holds the points.
+        if isinstance(self._rule, LearnedRule):  # It holds the points.
             return {"learned": self.estimator_, "labels": self.training_.labels, "lines": self.training_.lines}
         return self.training_._asdict()
 
@@ -356,6 +358,6 @@ class TableModel(Estimator):
             learned._rows if learned else state["points"], state["labels"], state["lines"]
         )
         if learned:
-            self._rule = Learned.of(learned, training, are_scaled=bool(self.encoder_.nominals))
+            self._rule = LearnedRule.of(learned, training, are_scaled=bool(self.encoder_.nominals))
         else:
-            self._rule = Plain.fitted(self.map_, self.choice_, training, self.n_jobs)
+            self._rule = PlainRule.fitted(self.map_, self.choice_, training, self.n_jobs)

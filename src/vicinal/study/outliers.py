@@ -113,12 +113,12 @@ class _Space:
         scaling = standard(self._numbers.clip(*ends))
         with np.errstate(over="ignore"):
             numbers = scaling.apply(values).clip(-_FARTHEST, _FARTHEST)
-        tame = numbers.clip(*scaling.apply(ends))
-        if np.isnan(tame).any():
-            tame = KNNImputer(keep_empty_features=True).fit(sample_of(tame, _DONORS)).transform(tame)
-        self._numbers[:] = np.where(np.isnan(numbers), tame, numbers)
+        clipped = numbers.clip(*scaling.apply(ends))
+        if np.isnan(clipped).any():
+            clipped = KNNImputer(keep_empty_features=True).fit(sample_of(clipped, _DONORS)).transform(clipped)
+        self._numbers[:] = np.where(np.isnan(numbers), clipped, numbers)
         # With few rows for the columns, a narrow direction is mostly chance.
-        return np.atleast_2d(np.cov(tame.T, bias=True)) + (_RIDGE + width / n_rows) * np.eye(width)
+        return np.atleast_2d(np.cov(clipped.T, bias=True)) + (_RIDGE + width / n_rows) * np.eye(width)
 
     def whitened(self) -> Array:
         return np.hstack([self._numbers @ np.linalg.cholesky(self._precision), self._categories])

@@ -16,7 +16,7 @@ from vicinal.tables.columns import CATEGORY, DATE, category_cells, category_code
 _MOST_BANDS, _BANDS_OF_MEASURE, _MOST_DRAWN = 12, 8, 3_000
 
 
-class Profile(NamedTuple):
+class ColumnProfile(NamedTuple):
     """A column's rows in bands: its commonest categories, or ranges of its numbers, and then its blanks.
 
     Attributes
@@ -37,7 +37,7 @@ class Profile(NamedTuple):
     pairs: Array | None
 
 
-def profile_of(table: Table, column: Column, training: Training) -> Profile:
+def profile_of(table: Table, column: Column, training: Training) -> ColumnProfile:
     labels, pairs = training.labels, None
     if column.kind == CATEGORY:
         bands, names = _bands_of_categories(table, column)
@@ -57,7 +57,7 @@ def profile_of(table: Table, column: Column, training: Training) -> Profile:
     # Categories have no order of their own. The rest and the blanks stay last.
     is_last = shown >= min(len(column.categories), _MOST_BANDS)
     order = np.lexsort([np.where(is_last, shown, keys), is_last])
-    return Profile(column, [names[at] for at in shown[order]], counts[order], figures[order], pairs)
+    return ColumnProfile(column, [names[at] for at in shown[order]], counts[order], figures[order], pairs)
 
 
 def range_of(table: Table, column: Column) -> str:

@@ -38,7 +38,7 @@ class Training(NamedTuple):
 class Trial(NamedTuple):
     """A rule, and its votes on rows that it has not seen. Being the best of many lowered their loss by `optimism`."""
 
-    rule: "Rule"
+    rule: "TableRule"
     rows: Array
     labels: Array
     votes: Array
@@ -46,7 +46,7 @@ class Trial(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Rule:
+class TableRule:
     name: ClassVar[str]
     map: LinearMap
     estimator: Any
@@ -89,7 +89,7 @@ class Rule:
         return votes
 
 
-class Plain(Rule):
+class PlainRule(TableRule):
     name = "plain"
 
     @classmethod
@@ -125,7 +125,7 @@ class Plain(Rule):
 
 
 @dataclass(frozen=True, eq=False)
-class Learned(Rule):
+class LearnedRule(TableRule):
     """Its space treats a row beyond the training rows as one at their edge, so `gaps` are measured by `ruler`."""
 
     name = "learned"
@@ -188,7 +188,7 @@ class Learned(Rule):
         return Index(self.ruler.apply(points, self.n_jobs), n_jobs=self.n_jobs, expected_k=1)
 
 
-class Prototypes(Rule):
+class PrototypeRule(TableRule):
     name = "prototypes"
 
     @classmethod

@@ -29,7 +29,7 @@ from vicinal.study.models import model_for
 from vicinal.study.places import find_place
 from vicinal.study.profiles import profile_of
 from vicinal.study.regressor import TableRegressor
-from vicinal.study.rules import Learned, Training, choose_plain_scaling
+from vicinal.study.rules import LearnedRule, Training, choose_plain_scaling
 from vicinal.study.scores import score_probabilities
 from vicinal.study.target import Target
 from vicinal.study.views import find_view
@@ -98,7 +98,7 @@ def _judge_labels(
     quiet, n_jobs = Progress("study_table", False), model.n_jobs
     base = learned = from_half = None
     if affords_all_learners(rows):
-        if half is not None and isinstance(half.rule, Learned):
+        if half is not None and isinstance(half.rule, LearnedRule):
             learned, from_half = model.cross_validated_.votes, partial(half.rule.vote_on_rows, training, half.known)
         base = rows.out_of_fold(len(rows.labels), n_jobs, quiet, learned=learned)
     can_judge = len(rows.labels) * len(rows.classes) <= MOST_CELLS

@@ -74,7 +74,7 @@ class Target(NamedTuple):
         return [f"Left out {counted(len(lines), 'row')} with no {quoted(self.name)}: line {listed(lines)}."]
 
 
-class Labels(NamedTuple):
+class LabelColumn(NamedTuple):
     """The classes in order, as text and as given, and each row's position among them, or −1 if it has no label."""
 
     names: list[str]
@@ -83,7 +83,7 @@ class Labels(NamedTuple):
     remarks: list[str]
 
 
-def read_labels(target: Target, *, is_nominal: bool) -> Labels:
+def read_labels(target: Target, *, is_nominal: bool) -> LabelColumn:
     """Refuse a target that measures or identifies, unless the user has said that it is nominal."""
     table, name, given, _ = target
     cells, subject = category_cells(table, name), f"The target {quoted(name)}"
@@ -120,7 +120,7 @@ def read_labels(target: Target, *, is_nominal: bool) -> Labels:
         remarks.append(f"Labels taken for other spellings of a class: {listed(others)}.")
     if rare := [text for text, size in zip(texts, np.bincount(codes[codes >= 0]), strict=True) if size == 1]:
         remarks.append(f"Classes of a single row, which can never be got right when held out: {listed(rare)}.")
-    return Labels(texts, classes, codes, remarks)
+    return LabelColumn(texts, classes, codes, remarks)
 
 
 def read_values(target: Target) -> tuple[Column, Array]:
