@@ -24,6 +24,7 @@ UNTIMED = {
     "LinearMap": "applied in the cases of `standard` and `robust`",
     "SamworthWeights": "scored in the case of `KNeighborsClassifierCV`",
     "LearnedNeighborsRegressor": "trains and votes as the classifier does",
+    "TableRegressor": "reads, chooses and learns as the classifier does",
     "unscaled": "does nothing",
     "PrototypeSelector": "`select_prototypes` under another interface",
     "kneighbors_graph": "`KNeighborsTransformer` as a function",

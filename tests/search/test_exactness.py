@@ -100,7 +100,8 @@ def test_rows_and_queries_of_different_precision(algorithm, of_rows, of_queries)
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int16, np.int32, np.uint32, np.int64, np.uint64])
 def test_integers_neither_wrap_nor_round(algorithm, dtype):
     rng, limits = np.random.default_rng(0), np.iinfo(dtype)
-    steps = rng.integers(0, 50, (420, 9)).astype(dtype)
+    # Integers of 64 bits that float64 would merge are refused.
+    steps = (rng.integers(0, 50, (420, 9)) << 12 * (limits.bits == 64)).astype(dtype)
     rows = np.where(rng.random(9) < 0.5, limits.max - steps, limits.min + steps)
     rows[::7] = ~rows[::7]
     assert_exact(Index(rows[20:], algorithm=algorithm), rows[20:], rows[:20])

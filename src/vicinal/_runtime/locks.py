@@ -1,24 +1,19 @@
 """Locks that Ctrl-C and a fork leave usable."""
 
 import os
-import threading
+from _thread import RLock
 
 # On Windows, Ctrl-C cannot end a wait that has no timeout.
 PATIENCE = 0.1
 
 
-class Lock:
-    """A reentrant lock, for work that may take long."""
+class Lock(RLock):  # type: ignore[misc]
+    """A reentrant lock, for work that may take long. Its release is not Python, so Ctrl-C cannot skip it."""
 
-    def __init__(self) -> None:
-        self._lock = threading.RLock()
-
-    def __enter__(self) -> None:
-        while not self._lock.acquire(timeout=PATIENCE):
+    def __enter__(self) -> bool:  # type: ignore[override]
+        while not self.acquire(timeout=PATIENCE):
             pass
-
-    def __exit__(self, *_: object) -> None:
-        self._lock.release()
+        return True
 
 
 class ProcessLock:
