@@ -45,6 +45,14 @@ def test_our_limit_on_blas_leaves_other_threads_theirs():
     """)
 
 
+def test_our_limit_is_not_taken_for_the_users_where_blas_passes_it_to_openmp():
+    run("""
+        import sklearn
+        with single_threaded(), threadpool_limits(1, "openmp"):
+            assert thread_count(None) == cores
+    """)
+
+
 def test_the_default_obeys_the_users_limits():
     run("""
         import sklearn

@@ -13,7 +13,7 @@ from vicinal._runtime.locks import ProcessLock
 _MOST_OPENBLAS_THREADS = 64
 # The limit is the whole process's, so two threads must not set and restore it in turn.
 _lock = ProcessLock()
-# While BLAS has our limit, the user's.
+# While BLAS has our limit, the user's. A BLAS that is built on OpenMP, as FAISS's is, passes ours on to that.
 _outer_limits: list[int] = []
 
 
@@ -35,7 +35,7 @@ def single_threaded() -> Iterator[None]:
     with _lock(), contextlib.ExitStack() as stack:
         blas = _libraries("blas")
         if any(library.num_threads != 1 for library in blas.lib_controllers):
-            _outer_limits.append(_blas_limit())
+            _outer_limits.append(_library_limit())
             stack.callback(_outer_limits.pop)
             stack.enter_context(blas.limit(limits=1))
         yield
@@ -51,9 +51,12 @@ def users_limit() -> int:
     variable = os.environ.get("OMP_NUM_THREADS", "")  # joblib sets it in its worker processes
     limits = [int(variable) if variable.isdigit() else sys.maxsize]
     if "threadpoolctl" in sys.modules:
-        limits += _outer_limits[:1] or [_blas_limit()]
-        limits += [library.num_threads for library in _libraries("openmp").lib_controllers]
+        limits += _outer_limits[:1] or [_library_limit()]
     return max(1, min(limits))
+
+
+def _library_limit() -> int:
+    return min([_blas_limit(), *(library.num_threads for library in _libraries("openmp").lib_controllers)])
 
 
 def _blas_limit() -> int:
