@@ -28,7 +28,7 @@ def test_a_point_mass_of_one_class_counts_as_often_as_it_occurs():
 def test_a_point_mass_of_random_labels_is_part_of_the_bayes_error():
     rows, is_zero, coins = mostly_zero(np.random.default_rng(0))
     result = bayes_error(rows, np.where(is_zero, coins, rows[:, 0] > 0))
-    assert result.lower < 0.35 < result.upper
+    assert 0.22 < result.lower < 0.35 < result.upper
 
 
 def test_identical_rows_whose_labels_are_drawn_anew_are_independent():

@@ -160,7 +160,9 @@ def estimate_bayes_error(
     learned = None if vote_from_half is None else vote_from_half(table.kept[:n_scored])
     halved = out_of_fold(table.halved(n_scored, n_jobs, learned), _leading(base, weights), report)
     from_half = stacking.cross_fit(halved, n_jobs)[0]
-    gain, regret = _gain(from_half, posteriors, base.labels, n_effective), _regret(from_half, posteriors)
+    gain, most_gain = _gain(from_half, posteriors, base.labels, n_effective)
+    # Where labels are a coin's toss, decisions change with the rows and nothing is learned.
+    regret = min(_regret(from_half, posteriors), most_gain)
 
     upper = min(_upper_bound(errors, n_effective, 1 - confidence), 1 - 1 / n_classes)
     # What the posteriors expect of themselves is steadier than the count of their mistakes, but a little hopeful.
@@ -208,8 +210,8 @@ def _invert(posteriors: Array, labels: Array, n_jobs: int | None) -> dict[int, t
     return inversions
 
 
-def _gain(from_half: Array, from_all: Array, labels: Array, n_effective: int) -> float:
-    """How far the error falls when the rows are doubled. A fall that may be chance is shrunk."""
+def _gain(from_half: Array, from_all: Array, labels: Array, n_effective: int) -> tuple[float, float]:
+    """How far the error falls when the rows are doubled, shrunk if that may be chance; and the most that it may."""
 
     def smooth_errors(posteriors: Array) -> Array:
         """The mean of the Brier score and the expected error, which changes more steadily than a count."""
@@ -218,7 +220,7 @@ def _gain(from_half: Array, from_all: Array, labels: Array, n_effective: int) ->
 
     falls = smooth_errors(from_half) - smooth_errors(from_all)
     fall, variance = float(falls.mean()), _DEPENDENCE * float(falls.var()) / n_effective
-    return fall**3 / (fall**2 + variance) if fall > 1e-9 else 0.0
+    return fall**3 / (fall**2 + variance) if fall > 1e-9 else 0.0, max(fall, 0) + 2 * math.sqrt(variance)
 
 
 def _regret(from_half: Array, from_all: Array) -> float:
