@@ -13,7 +13,7 @@ INTRODUCTION = """\
 Every public name, with its parameters and defaults. `help()` on any of them gives the whole docstring, and
 `vicinal COMMAND --help` the [commands](guide/command-line.md). Estimators also have scikit-learn's `get_params`,
 `set_params`, and `score` or `transform`. [`vicinal.neighbors`](guide/switching.md) holds the names of
-`sklearn.neighbors`.
+`sklearn.neighbors`. A method without parameters here has those last given for its name.
 """
 TOPICS = {
     "Search": "search",
@@ -51,13 +51,18 @@ def summary(member):
     return " ".join((inspect.getdoc(member) or "").split("\n\n")[0].split())
 
 
-def entry(name, member):
+def once(method, text, seen):
+    is_repeat, seen[method] = seen.get(method) == text, text
+    return f"`{method}`" if is_repeat else text
+
+
+def entry(name, member, seen):
     if not inspect.isclass(member):
         return f"- {call(name, member)}: {summary(member)}"
     if issubclass(member, Exception):
         return f"- `{name}`: {summary(member)}"
     methods = [
-        call(method, function)
+        once(method, call(method, function), seen)
         for method, function in inspect.getmembers(member, inspect.isfunction)
         if function.__module__.startswith("vicinal") and not method.startswith(("_", "set_")) and method not in INTERNAL
     ]
@@ -65,7 +70,8 @@ def entry(name, member):
 
 
 def section(title, members):
-    return f"\n## {title}\n\n" + "".join(entry(name, member) + "\n" for name, member in members.items())
+    seen = {}
+    return f"\n## {title}\n\n" + "".join(entry(name, member, seen) + "\n" for name, member in members.items())
 
 
 def functions_of(module):
