@@ -38,14 +38,14 @@ def copy_ids(
     Integer `labels` number classes, and floats are a numeric target. Identical rows of one label are a point mass only
     if they are the share `least_mass` of their class.
     """
-    if issparse(rows):
-        rows = _sketch(rows)
-    if isinstance(repeats, np.ndarray) and repeats.shape == (len(rows),):
+    if isinstance(repeats, np.ndarray) and repeats.shape == rows.shape[:1]:
         return repeats
     if not isinstance(repeats, str) or repeats not in ("auto", "copies", "independent"):
         raise ValueError(f"repeats must be 'auto', 'copies' or 'independent', not {repeats!r}.")
     if repeats == "independent":
-        return np.arange(len(rows))
+        return np.arange(rows.shape[0])
+    if issparse(rows):
+        rows = _sketch(rows)
     firsts, numbers = distinct(_digests(rows) if is_out_of_core(rows) else rows_of(rows).read())
     is_drawn_anew = np.zeros(len(firsts), bool)
     if repeats == "auto" and len(firsts) < len(rows):
