@@ -13,6 +13,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 import vicinal as v
+from vicinal._runtime.threads import alone
 
 METRICS = ["euclidean", "manhattan", "seuclidean", "mahalanobis"]
 SEARCH = {"metric": [*METRICS, "cosine", "canberra"], "algorithm": ["auto", "brute"]}
@@ -119,11 +120,12 @@ def call_until(count, function):
                 raise KeyboardInterrupt
 
     outer = sys.gettrace()
-    sys.settrace(trace)
-    try:
-        function()
-    finally:
-        sys.settrace(outer)
+    with alone():  # Other threads would take a different share of the functions each time.
+        sys.settrace(trace)
+        try:
+            function()
+        finally:
+            sys.settrace(outer)
     return entered
 
 
