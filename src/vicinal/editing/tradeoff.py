@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vicinal._data.validation import as_rows
+from vicinal._runtime.arrays import Array
 from vicinal.classify import KNeighborsClassifier
 from vicinal.editing.prototypes import PrototypeClassifier
 from vicinal.editing.select import select_prototypes
@@ -43,8 +44,12 @@ def compare_editing(
         accuracy = KNeighborsClassifier(1).fit(rows[kept], labels[kept]).score(queries, y_test) if len(kept) else 0.0
         results.append(Tradeoff(method, len(kept) / len(rows), accuracy, seconds))
     for amount in keep if isinstance(keep, Iterable) else [keep]:
-        start = time.perf_counter()
-        model = PrototypeClassifier(amount).fit(rows, labels)
-        seconds = time.perf_counter() - start
-        results.append(Tradeoff(LEARNT, len(model.prototypes_) / len(rows), model.score(queries, y_test), seconds))
+        results.append(try_prototypes(PrototypeClassifier(amount), rows, labels, queries, y_test))
     return results
+
+
+def try_prototypes(model: PrototypeClassifier, X: Array, y: Array, X_test: Array, y_test: ArrayLike) -> Tradeoff:
+    start = time.perf_counter()
+    model.fit(X, y)
+    seconds = time.perf_counter() - start
+    return Tradeoff(LEARNT, len(model.prototypes_) / len(X), model.score(X_test, y_test), seconds)

@@ -1,6 +1,5 @@
 """The steps of a study, which share what they hold out."""
 
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -16,7 +15,7 @@ from vicinal.bounds.bayes import FEWEST_ROWS, estimate_bayes_error
 from vicinal.bounds.suspects import LEAST_MASS, MOST_CELLS, affords_all_learners, find_suspects
 from vicinal.bounds.table import distinct_rows
 from vicinal.editing import PrototypeClassifier, Tradeoff
-from vicinal.editing.tradeoff import LEARNT
+from vicinal.editing.tradeoff import try_prototypes
 from vicinal.selection.copies import copy_ids
 from vicinal.selection.folds import deal_folds, join_groups
 from vicinal.selection.progress import Progress
@@ -141,12 +140,9 @@ def _compare_sizes(model: TableClassifier, training: Training, error: float) -> 
     is_test = deal_folds(labels, groups).folds == 0
     # Every class gets a prototype, so shares below that would all give the same model.
     keep = [share for share in _KEEP if share * (~is_test).sum() >= len(model.classes_)] or [_KEEP[-1]]
-    tradeoffs = []
+    split, tradeoffs = (points[~is_test], labels[~is_test], points[is_test], labels[is_test]), []
     for share in keep:
-        start = time.perf_counter()
-        small = PrototypeClassifier(share, n_jobs=model.n_jobs).fit(points[~is_test], labels[~is_test])
-        seconds, accuracy = time.perf_counter() - start, small.score(points[is_test], labels[is_test])
-        tradeoffs.append(Tradeoff(LEARNT, share, accuracy, seconds))
-        if 1 - accuracy < min(error + TOLERANCE, worst_useful(model, error)):
+        tradeoffs.append(try_prototypes(PrototypeClassifier(share, n_jobs=model.n_jobs), *split)._replace(share=share))
+        if 1 - tradeoffs[-1].accuracy < min(error + TOLERANCE, worst_useful(model, error)):
             break
     return tradeoffs
