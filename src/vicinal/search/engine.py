@@ -48,6 +48,13 @@ class Engine(abc.ABC):
     def search(self, batch: Request, visit: Visitor) -> None:
         """Answer a batch, in as many parts as keep the workspace small."""
 
+    def search_own(self, request: Request, visit: Visitor) -> bool:
+        """Answer a request whose queries are all of the engine's rows, in their first order, on its threads.
+
+        Return False, having visited nothing, if that is no quicker than for other queries.
+        """
+        return False
+
     @abc.abstractmethod
     def single_search(self, k: int) -> "SingleSearch | None":
         """The quick way for one query, if there is one."""

@@ -6,12 +6,14 @@ import numpy as np
 
 from vicinal._kernels.search.duplicates import Duplicates, list_members
 from vicinal._kernels.search.ranking import OVERRUN, RUN, Entries, Neighborhoods, append_lists, presort, rank, scatter
-from vicinal._runtime.arrays import Array
+from vicinal._runtime.arrays import Array, spans
 from vicinal._runtime.threads import run
 from vicinal.search.request import Request, Visitor
 
 # Entries that wait for their place in the result of a radius search.
 _WAITING = 1 << 21
+# Entries that are visited at a time, where the rows of a group share one list.
+_REPEATED = 1 << 17
 
 
 def entries_for(count: int) -> Entries:
@@ -77,6 +79,23 @@ def with_members(found: Neighborhoods, duplicates: Duplicates | None, k: int) ->
         if ends[-1] <= room:
             return ranked(found.queries, ends, listed, np.full(len(found.queries), np.inf), 0)
         room = int(ends[-1])
+
+
+def visit_members(found: Neighborhoods, duplicates: Duplicates, visit: Visitor) -> None:
+    """Given lists whose queries are groups, visit each group's list once for each of its rows."""
+    firsts, sizes = duplicates.offsets[found.queries], np.diff(found.offsets)
+    counts = duplicates.offsets[found.queries + 1] - firsts
+    owners = np.arange(len(counts)).repeat(counts)
+    members = duplicates.members[_ranges(firsts, counts)[0]].astype(np.int64)
+    for span in spans(len(owners), _REPEATED // (int(sizes.max(initial=0)) + 1) + 1):
+        entries, offsets = _ranges(found.offsets[owners[span]], sizes[owners[span]])
+        visit(Neighborhoods(members[span], offsets, found.distances[entries], found.rows[entries]))
+
+
+def _ranges(starts: Array, sizes: Array) -> tuple[Array, Array]:
+    """Ranges end to end, and their offsets."""
+    offsets = np.append(0, sizes.cumsum())
+    return np.arange(offsets[-1]) + (starts - offsets[:-1]).repeat(sizes), offsets
 
 
 def counter(counts: Array, duplicates: Duplicates | None) -> Visitor:

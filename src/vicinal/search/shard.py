@@ -18,7 +18,7 @@ from vicinal._runtime.threads import run, run_in_pieces
 from vicinal.metrics import Metric
 from vicinal.search import planner
 from vicinal.search.engine import Engine
-from vicinal.search.lists import bounded, entries_for, filtered, merged, ranked, with_members
+from vicinal.search.lists import bounded, entries_for, filtered, merged, ranked, visit_members, with_members
 from vicinal.search.request import Options, Request, Visitor
 from vicinal.search.space import Ball
 
@@ -97,6 +97,8 @@ class Indexed(Shard):
             request = request._replace(k=engine.size)
         if request.k and request.radii is None and len(request.queries) == 1 and engine.search_single(request, visit):
             return
+        if request.are_own and self._search_own(request, visit):
+            return
         answer = functools.partial(engine.search if request.counts is None else self._count, visit=visit)
         for span in spans(stop - start, _ROUND):
             run(answer, engine.batches(request, range(start + span.start, start + span.stop)), request.n_jobs)
@@ -114,6 +116,18 @@ class Indexed(Shard):
     @functools.cached_property
     def _slots(self) -> Array:
         return self.engine.places_of_rows()
+
+    def _search_own(self, request: Request, visit: Visitor) -> bool:
+        engine, duplicates, radii = self.engine, self.duplicates, request.radii
+        if not request.size == len(request.queries) == self.n_rows or request.counts is not None:
+            return False
+        if duplicates is None:
+            return engine.search_own(request, visit)
+        if radii is not None and radii.min() < radii.max():
+            return False
+        unique = request._replace(queries=_OwnRows(engine, None), span=slice(0, engine.size))
+        unique = unique._replace(radii=None if radii is None else radii[: engine.size])
+        return engine.search_own(unique, lambda found: visit_members(found, duplicates, visit))
 
     def _count(self, batch: Request, visit: Visitor) -> None:
         assert batch.counts is not None
