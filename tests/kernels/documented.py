@@ -1,11 +1,10 @@
 """Run the kernels as they are laid out for another processor, with its instructions spelled out in plain IR."""
 
-import numba
 from llvmlite import ir
 
-from vicinal._runtime import numba_internals
+from vicinal._runtime import levels, numba_internals
 
-I16, I32 = ir.IntType(16), ir.IntType(32)
+I8, I16, I32 = ir.IntType(8), ir.IntType(16), ir.IntType(32)
 # These do not depend on the layout. Other kernels must stay out of the cache, which would take them for the host's.
 _SHARED = ("ranking", "distances", "counting_sort", "copies")
 
@@ -28,7 +27,7 @@ def _saturated(e, sums):
 
 
 _MEANINGS = {
-    "vpdpbusd": lambda e, sums, a, b: e.ir.add(sums, _products(e, a, b, 4, e.ir.zext)),
+    "vpdpbusd": lambda e, sums, a, b: e.ir.add(sums, _products(e, e.recast(a, I8), e.recast(b, I8), 4, e.ir.zext)),
     "sdot": lambda e, sums, a, b: e.ir.add(sums, _products(e, a, b, 4, e.ir.sext)),
     "pmaddubs": lambda e, a, b: _saturated(e, _products(e, a, b, 2, e.ir.zext)),
     "pmaddw": lambda e, a, b: _products(e, a, b, 2, e.ir.sext),
@@ -37,10 +36,9 @@ _MEANINGS = {
 
 def pretend(features):
     """Call this before any kernel module is imported."""
-    real, numba.config.CPU_FEATURES = numba.config.CPU_FEATURES, features
+    levels.LEVEL, levels.FEATURES = None, frozenset(features.replace("+", "").split(","))
     from vicinal._kernels.simd import lowering  # Its package reads the features.
 
-    numba.config.CPU_FEATURES = real
     call, cache_on_disk = lowering.Emitter.call, numba_internals.cache_on_disk
 
     def spelled_out(e, name, result, *args):

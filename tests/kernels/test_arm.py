@@ -1,7 +1,7 @@
 import llvmlite.binding as llvm
 import pytest
 
-from vicinal._kernels.simd.target import has_arm_dot_products
+from vicinal._runtime.levels import has_arm_dot_products
 
 
 @pytest.mark.parametrize(

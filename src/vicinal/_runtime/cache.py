@@ -25,7 +25,7 @@ def _short_digest(data: bytes) -> str:
 
 def _digest_sources() -> str | None:
     """Digest every file that kernels are made from, since they inline one another. None if those cannot be read."""
-    paths = [*sorted(KERNEL_FOLDER.rglob("*.py")), Path(__file__).with_name("compiling.py")]
+    paths = [*sorted(KERNEL_FOLDER.rglob("*.py")), *map(Path(__file__).with_name, ("compiling.py", "levels.py"))]
     try:
         return _short_digest(b"\0".join(part for path in paths for part in (os.fsencode(path.name), path.read_bytes())))
     except OSError:

@@ -77,7 +77,7 @@ def offset_for(running: RunningSums, query: int, profile: Profile, depth: Lanes)
     """The query's offset, first moved up to the least of these depths if that is above it."""
     offset, least = item(running.offsets, query), smallest(depth)
     if least < offset and profile.shape <= EXPONENTIAL:
-        factor = math.exp2((least - offset) * profile.slope)
+        factor = 2.0 ** ((least - offset) * profile.slope)
         store(running.sums, query, item(running.sums, query) * factor)
         store(running.floors, query, item(running.floors, query) * factor)
         store(running.offsets, query, least)
@@ -161,7 +161,7 @@ def _settle(tree: WeightedTree, node: int, options: SumOptions, points: Array, q
         # A box that comes this much nearer than the offset has an upper bound that may have overflowed.
         gaps = where((top - offset) * profile.slope > -EXPONENT_LIMIT / 2, gaps, math.inf)
     if log2_slack > -math.inf:
-        allowed += math.exp2(min(log2_slack + offset * profile.slope, EXPONENT_LIMIT))
+        allowed += 2.0 ** min(log2_slack + offset * profile.slope, EXPONENT_LIMIT)
     loose = where(masses > 0.0, gaps, 0.0) > allowed
     store(running.sums, query, total + lane_sum(where(loose, masses * 0.0, lower * masses)))
     return loose, near

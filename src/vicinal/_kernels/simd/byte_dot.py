@@ -46,14 +46,16 @@ def add_products(sums: Any, rows: Any, query: Any) -> Any:
 
     def emit(e: Emitter, totals: Any, x: Any, word: Any) -> Any:
         assert INSTRUCTION is not None
-        q, results = e.recast(e.spread(word, _LANES), I8), []
+        # LLVM 20 wants vpdpbusd's bytes as words. Later ones want bytes, but still read the older form.
+        operand = I32 if "vpdpbusd" in INSTRUCTION.name else I8
+        q, results = e.recast(e.spread(word, _LANES), operand), []
         for total, piece in zip(e.pieces(totals, _LANES), e.pieces(x, _LANES), strict=True):
             if NARROW_SUMS:
                 halves = e.recast(total, I16)
                 products = e.call(INSTRUCTION.name, halves.type, e.recast(piece, I8), q)
                 results.append(e.recast(e.ir.add(halves, products), I32))
             else:
-                results.append(e.call(INSTRUCTION.name, total.type, total, e.recast(piece, I8), q))
+                results.append(e.call(INSTRUCTION.name, total.type, total, e.recast(piece, operand), q))
         return e.join(results)
 
     return sums(sums, rows, types.int32), emit
