@@ -144,6 +144,11 @@ def run(task: Callable[[Item], object], items: Iterable[Item], n_jobs: int | Non
         raise failures[0]
 
 
+def run_together(task: Callable[[], object], pieces: int, n_jobs: int | None) -> None:
+    """Call `task` once for each thread. The calls draw `pieces` of work from a counter that they share."""
+    run(lambda _: task(), range(min(pieces, thread_count(n_jobs)) if pieces > 1 else pieces), n_jobs)
+
+
 def map_spans(function: Callable[[slice], Item], count: int, size: int, n_jobs: int | None) -> list[Item]:
     """The answers, in order, for the slices of `size` that cover range(count). An empty range has one slice."""
     pieces, answers = list(spans(count or 1, size)), dict[int, Item]()

@@ -1,0 +1,137 @@
+"""The share of a call that more cores cannot shorten, and where it lies."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import partial
+from statistics import median
+
+import numpy as np
+
+import vicinal
+from benchmarks.amdahl import THREADS, Call, Trace, kernel_calls
+from benchmarks.datasets import Arrays, clusters, noise
+from benchmarks.machine import THREADS as CORES
+from benchmarks.markdown import Table, duration, times
+from benchmarks.timing import best_in_turn
+
+REPEAT_FOR = 1.0  # CPU seconds, for 4,000 samples
+ROWS = 20_000
+
+INTRODUCTION = f"""\
+Each call plans its work for {THREADS} threads and runs the tasks one after another, timed by the CPU clock. The share
+is the sum of what runs outside parallel regions, of what idle threads cost in regions with few or uneven tasks, and of
+what tasks do under the GIL, which is sampled. Gains are over a run planned for one thread. The model leaves out memory
+bandwidth and the time to wake threads; the last two columns check it on this machine."""
+
+
+def _search(source: Callable[[], Arrays], k: int, own_rows: bool = False) -> Call:
+    X, Q = (rows.astype(np.float32) for rows in source())
+    return lambda n_jobs: vicinal.Index(X, n_jobs=n_jobs).query(None if own_rows else Q, k)
+
+
+def _labelled(d: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Rows, labels and queries. Each of three classes is a mixture of ten overlapping clusters."""
+    rng = np.random.default_rng(0)
+    cluster = rng.integers(30, size=2 * ROWS)
+    X = rng.standard_normal((30, d))[cluster] * 4 / np.sqrt(d) + rng.standard_normal((2 * ROWS, d))
+    return X[:ROWS], cluster[:ROWS] % 3, X[ROWS:]
+
+
+def _estimator(name: str, d: int, method: str | None, **options: object) -> Call:
+    X, y, Q = _labelled(d)
+
+    def call(n_jobs: int) -> object:
+        model = getattr(vicinal, name)(n_jobs=n_jobs, **options).fit(X, y)
+        return method and getattr(model, method)(Q)
+
+    return call
+
+
+def _bayes_error() -> Call:
+    X, y, _ = _labelled(16)
+    return lambda n_jobs: vicinal.bayes_error(X, y, n_jobs=n_jobs)
+
+
+WORKLOADS: dict[str, Callable[[], Call]] = {
+    "search clusters-3": partial(_search, partial(clusters, 700_000, 3, 700_000), 1),
+    "search clusters-6": partial(_search, partial(clusters, 200_000, 6, 50_000), 50),
+    "search clusters-20": partial(_search, partial(clusters, 120_000, 20, 20_000), 15),
+    "search near-384": partial(_search, partial(clusters, 80_000, 384, 8_000, near=24), 20),
+    "search noise-96": partial(_search, partial(noise, 150_000, 96, 8_000), 10),
+    "search noise-768": partial(_search, partial(noise, 30_000, 768, 4_000), 10),
+    "own rows, 3 columns": partial(_search, partial(clusters, 500_000, 3, 1), 10, own_rows=True),
+    "own rows, 16 columns": partial(_search, partial(clusters, 50_000, 16, 1), 10, own_rows=True),
+    "own rows, 96 columns": partial(_search, partial(noise, 30_000, 96, 1), 10, own_rows=True),
+    "density, default width, 2 columns": partial(_estimator, "KernelDensity", 2, "score_samples"),
+    "density, fixed width, 2 columns": partial(_estimator, "KernelDensity", 2, "score_samples", bandwidth=0.3),
+    "density, default width, 16 columns": partial(_estimator, "KernelDensity", 16, "score_samples"),
+    "density, fixed width, 16 columns": partial(_estimator, "KernelDensity", 16, "score_samples", bandwidth=0.7),
+    "density, ParzenClassifier": partial(_estimator, "ParzenClassifier", 16, "predict_proba"),
+    "density, KNeighborsDensity": partial(_estimator, "KNeighborsDensity", 16, "score_samples"),
+    "choice of k": partial(_estimator, "KNeighborsClassifierCV", 16, None),
+    "bayes_error": _bayes_error,
+}
+
+
+def run(only: str) -> None:
+    table = Table(INTRODUCTION)
+    for name, call in _calls(only):
+        row, alone = measured(call)
+        (one, _), (every, _) = best_in_turn(partial(call, 1), partial(call, CORES))
+        modelled = alone / min(trace.elapsed(CORES) for trace in _traces(call, CORES))
+        table.add({"call": name, **row, f"gain on {CORES}": times(modelled), "measured": times(one / every)})
+    table.close()
+
+
+def run_profile(only: str) -> None:
+    for name, call in _calls(only):
+        print(f"\n### {name}\n")
+        profile(call)
+
+
+def measured(call: Call) -> tuple[dict[str, str], float]:
+    """The cells of a row, and the seconds on one thread."""
+    kernels = kernel_calls(call)  # also compiles
+    alone, traces = min(trace.work for trace in _traces(call, 1)), _traces(call)
+    cells = {
+        "one thread": duration(alone),
+        **_shares(traces),
+        "regions": f"{traces[0].regions:,}",
+        "kernel calls": f"{kernels:,}",
+        f"gain on {THREADS}": times(alone / min(trace.elapsed(THREADS) for trace in traces)),
+    }
+    return cells, alone
+
+
+def profile(call: Call, lines: int = 25, is_warm: bool = False) -> None:
+    """Print the share, and the functions that make it up. Watching them adds a little to it."""
+    if not is_warm:
+        Trace(call)
+    traces, shares = _traces(call, by_function=True), Counter[str]()
+    for trace in traces:
+        shares.update({name: seconds / trace.work for name, seconds in trace.functions.items()})
+        shares.update({f"{name}, imbalance": share for name, share in trace.imbalances().items()})
+    summary = ", ".join(f"{part} {share}" for part, share in _shares(traces).items())
+    table = Table(f"Of {duration(min(trace.work for trace in traces))} in {traces[0].regions:,} regions: {summary}.")
+    for name, share in shares.most_common(lines):
+        table.add({"share": f"{share / len(traces):.2%}", "function": name})
+
+
+def _calls(only: str) -> Iterator[tuple[str, Call]]:
+    return ((name, make()) for name, make in WORKLOADS.items() if only in name)
+
+
+def _traces(call: Call, n_jobs: int = THREADS, by_function: bool = False) -> list[Trace]:
+    traces = [Trace(call, n_jobs, by_function)]
+    while sum(trace.work for trace in traces) < REPEAT_FOR:
+        traces.append(Trace(call, n_jobs, by_function))
+    return traces
+
+
+def _shares(traces: list[Trace]) -> dict[str, str]:
+    parts = {
+        "serial": median(trace.serial for trace in traces),
+        "imbalance": median(trace.imbalance for trace in traces),
+        "GIL": np.mean([trace.under_gil for trace in traces]),
+    }
+    return {name: f"{share:.1%}" for name, share in {**parts, "share": sum(parts.values())}.items()}
