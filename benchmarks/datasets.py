@@ -1,6 +1,8 @@
 """Real and generated data. Each source returns (rows, queries), the same on every call."""
 
+import functools
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +20,33 @@ def path_of(name: str, suffix: str = ".npz") -> Path:
     if not path.exists():
         raise MissingDataError(f"{path.name} not found; set VICINAL_DATA to its folder")
     return path
+
+
+def downloaded(model: str, file: str) -> str:
+    """The path of a file of a model on Hugging Face."""
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return hf_hub_download(model, file)
+    except OSError as error:
+        raise MissingDataError(f"{model} could not be downloaded") from error
+
+
+def cached(source: Callable[..., Arrays]) -> Callable[..., Arrays]:
+    """For sources that take minutes: the arrays are kept in the user's cache folder."""
+
+    @functools.wraps(source)
+    def load(*sizes: int) -> Arrays:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vicinal-benchmarks"
+        path = folder / f"{'-'.join(map(str, [source.__name__, *sizes]))}.npz"
+        if not path.exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            np.savez(draft := path.with_suffix(".draft.npz"), *source(*sizes))
+            draft.replace(path)
+        with np.load(path) as file:
+            return file["arr_0"], file["arr_1"]
+
+    return load
 
 
 def real(name: str, queries: int | None = None) -> Arrays:
