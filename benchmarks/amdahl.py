@@ -39,11 +39,14 @@ class Region:
         return sum(step.work if isinstance(step, Region) else step for task in self.tasks for step in task)
 
     def elapsed(self, cores: int) -> float:
-        """Each free core takes the next task of the newest region that may have another thread."""
+        """Each free core takes the next task of the oldest region that may have another thread.
+
+        The thread that opened a region waits for its last task.
+        """
         order, events, opened, idle, now = itertools.count(), [], [], cores, 0.0
         opened.append(_Open(deque(self.tasks), self.threads, None))
         while True:
-            for region in opened[::-1]:
+            for region in opened:
                 while idle and region.waiting and region.running < region.threads:
                     idle, region.running = idle - 1, region.running + 1
                     heapq.heappush(events, (now, next(order), iter(region.waiting.popleft()), region))
@@ -58,9 +61,12 @@ class Region:
                 heapq.heappush(events, (now + step, next(order), steps, region))
             else:
                 region.running -= 1
-                if region.running or region.waiting or not region.caller:
+                if region.waiting or not region.caller:
                     idle += 1
+                elif region.running:
+                    idle, region.is_awaited = idle + region.is_awaited, True
                 else:
+                    idle += region.is_awaited
                     opened.remove(region)
                     heapq.heappush(events, (now, next(order), *region.caller))
 
@@ -71,6 +77,7 @@ class _Open:
     threads: int
     caller: tuple[Iterator, "_Open"] | None
     running: int = 0
+    is_awaited: bool = False
 
 
 class Trace:
@@ -83,7 +90,7 @@ class Trace:
         self._clock, self._observed = 0.0, (time.thread_time(), sampler.gil_seconds())
         with (
             _replaced(threads.run, self._run),
-            _replaced(getattr(threads, "run_together", None), self._run_together),
+            _replaced(threads.run_together, self._run_together),
             sampler.sampling(self._observe if by_function else None),
         ):
             self._clock = time.thread_time()
@@ -184,12 +191,12 @@ def _name(frame: FrameType | None) -> str:
 
 
 @contextlib.contextmanager
-def _replaced(function: Callable | None, substitute: Callable) -> Iterator[None]:
+def _replaced(function: Callable, substitute: Callable) -> Iterator[None]:
     """In every module that has imported it, or does so meanwhile."""
 
     def swap(old: Callable, new: Callable) -> None:
         for name, module in list(sys.modules.items()):
-            if name.startswith("vicinal.") and function and vars(module).get(function.__name__) is old:
+            if name.startswith("vicinal.") and vars(module).get(function.__name__) is old:
                 setattr(module, function.__name__, new)
 
     swap(function, substitute)

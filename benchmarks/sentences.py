@@ -45,7 +45,9 @@ def definitions(n: int, queries: int) -> Arrays:
 def reverse_dictionary(n: int, queries: int) -> Arrays:
     """Rows that are nouns, and queries that are definitions: as in retrieval, the two are not distributed alike."""
     entries = _entries()
-    return _embed(_sample((noun for _, noun, _ in entries), n)), _embed(_sample((text for *_, text in entries), queries))
+    return _embed(_sample((noun for _, noun, _ in entries), n)), _embed(
+        _sample((text for *_, text in entries), queries)
+    )
 
 
 def _entries() -> list[tuple[str, str, str]]:

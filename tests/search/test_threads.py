@@ -42,7 +42,7 @@ def test_joblibs_limits_hold_unless_n_jobs_is_given(monkeypatch):
 
 @pytest.mark.parametrize("algorithm", ["brute", "tree"])
 @pytest.mark.parametrize("n_jobs", [1, 3])
-def test_a_search_uses_n_jobs_threads_and_leaves_none(algorithm, n_jobs):
+def test_a_search_uses_n_jobs_threads_and_soon_leaves_none(algorithm, n_jobs):
     X, Q = draw(noise, 3000, 8, queries=3000)
     seen, everyone, before = set(), threading.Barrier(n_jobs, timeout=60), set(threading.enumerate())
 
@@ -53,7 +53,9 @@ def test_a_search_uses_n_jobs_threads_and_leaves_none(algorithm, n_jobs):
 
     Index(X, algorithm=algorithm, n_jobs=n_jobs).visit_nearest(Q, 1, visit)
     assert len(seen) == n_jobs
-    assert not any(thread.is_alive() for thread in seen - before)
+    for thread in seen - before:
+        thread.join(60)
+        assert not thread.is_alive()
 
 
 def test_an_error_in_any_thread_reaches_the_caller():

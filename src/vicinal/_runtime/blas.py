@@ -1,6 +1,7 @@
 """The thread pools of BLAS and OpenMP: keeping them out of our work, and obeying the limits that users put on them."""
 
 import contextlib
+import contextvars
 import functools
 import os
 import sys
@@ -13,6 +14,8 @@ from vicinal._runtime.locks import ProcessLock
 _MOST_OPENBLAS_THREADS = 64
 # The limit is the whole process's, so two threads must not set and restore it in turn.
 _lock = ProcessLock()
+# Tasks inherit this from the thread that holds the lock, and so do not wait for it.
+_is_limited = contextvars.ContextVar("is_limited", default=False)
 # While BLAS has our limit, the user's. A BLAS that is built on OpenMP, as FAISS's is, passes ours on to that.
 _outer_limits: list[int] = []
 
@@ -32,12 +35,17 @@ def _find_libraries(api: str, *loaded: bool) -> Any:
 @contextlib.contextmanager
 def single_threaded() -> Iterator[None]:
     """For small factorisations. BLAS's threads ignore n_jobs, change last bits, and spin on the kernels' cores."""
+    if _is_limited.get():
+        yield
+        return
     with _lock(), contextlib.ExitStack() as stack:
         blas = _libraries("blas")
         if any(library.num_threads != 1 for library in blas.lib_controllers):
             _outer_limits.append(_library_limit())
             stack.callback(_outer_limits.pop)
             stack.enter_context(blas.limit(limits=1))
+        stack.callback(_is_limited.set, False)
+        _is_limited.set(True)
         yield
 
 

@@ -1,10 +1,11 @@
 """Running kernels on several threads.
 
-Kernels release the GIL, and each call starts threads of its own. Nothing is left running, so a fork is safe, and so are
-calls from several threads at once. The calling thread works too, and sees Ctrl-C between kernels.
+Kernels release the GIL, and each calling thread has a team of helpers (`team.py`). The caller works too, and sees
+Ctrl-C between kernels. A task may call `run` itself.
 """
 
 import contextlib
+import contextvars
 import functools
 import numbers
 import sys
@@ -16,17 +17,18 @@ from typing import TypeVar
 from vicinal._runtime.arrays import round_up, spans
 from vicinal._runtime.blas import users_limit
 from vicinal._runtime.locks import PATIENCE
+from vicinal._runtime.team import Region
+from vicinal._runtime.team import checkpoint as checkpoint
 
 Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 # Numbers read or written in one piece of a simple pass over an array: about a millisecond's worth.
 _PIECE = 1 << 19
 
-_job = threading.local()
-
-
-class _Abandoned(Exception):
-    """Another thread of the same call has failed or been interrupted."""
+_is_alone = contextvars.ContextVar("is_alone", default=False)
+# What None means within a task. joblib's and OpenMP's limits are the calling thread's, which helpers cannot see.
+_default = contextvars.ContextVar[int | None]("default", default=None)
 
 
 def check_n_jobs(n_jobs: int | None) -> None:
@@ -43,8 +45,10 @@ def _cores() -> int:
 
 def thread_count(n_jobs: int | None) -> int:
     """Negative numbers count back from all cores. None is all cores, less what joblib or the user's limits withhold."""
-    if getattr(_job, "is_alone", False):
+    if _is_alone.get():
         return 1
+    if n_jobs is None:
+        n_jobs = _default.get()
     if n_jobs is None and "joblib" in sys.modules:
         import joblib  # waits, if another thread is still importing it
 
@@ -59,11 +63,11 @@ def thread_count(n_jobs: int | None) -> int:
 @contextlib.contextmanager
 def alone() -> Iterator[None]:
     """Within this, the calling thread starts no others, whatever n_jobs says."""
-    outer, _job.is_alone = getattr(_job, "is_alone", False), True
+    token = _is_alone.set(True)
     try:
         yield
     finally:
-        _job.is_alone = outer
+        _is_alone.reset(token)
 
 
 def _has_own_share() -> bool:
@@ -97,51 +101,24 @@ def in_background(function: Callable[[], Item]) -> futures.Future[Item]:
     return future
 
 
-def checkpoint() -> None:
-    """Within a task, give up if its call has failed."""
-    if getattr(_job, "failures", None):
-        raise _Abandoned
-
-
 def run(task: Callable[[Item], object], items: Iterable[Item], n_jobs: int | None) -> None:
-    """Call `task` on every item, in any order. The first exception ends the run and is raised here."""
-    pending = list(items)[::-1]
-    helpers = min(thread_count(n_jobs), len(pending)) - 1 if len(pending) > 1 else 0
-    if not helpers:
-        for item in reversed(pending):
+    """Call `task` on every item; they start in order. The first exception ends the run and is raised here."""
+    items = list(items)
+    if len(items) < 2 or (threads := thread_count(n_jobs)) < 2:
+        for item in items:
             task(item)
         return
-    failures: list[BaseException] = []
+    context = contextvars.copy_context()  # It holds NumPy's error state too.
+    if n_jobs is None:
+        context.run(_default.set, threads)
+    Region(task, items, threads, context).run()
 
-    def work() -> None:
-        outer, _job.failures = getattr(_job, "failures", None), failures
-        try:
-            while not failures:
-                try:
-                    item = pending.pop()
-                except IndexError:
-                    return
-                task(item)
-        except BaseException as error:
-            failures.append(error)
-        finally:
-            _job.failures = outer
 
-    threads = [threading.Thread(target=work, name="vicinal", daemon=True) for _ in range(helpers)]
-    try:
-        for thread in threads:
-            thread.start()
-        work()
-        # After Ctrl-C, threads stop by themselves; one may be compiling, which takes too long to wait for.
-        if not any(isinstance(failure, KeyboardInterrupt) for failure in failures):
-            for thread in threads:
-                while thread.is_alive():
-                    thread.join(PATIENCE)
-    except BaseException as error:
-        failures.append(error)
-        raise
-    if failures:
-        raise failures[0]
+def map_items(function: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None) -> list[Result]:
+    """The answers, in order."""
+    items, answers = list(items), dict[int, Result]()
+    run(lambda at: answers.update({at: function(items[at])}), range(len(items)), n_jobs)
+    return [answers[at] for at in range(len(items))]
 
 
 def run_together(task: Callable[[], object], pieces: int, n_jobs: int | None) -> None:
@@ -151,9 +128,7 @@ def run_together(task: Callable[[], object], pieces: int, n_jobs: int | None) ->
 
 def map_spans(function: Callable[[slice], Item], count: int, size: int, n_jobs: int | None) -> list[Item]:
     """The answers, in order, for the slices of `size` that cover range(count). An empty range has one slice."""
-    pieces, answers = list(spans(count or 1, size)), dict[int, Item]()
-    run(lambda at: answers.update({at: function(pieces[at])}), range(len(pieces)), n_jobs)
-    return [answers[at] for at in range(len(pieces))]
+    return map_items(function, spans(count or 1, size), n_jobs)
 
 
 def run_in_pieces(
