@@ -128,10 +128,37 @@ def test_damaged_and_misplaced_entries_are_misses_and_get_repaired(cold):
     assert cold.run(code) == compiled.replace("compiled", "loaded")
 
 
-def test_cold_processes_at_once_leave_every_signature_its_own_code(cold):
+def test_cold_processes_at_once_compile_each_signature_once(cold):
     processes = [cold.start(f"call({dtype!r})") for dtype in ("int64", "float64", "int64")]
-    assert [output_of(process).split()[0] for process in processes] == ["42", "42.0", "42"]
+    assert sorted(map(output_of, processes)) == ["42 compiled", "42 loaded", "42.0 compiled"]
+    assert len(cold.entries()) == 2
     assert cold.run("call('int64'); call('float64')") == "42 loaded, 42.0 loaded"
+
+
+@pytest.mark.parametrize("fate", ["dies", "stalls"])
+def test_a_process_that_never_finishes_compiling_holds_up_no_other(cold, fate):
+    holder = cold.start("""
+        from vicinal._runtime import cache
+        cache.save = lambda *_: (print(flush=True), time.sleep(120))
+        call()
+    """)
+    with holder:
+        holder.stdout.readline()
+        if fate == "dies":
+            holder.kill()
+        patience = 1e6 if fate == "dies" else 0.1
+        try:
+            assert (
+                cold.run(f"from vicinal._runtime import cache; cache._LONGEST_WAIT = {patience}; call()")
+                == "42 compiled"
+            )
+        finally:
+            holder.kill()
+
+
+def test_kernels_are_compiled_though_numba_is_told_not_to(cold):
+    code = "call(); import numba; print(numba.njit(call) is call)"
+    assert [cold.run(code, NUMBA_DISABLE_JIT="1") for _ in range(2)] == ["42 compiled, True", "42 loaded, True"]
 
 
 def test_a_read_only_install_uses_the_users_folder_or_runs_uncached(cold):
@@ -147,11 +174,11 @@ def test_a_read_only_install_uses_the_users_folder_or_runs_uncached(cold):
 def test_what_others_can_write_is_passed_over_and_made_private(cold):
     assert cold.run("os.umask(0); call()") == "42 compiled"
     (entry,) = cold.entries()
+    assert not (entry.stat().st_mode | entry.parent.stat().st_mode) & 0o022
     for path in (entry, entry.parent):
-        assert not path.stat().st_mode & 0o022
         path.chmod(path.stat().st_mode | 0o020)
-        assert cold.run() == "42 compiled"
-    assert cold.run() == "42 loaded"
+    assert [cold.run(), cold.run()] == ["42 compiled", "42 loaded"]
+    assert not (entry.stat().st_mode | entry.parent.stat().st_mode) & 0o022
 
 
 @pytest.mark.skipif(sys.platform == "win32" or os.geteuid() != 0, reason="only root can give a file away")

@@ -2,7 +2,8 @@
 
 An entry is one file, put in place atomically and sealed with a digest of the kernel sources, its key and its contents.
 There is no index for processes to fight over, and a file that is stale, damaged or under the wrong name is a miss.
-Entries are code, so one that another user could have written is a miss too.
+Entries are code, so one that another user could have written is a miss too. Those that a wheel brings are
+trusted as the sources beside them are.
 """
 
 import contextlib
@@ -10,11 +11,18 @@ import hashlib
 import os
 import stat
 import sys
+import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from numba import config
 
+from vicinal._runtime.locks import PATIENCE, try_to_lock
+
 KERNEL_FOLDER = Path(__file__).resolve().parents[1] / "_kernels"
+PREBUILT_FOLDER = KERNEL_FOLDER / "prebuilt"
+# Seconds to wait for another process to compile a kernel. It may have been suspended.
+_LONGEST_WAIT = 60
 _SEAL_SIZE = hashlib.sha256().digest_size
 _OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH
 
@@ -38,13 +46,11 @@ _STAMP = _digest_sources()
 
 def load(name: str, key: str) -> bytes | None:
     """Return what was saved for a kernel under this key, or None."""
-    for folder in _folders():
-        with contextlib.suppress(OSError):
-            if not _is_private(folder.stat()):
-                continue
-            with open(folder / _file_name(name, key), "rb") as file:
+    for folder in (PREBUILT_FOLDER, *_folders()):
+        with contextlib.suppress(OSError), open(folder / _file_name(name, key), "rb") as file:
+            if folder is PREBUILT_FOLDER or (_is_private(folder.stat()) and _is_private(os.fstat(file.fileno()))):
                 seal, contents = file.read(_SEAL_SIZE), file.read()
-                if _is_private(os.fstat(file.fileno())) and seal == _seal(name, key, contents):
+                if seal == _seal(name, key, contents):
                     return contents
     return None
 
@@ -53,17 +59,41 @@ def save(name: str, key: str, contents: bytes) -> None:
     """Keep an entry in the first folder that takes it, if any does."""
     if _STAMP is None or _digest_sources() != _STAMP:
         return  # The sources changed under this process, which may have imported some of each version.
-    for folder in _folders():
+    for folder in writable_folders():
         with contextlib.suppress(OSError):
+            _remove_stale_entries(folder)
+            _write_atomically(folder / _file_name(name, key), _seal(name, key, contents) + contents)
+            return
+
+
+@contextlib.contextmanager
+def claim(name: str, key: str) -> Iterator[None]:
+    """Wait until no other process is making this entry, and keep them waiting meanwhile. This only saves work."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError, StopIteration):
+            path = next(writable_folders()) / f"{_file_name(name, key)}.lock"
+            stack.callback(_remove, path)
+            descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
+            stack.callback(os.close, descriptor)
+            deadline = time.monotonic() + _LONGEST_WAIT
+            while not try_to_lock(descriptor) and time.monotonic() < deadline:
+                time.sleep(PATIENCE / 5)
+        yield
+
+
+def writable_folders() -> Iterator[Path]:
+    for folder in _folders():
+        try:
             # Those in the package serve every user of the installation.
             folder.mkdir(0o755 if folder.parent == KERNEL_FOLDER else 0o700, parents=True, exist_ok=True)
             if not _is_private(status := folder.stat()):
                 if status.st_uid != os.geteuid():
                     continue
                 folder.chmod(stat.S_IMODE(status.st_mode) & ~_OTHERS_WRITE)
-            _remove_stale_entries(folder)
-            _write_atomically(folder / _file_name(name, key), _seal(name, key, contents) + contents)
-            return
+        except OSError:
+            continue
+        if os.access(folder, os.W_OK):
+            yield folder
 
 
 def _is_private(status: os.stat_result) -> bool:
@@ -113,5 +143,9 @@ def _write_atomically(path: Path, contents: bytes) -> None:
 def _remove_stale_entries(folder: Path) -> None:
     for path in folder.glob("*.kernel*"):
         if not path.name.startswith(f"{_STAMP}-"):
-            with contextlib.suppress(OSError):
-                path.unlink()
+            _remove(path)
+
+
+def _remove(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        path.unlink()

@@ -18,7 +18,8 @@ numba_internals.hold_compiler_during_forks()
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls, on its first call, which must come after its module's import."""
-    dispatcher = numba.njit(nogil=True, **OPTIONS)(function)
+    with numba_internals.jit_enabled():
+        dispatcher = numba.njit(nogil=True, **OPTIONS)(function)
     # The cache knows a kernel by its name and the sources in _kernels, which say nothing of closures or other code.
     if function.__module__.startswith("vicinal._kernels.") and function.__qualname__ == function.__name__:
         numba_internals.cache_on_disk(dispatcher)

@@ -18,6 +18,11 @@ class Level(NamedTuple):
     marks: frozenset[str]  # the features that set it above the levels after it
     features: frozenset[str]  # all that its code may use
 
+    @property
+    def listed(self) -> str:
+        """The features as LLVM lists them."""
+        return ",".join(f"+{feature}" for feature in sorted(self.features))
+
 
 def _level(name: str, processor: str, marks: str, others: str = "") -> Level:
     return Level(name, processor, frozenset(marks.split()), frozenset(f"{marks} {others}".split()))

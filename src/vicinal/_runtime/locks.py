@@ -1,6 +1,7 @@
 """Locks that Ctrl-C and a fork leave usable."""
 
 import os
+import sys
 from _thread import RLock
 
 # On Windows, Ctrl-C cannot end a wait that has no timeout.
@@ -25,3 +26,19 @@ class ProcessLock:
     def __call__(self) -> Lock:
         process = os.getpid()
         return self._locks.get(process) or self._locks.setdefault(process, Lock())
+
+
+def try_to_lock(descriptor: int) -> bool:
+    """Lock a file against other processes, until it is closed or this one dies. False if another holds it."""
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return False
+    return True

@@ -4,28 +4,51 @@ If a piece of that API is gone, kernels still run; they only lose the service th
 """
 
 import contextlib
+import functools
 import os
 import pickle
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from importlib.machinery import EXTENSION_SUFFIXES
 from typing import Any
 
-import llvmlite
+import llvmlite.binding as llvm
 import numba
-import numpy as np
 
-from vicinal._runtime import cache
+from vicinal._runtime import cache, levels
 from vicinal._runtime.threads import result_of
 
 _CODE_SETTINGS = ("BOUNDSCHECK", "OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "DEBUGINFO_DEFAULT")
 
+# What machine code is linked against. NumPy is reached only through Numba, and the suffix names Python's ABI.
+TOOLCHAIN = f"Numba {numba.__version__} with LLVM {llvm.llvm_version_info[0]}"
+_ABI = EXTENSION_SUFFIXES[0]
+
+# Every kernel that has been defined, by its module and name.
+KERNELS: dict[tuple[str, str], Any] = {}
+
+
+@contextlib.contextmanager
+def jit_enabled() -> Iterator[None]:
+    """Overrule NUMBA_DISABLE_JIT, which is meant for its user's own code: vector operations have no Python form."""
+    if not numba.config.DISABLE_JIT:
+        yield
+        return
+    numba.config.DISABLE_JIT = 0
+    try:
+        yield
+    finally:
+        numba.config.DISABLE_JIT = 1
+
 
 def cache_on_disk(dispatcher: Any) -> None:
     """Make a jitted function keep its machine code between processes."""
+    KERNELS[dispatcher.__module__, dispatcher.__name__] = dispatcher
     with contextlib.suppress(AttributeError):
         dispatcher._cache = _KernelCache(dispatcher.py_func, fallback=dispatcher._cache)
+        dispatcher.compile = functools.partial(dispatcher._cache.compile, dispatcher.compile)
 
 
 class _KernelCache:
@@ -35,22 +58,45 @@ class _KernelCache:
         self._name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
         self._module = function.__module__
         self._fallback = fallback
+        self._compilations: list[contextlib.ExitStack] = []
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._fallback, name)
 
+    def compile(self, load_or_compile: Callable[[Any], Any], signature: Any) -> Any:
+        """Give `load_overload` a scope that lasts until Numba has compiled and saved what was missing."""
+        from numba.core.compiler_lock import global_compiler_lock
+
+        with global_compiler_lock, jit_enabled(), contextlib.ExitStack() as scope:
+            self._compilations.append(scope)
+            scope.callback(self._compilations.pop)
+            return load_or_compile(signature)
+
     def load_overload(self, signature: Any, context: Any) -> Any:
+        with contextlib.suppress(Exception):
+            if levels.LEVEL and (compiled := self._load(signature, context, levels.LEVEL.name)):
+                return compiled
+            if compiled := self._load(signature, context, target := _target(context)):
+                return compiled
+            self._compilations[-1].enter_context(cache.claim(self._name, self._key(signature, target)))
+            if compiled := self._load(signature, context, target):
+                return compiled
+            _explain_pause()
+        return None
+
+    def _load(self, signature: Any, context: Any, target: Any) -> Any:
         # Numba's own cache first refreshes the context, a quarter of a second that only compiling needs.
         with contextlib.suppress(Exception):
             from numba.core.compiler import CompileResult
-            from numba.core.runtime import rtsys
 
-            contents = cache.load(self._name, self._key(signature, context))
+            contents = cache.load(self._name, self._key(signature, target))
             if contents is not None:
                 saved_signature, parts = pickle.loads(contents)
                 # The key holds the names of the types, which two tuple classes may share.
                 if saved_signature == signature:
                     if b"NRT_" in contents:  # The code links to Numba's allocator.
+                        from numba.core.runtime import rtsys
+
                         rtsys.initialize(context)
                     return CompileResult._rebuild(context, *parts)
         return None
@@ -60,15 +106,36 @@ class _KernelCache:
             from numba.core.serialize import dumps
 
             if not compiled.library.has_dynamic_globals:  # Those are addresses in this process.
-                contents = dumps((signature, compiled._reduce()))
-                cache.save(self._name, self._key(signature, compiled.target_context), contents)
+                contents = dumps((signature, compiled._replace(type_annotation="")._reduce()))
+                cache.save(self._name, self._key(signature, _target(compiled.target_context)), contents)
 
-    def _key(self, signature: Any, context: Any) -> str:
+    def _key(self, signature: Any, target: Any) -> str:
         """Describe all that decides the machine code, apart from the sources."""
-        versions = (sys.version, numba.__version__, llvmlite.__version__, np.__version__)
         settings = [getattr(numba.config, name) for name in _CODE_SETTINGS]
-        processor_and_features = context.codegen().magic_tuple()
-        return repr((self._module, signature, processor_and_features, versions, settings))
+        return repr((self._module, signature, target, TOOLCHAIN, _ABI, settings))
+
+
+def _target(context: Any) -> Any:
+    """What this process compiles for: a level's name, if it was set to exactly that, or else its own processor."""
+    target, level = context.codegen().magic_tuple(), levels.LEVEL
+    return level.name if level and target[1:] == (level.processor, level.listed) else target
+
+
+@functools.cache
+def _explain_pause() -> None:
+    if not os.isatty(2):
+        return
+    try:
+        toolchain, *names = (cache.PREBUILT_FOLDER / "contents.txt").read_text().splitlines()
+    except OSError:
+        reason = "none came with this installation"
+    else:
+        reason = "this call needs one that was not prebuilt"
+        if toolchain != TOOLCHAIN:
+            reason = f"those that came are for {toolchain}, not {TOOLCHAIN}"
+        elif not levels.LEVEL or levels.LEVEL.name not in names:
+            reason = "those that came are for other processors"
+    print(f"vicinal: compiling kernels, once, because {reason}.", file=sys.stderr, flush=True)
 
 
 def compile_off_main_thread(dispatcher: Any) -> None:

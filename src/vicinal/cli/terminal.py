@@ -5,7 +5,6 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from vicinal._runtime.text import printable
 
@@ -40,26 +39,11 @@ def progress(first: str, n_steps: int | None = None) -> Iterator[Callable[[str],
     if not sys.stderr.isatty():
         yield lambda step: None
         return
-    from numba.core import event
     from rich.console import Console
     from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-    text = TextColumn("{task.description}{task.fields[note]}", markup=False)
+    text = TextColumn("{task.description}", markup=False)
     columns = SpinnerColumn(), BarColumn(24), TimeElapsedColumn(), text
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(first, total=n_steps, note="")
-
-        class Compilations(event.Listener):
-            depth = 0
-
-            def on_start(self, _: Any) -> None:
-                self.depth += 1
-                bar.update(task, note=" (compiling, first run only)")
-
-            def on_end(self, _: Any) -> None:
-                self.depth -= 1
-                if not self.depth:
-                    bar.update(task, note="")
-
-        with event.install_listener("numba:compile", Compilations()):
-            yield lambda step: bar.update(task, advance=1, description=step)
+        task = bar.add_task(first, total=n_steps)
+        yield lambda step: bar.update(task, advance=1, description=step)
