@@ -16,6 +16,7 @@ from vicinal.bounds import stacking
 from vicinal.bounds.learners import Learner, OutOfFold, out_of_fold
 from vicinal.bounds.table import DistinctRows, distinct_rows
 from vicinal.classify import KNeighborsClassifier
+from vicinal.search.gpu.devices import require_device
 from vicinal.selection.progress import Progress
 
 FEWEST_ROWS = 20
@@ -104,6 +105,7 @@ def bayes_error(
     confidence: float = 0.95,
     repeats: str = "auto",
     n_jobs: int | None = None,
+    device: str = "cpu",
     verbose: bool = False,
 ) -> BayesError:
     """Estimate the least error that any classifier can reach with these columns.
@@ -118,12 +120,13 @@ def bayes_error(
         Rows with the same entry are held out together, so the result is the least error on new groups.
     confidence : float, default=0.95
         That of the upper bound, from 0.5 up to 1.
-    repeats, n_jobs, verbose
+    repeats, n_jobs, device, verbose
         As for `KNeighborsClassifierCV`. Of a set of copies, only one, drawn at random, is used.
     """
     if not isinstance(confidence, Real) or not 0.5 <= confidence < 1:
         raise ValueError(f"confidence must be at least 0.5 and less than 1, not {confidence!r}.")
-    table = distinct_rows(X, y, groups, repeats, n_jobs)
+    require_device(device)
+    table = distinct_rows(X, y, groups, repeats, n_jobs)._replace(device=device)
     return estimate_bayes_error(table, None, confidence, n_jobs, Progress("bayes_error", verbose))
 
 

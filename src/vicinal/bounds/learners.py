@@ -76,8 +76,9 @@ class CrossFitting:
         halved: bool = False,
         learned: Array | None = None,
         sparse_rows: Matrix = None,
+        device: str = "cpu",
     ) -> None:
-        self.sparse_rows = sparse_rows
+        self.sparse_rows, self.device = sparse_rows, device
         self.rows, self.n_classes, self.n_scored, self.n_jobs = rows, n_classes, n_scored, n_jobs
         self.partition: Partition = deal_folds(labels, np.unique(groups, return_inverse=True)[1])
         self.is_known = _every_other_group(self.partition) if halved else np.ones(len(rows), bool)
@@ -177,7 +178,9 @@ def _local(ks: Sequence[int], widths: dict[str, float]) -> Rule:
     def rule(task: CrossFitting, points: list[Array]) -> Iterator[tuple[str, Array, Array]]:
         scored = task.scored if len(points) > 1 else [np.arange(task.n_scored)]
         for each, queries in zip(points, scored, strict=True):
-            distances, rows = neighbor_table(each, task.partition, queries, max(ks), task.n_jobs, task.is_known)
+            distances, rows = neighbor_table(
+                each, task.partition, queries, max(ks), task.n_jobs, task.is_known, task.device
+            )
             for name, found in local_posteriors(distances, task.partition.labels[rows], task.n_classes, ks, widths):
                 yield name, queries, found
 

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from vicinal._runtime.arrays import Array
+from vicinal.metrics import traits_of
+from vicinal.search.gpu.devices import CPU, device_for
 from vicinal.search.pairwise import build_index
 from vicinal.selection.folds import Partition
 
@@ -16,10 +18,16 @@ _LARGEST_SKIPPED = 64
 
 
 def neighbor_table(
-    points: Array, partition: Partition, queries: Array, k: int, n_jobs: int | None, is_known: Array | None = None
+    points: Array,
+    partition: Partition,
+    queries: Array,
+    k: int,
+    n_jobs: int | None,
+    is_known: Array | None = None,
+    device: str = CPU,
 ) -> tuple[Array, Array]:
     """The distances and numbers of up to k known rows nearest to each row in `queries`, outside its group."""
-    _, groups, folds = partition
+    (_, groups, folds), device = partition, device_for(device, traits_of("l2"), points)
     known = np.arange(len(groups)) if is_known is None else np.flatnonzero(is_known)
     sizes, fold_sizes = (np.bincount(each[known], minlength=each.max() + 1)[each[queries]] for each in (groups, folds))
     is_large = sizes > _LARGEST_SKIPPED
@@ -27,7 +35,7 @@ def neighbor_table(
 
     def nearest(among: Array, asked: Array, length: int) -> tuple[Array, Array]:
         index = build_index(
-            points if len(among) == len(groups) else points[among], "l2", "auto", n_jobs, 2, None, length
+            points if len(among) == len(groups) else points[among], "l2", "auto", n_jobs, 2, None, length, device
         )
         gaps, near = index.query(points[asked], length)
         return gaps, among[near]

@@ -20,6 +20,7 @@ from vicinal.bounds.sparse_rows import distinct_sparse_rows
 from vicinal.bounds.table import DistinctRows, distinct_rows
 from vicinal.classify.inputs import check_neighbor_count, dense_if_small
 from vicinal.scaling import learn_metric
+from vicinal.search.gpu.devices import require_device
 from vicinal.selection.folds import deal_folds
 from vicinal.selection.progress import Progress
 
@@ -106,6 +107,7 @@ def suspect_labels(
     n_neighbors: int = 10,
     repeats: str = "auto",
     n_jobs: int | None = None,
+    device: str = "cpu",
     verbose: bool = False,
 ) -> SuspectLabels:
     """Rank the rows by the probability that their label is wrong, and flag as many as seem to be.
@@ -119,12 +121,13 @@ def suspect_labels(
         Rows with the same entry are held out together, and so cannot vouch for each other.
     n_neighbors : int, default=10
         Among how many neighbours, in a learned metric, to list those that disagree. The scores do not depend on it.
-    repeats, n_jobs, verbose
+    repeats, n_jobs, device, verbose
         As for `KNeighborsClassifierCV`. Copies with one label count as one row, and so cannot vouch for each other.
     """
+    require_device(device)
     X, report = dense_if_small(X), Progress("suspect_labels", verbose)
     table = (distinct_sparse_rows if issparse(X) else distinct_rows)(X, y, groups, repeats, n_jobs, LEAST_MASS)
-    return find_suspects(table, None, check_neighbor_count(n_neighbors), n_jobs, report)
+    return find_suspects(table._replace(device=device), None, check_neighbor_count(n_neighbors), n_jobs, report)
 
 
 def affords_all_learners(table: DistinctRows) -> bool:
@@ -201,5 +204,5 @@ def _dissenters(table: DistinctRows, flagged: Array, k: int, n_jobs: int | None)
     rows, labels, kept = table.rows, table.labels, table.kept
     if (points := table.sparse_rows) is None:
         points = learn_metric(rows, labels, table.groups).apply(rows, n_jobs)
-    lists = neighbor_table(points, deal_folds(labels, table.groups), flagged, k, n_jobs)[1]
+    lists = neighbor_table(points, deal_folds(labels, table.groups), flagged, k, n_jobs, device=table.device)[1]
     return [kept[near[labels[near] != labels[own]]] for own, near in zip(flagged, lists, strict=True)]

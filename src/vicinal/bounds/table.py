@@ -34,9 +34,12 @@ class DistinctRows(NamedTuple):
     kept: Array  # Each row's number in X.
     stand_ins: Array  # For each row of X, the position of the row that stands for it.
     sparse_rows: Matrix = None  # If X is sparse, the rows of which `rows` are a summary.
+    device: str = "cpu"  # Where their neighbours are searched.
 
     def halved(self, n_scored: int, n_jobs: int | None, learned: Array | None) -> CrossFitting:
-        return CrossFitting(self.rows, self.labels, self.groups, len(self.classes), n_scored, n_jobs, True, learned)
+        return CrossFitting(
+            self.rows, self.labels, self.groups, len(self.classes), n_scored, n_jobs, True, learned, device=self.device
+        )
 
     def out_of_fold(
         self, n_scored: int, n_jobs: int | None, report: Progress, cheap: bool = False, learned: Array | None = None
@@ -48,7 +51,16 @@ class DistinctRows(NamedTuple):
         """
         learned = None if learned is None else learned[self.kept]
         task = CrossFitting(
-            self.rows, self.labels, self.groups, len(self.classes), n_scored, n_jobs, False, learned, self.sparse_rows
+            self.rows,
+            self.labels,
+            self.groups,
+            len(self.classes),
+            n_scored,
+            n_jobs,
+            False,
+            learned,
+            self.sparse_rows,
+            self.device,
         )
         return out_of_fold(task, base_learners(task, cheap), report)
 

@@ -144,7 +144,7 @@ class KNeighborsClassifier(KNeighborsQueries, NeighborsClassifier, sklearn_neigh
     weights : {"uniform", "distance"} or callable, default="uniform"
         What a neighbour's vote counts: 1, 1/distance, or what a function returns for the distances, an array of shape
         (n_queries, n_neighbors). With "distance", rows at distance 0 take the whole vote.
-    algorithm, leaf_size, p, metric, metric_params, n_jobs
+    algorithm, leaf_size, p, metric, metric_params, n_jobs, device
         As for `NearestNeighbors`.
     priors : "uniform", array-like of shape (n_classes,) or dict, optional
         The probabilities of the classes, or numbers in proportion to them, where they differ from the frequencies in
@@ -182,12 +182,13 @@ class KNeighborsClassifier(KNeighborsQueries, NeighborsClassifier, sklearn_neigh
         metric: inputs.Metric = "minkowski",
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
+        device: str = "cpu",
         priors: inputs.Priors | list[inputs.Priors] = None,
         ties: str = "nearest",
     ) -> None:
         options = {"algorithm": algorithm, "leaf_size": leaf_size, "p": p, "metric": metric, "n_jobs": n_jobs}
         super().__init__(n_neighbors, weights=weights, metric_params=metric_params, **options)
-        self.priors, self.ties = priors, ties
+        self.device, self.priors, self.ties = device, priors, ties
 
 
 class RadiusNeighborsClassifier(RadiusQueries, NeighborsClassifier, sklearn_neighbors.RadiusNeighborsClassifier):
@@ -202,7 +203,7 @@ class RadiusNeighborsClassifier(RadiusQueries, NeighborsClassifier, sklearn_neig
     outlier_label : label, "most_frequent", or a list with a label for each output, optional
         The answer for a query that gets no vote. By default such a query raises a ValueError. "most_frequent" is the
         class with the greatest total `sample_weight`.
-    algorithm, leaf_size, p, metric, metric_params, n_jobs
+    algorithm, leaf_size, p, metric, metric_params, n_jobs, device
         As for `NearestNeighbors`.
     priors
         As for `KNeighborsClassifier`.
@@ -239,12 +240,13 @@ class RadiusNeighborsClassifier(RadiusQueries, NeighborsClassifier, sklearn_neig
         outlier_label: Any = None,
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
+        device: str = "cpu",
         priors: inputs.Priors | list[inputs.Priors] = None,
         ties: str = "nearest",
     ) -> None:
         options = {"algorithm": algorithm, "leaf_size": leaf_size, "p": p, "metric": metric, "n_jobs": n_jobs}
         super().__init__(radius, weights=weights, outlier_label=outlier_label, metric_params=metric_params, **options)
-        self.priors, self.ties = priors, ties
+        self.device, self.priors, self.ties = device, priors, ties
 
     def predict_proba(self, X: ArrayLike | None) -> Any:
         """Return each class's share of the vote, with shape (n_queries, n_classes), or a list for several outputs.

@@ -14,6 +14,7 @@ from sklearn.exceptions import NotFittedError
 from vicinal._data.validation import Columns
 from vicinal._runtime.threads import check_n_jobs
 from vicinal.classify import inputs
+from vicinal.search.gpu.devices import CPU
 
 State = dict[str, Any]
 Fit = TypeVar("Fit", bound=Callable[..., Any])
@@ -87,6 +88,8 @@ class Estimator(BaseEstimator):
 
     def _to_state(self) -> State:
         state = {"parameters": self.get_params(deep=False)}
+        if (device := state["parameters"].pop("device", CPU)) != CPU:  # Readers of version 1 know no such parameter.
+            state["device"] = device
         if self.__sklearn_is_fitted__():
             self._check_parameters()
             state |= self._saved_among(self.__dict__) | self._saved_data()
@@ -97,6 +100,8 @@ class Estimator(BaseEstimator):
 
     @classmethod
     def _from_state(cls, state: State) -> Self:
+        if "device" in state and "device" in cls._get_param_names():
+            state = state | {"parameters": state["parameters"] | {"device": state["device"]}}
         model, kept = cls(**state["parameters"]), cls._saved_among(state)
         if kept:
             model.__dict__.update(state.get("fitted_with", {}), **kept)

@@ -35,7 +35,7 @@ class KNeighborsTransformer(KNeighborsQueries, _GraphTransformer, sklearn_neighb
         Whether the graph holds distances or ones.
     n_neighbors : int, default=5
         A graph of distances has one more, since each training row finds itself.
-    algorithm, leaf_size, metric, p, metric_params, n_jobs
+    algorithm, leaf_size, metric, p, metric_params, n_jobs, device
         As for `NearestNeighbors`, whose attributes it also has.
 
     Examples
@@ -46,6 +46,23 @@ class KNeighborsTransformer(KNeighborsQueries, _GraphTransformer, sklearn_neighb
            [1., 0., 0.]])
     """
 
+    def __init__(
+        self,
+        *,
+        mode: str = "distance",
+        n_neighbors: int = 5,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        metric: inputs.Metric = "minkowski",
+        p: float | None = 2,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        device: str = "cpu",
+    ) -> None:
+        options = {"algorithm": algorithm, "leaf_size": leaf_size, "p": p, "metric": metric, "n_jobs": n_jobs}
+        super().__init__(mode=mode, n_neighbors=n_neighbors, metric_params=metric_params, **options)
+        self.device = device
+
 
 class RadiusNeighborsTransformer(RadiusQueries, _GraphTransformer, sklearn_neighbors.RadiusNeighborsTransformer):
     """Turn rows into the CSR graph of the training rows within a radius, its edge included, nearest first.
@@ -55,9 +72,26 @@ class RadiusNeighborsTransformer(RadiusQueries, _GraphTransformer, sklearn_neigh
     mode : {"distance", "connectivity"}, default="distance"
         Whether the graph holds distances or ones.
     radius : float, default=1.0
-    algorithm, leaf_size, metric, p, metric_params, n_jobs
+    algorithm, leaf_size, metric, p, metric_params, n_jobs, device
         As for `NearestNeighbors`, whose attributes it also has.
     """
+
+    def __init__(
+        self,
+        *,
+        mode: str = "distance",
+        radius: float = 1.0,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        metric: inputs.Metric = "minkowski",
+        p: float | None = 2,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        device: str = "cpu",
+    ) -> None:
+        options = {"algorithm": algorithm, "leaf_size": leaf_size, "p": p, "metric": metric, "n_jobs": n_jobs}
+        super().__init__(mode=mode, radius=radius, metric_params=metric_params, **options)
+        self.device = device
 
 
 def kneighbors_graph(
@@ -70,6 +104,7 @@ def kneighbors_graph(
     metric_params: dict[str, Any] | None = None,
     include_self: bool | str = False,
     n_jobs: int | None = None,
+    device: str = "cpu",
 ) -> Graph:
     """The graph of each row's k nearest rows, as a CSR matrix of shape (n_samples, n_samples).
 
@@ -79,12 +114,14 @@ def kneighbors_graph(
     n_neighbors : int
     mode : {"connectivity", "distance"}, default="connectivity"
         Whether the graph holds ones or distances.
-    metric, p, metric_params, n_jobs
+    metric, p, metric_params, n_jobs, device
         As for `NearestNeighbors`.
     include_self : bool or "auto", default=False
         Whether a row counts among its own neighbours. "auto" is true for "connectivity".
     """
-    model = NearestNeighbors(n_neighbors=n_neighbors, metric=metric, p=p, metric_params=metric_params, n_jobs=n_jobs)
+    model = NearestNeighbors(
+        n_neighbors=n_neighbors, metric=metric, p=p, metric_params=metric_params, n_jobs=n_jobs, device=device
+    )
     return model.kneighbors_graph(_fit_for_graph(model, X, mode, include_self), mode=mode)
 
 
@@ -98,9 +135,12 @@ def radius_neighbors_graph(
     metric_params: dict[str, Any] | None = None,
     include_self: bool | str = False,
     n_jobs: int | None = None,
+    device: str = "cpu",
 ) -> Graph:
     """The graph of the rows within a radius of each row, its edge included. The rest is as for `kneighbors_graph`."""
-    model = NearestNeighbors(radius=radius, metric=metric, p=p, metric_params=metric_params, n_jobs=n_jobs)
+    model = NearestNeighbors(
+        radius=radius, metric=metric, p=p, metric_params=metric_params, n_jobs=n_jobs, device=device
+    )
     return model.radius_neighbors_graph(_fit_for_graph(model, X, mode, include_self), mode=mode)
 
 

@@ -19,6 +19,7 @@ from vicinal.classify.estimator import CheckedScore, Estimator, Fit, State, atom
 from vicinal.classify.voting import EVERY_PLACE, Rule
 from vicinal.metrics import traits_of
 from vicinal.search import Index
+from vicinal.search.gpu.devices import CPU, device_for
 from vicinal.search.pairwise import build_index, definition_of, sparse_queries
 
 Graph = sparse.csr_matrix | sparse.csr_array
@@ -34,11 +35,12 @@ def if_extensible(estimator: Any) -> bool:
 class NeighborsEstimator(Estimator):
     """An estimator that keeps an index of its training rows.
 
-    Each public class also derives from scikit-learn's of the same name, which gives it its type, its tags and, unless
-    it has more parameters, its constructor. No search or vote of scikit-learn's is left.
+    Each public class also derives from scikit-learn's of the same name, which gives it its type and its tags. No search
+    or vote of scikit-learn's is left.
     """
 
     n_neighbors: Any = None
+    device = CPU  # for pickles that have none
     _parameter_constraints: ClassVar[dict[str, Any]] = {}
     # With `_fit_X`, what scikit-learn reads of a fitted estimator that it is given as X.
     _tree, _fit_method = None, "brute"
@@ -68,6 +70,7 @@ class NeighborsEstimator(Estimator):
         return {"X": fitted_with.pop("X"), "fitted_with": fitted_with}
 
     def _restore(self, state: State) -> None:
+        self.device = device_for(self.device, traits_of(self.metric, self.p or 2, self.metric_params), state["X"])
         self.fit(state["X"], *(state[key] for key in ("y", "sample_weight") if key in state))
 
     def _check_parameters(self) -> None:
@@ -82,7 +85,7 @@ class NeighborsEstimator(Estimator):
 
     def _build_index(self, rows: Array) -> Index:
         p, k = 2 if self.p is None else self.p, self.n_neighbors or 1
-        index = build_index(rows, self.metric, self.algorithm, self.n_jobs, p, self.metric_params, k)
+        index = build_index(rows, self.metric, self.algorithm, self.n_jobs, p, self.metric_params, k, self.device)
         self.effective_metric_, self.effective_metric_params_ = index.metric, dict(self.metric_params or {})
         if "p" in traits_of(index.metric).parameters:
             self.effective_metric_params_ = {"p": self.p, "w": None, **self.effective_metric_params_}
@@ -250,6 +253,8 @@ class NearestNeighbors(KNeighborsQueries, RadiusQueries, sklearn_neighbors.Neare
         arguments of a function.
     n_jobs : int, optional
         The number of threads. By default all available cores.
+    device : str, default="cpu"
+        "cuda" or "cuda:1" searches on an NVIDIA card, with the same answers; see `vicinal.Index`.
 
     Attributes
     ----------
@@ -267,6 +272,23 @@ class NearestNeighbors(KNeighborsQueries, RadiusQueries, sklearn_neighbors.Neare
     >>> NearestNeighbors(n_neighbors=2).fit([[0], [3], [1]]).kneighbors([[2.5]])
     (array([[0.5, 1.5]]), array([[1, 2]]))
     """
+
+    def __init__(
+        self,
+        *,
+        n_neighbors: int = 5,
+        radius: float = 1.0,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        metric: inputs.Metric = "minkowski",
+        p: float | None = 2,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        device: str = "cpu",
+    ) -> None:
+        options = {"algorithm": algorithm, "leaf_size": leaf_size, "p": p, "metric": metric, "n_jobs": n_jobs}
+        super().__init__(n_neighbors=n_neighbors, radius=radius, metric_params=metric_params, **options)
+        self.device = device
 
 
 class NeighborsPredictor(CheckedScore, NeighborsEstimator):

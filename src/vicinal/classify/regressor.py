@@ -77,7 +77,7 @@ class KNeighborsRegressor(KNeighborsQueries, NeighborsRegressor, sklearn_neighbo
     ----------
     n_neighbors, weights
         As for `KNeighborsClassifier`.
-    algorithm, leaf_size, p, metric, metric_params, n_jobs
+    algorithm, leaf_size, p, metric, metric_params, n_jobs, device
         As for `NearestNeighbors`.
     ties : {"nearest", "first"}, default="nearest"
         With "nearest", rows tied at the k-th distance share the remaining places, so row order never matters.
@@ -107,11 +107,12 @@ class KNeighborsRegressor(KNeighborsQueries, NeighborsRegressor, sklearn_neighbo
         metric: inputs.Metric = "minkowski",
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
+        device: str = "cpu",
         ties: str = "nearest",
     ) -> None:
         options = {"algorithm": algorithm, "leaf_size": leaf_size, "p": p, "metric": metric, "n_jobs": n_jobs}
         super().__init__(n_neighbors, weights=weights, metric_params=metric_params, **options)
-        self.ties = ties
+        self.device, self.ties = device, ties
 
 
 class RadiusNeighborsRegressor(RadiusQueries, NeighborsRegressor, sklearn_neighbors.RadiusNeighborsRegressor):
@@ -121,7 +122,7 @@ class RadiusNeighborsRegressor(RadiusQueries, NeighborsRegressor, sklearn_neighb
     ----------
     radius, weights
         As for `RadiusNeighborsClassifier`.
-    algorithm, leaf_size, p, metric, metric_params, n_jobs
+    algorithm, leaf_size, p, metric, metric_params, n_jobs, device
         As for `NearestNeighbors`.
 
     Attributes
@@ -134,6 +135,23 @@ class RadiusNeighborsRegressor(RadiusQueries, NeighborsRegressor, sklearn_neighb
     >>> RadiusNeighborsRegressor(1.0).fit([[0], [1], [3]], [2, 4, 9]).predict([[0]])
     array([3.])
     """
+
+    def __init__(
+        self,
+        radius: float = 1.0,
+        *,
+        weights: voting.Weights = "uniform",
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        p: float | None = 2,
+        metric: inputs.Metric = "minkowski",
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        device: str = "cpu",
+    ) -> None:
+        options = {"algorithm": algorithm, "leaf_size": leaf_size, "p": p, "metric": metric, "n_jobs": n_jobs}
+        super().__init__(radius, weights=weights, metric_params=metric_params, **options)
+        self.device = device
 
     def predict(self, X: ArrayLike | None) -> Array:
         """Return the mean for each query, or NaN with a warning if no row within the radius has any weight.

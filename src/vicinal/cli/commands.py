@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 import vicinal
 from vicinal._runtime.files import atomic_write
-from vicinal.cli.options import AsJson, Columns, CsvOutput, Data, Id, Target, with_groups
+from vicinal.cli.options import AsJson, Columns, CsvOutput, Data, Device, Id, Target, with_groups
 from vicinal.cli.outputs import PICTURES, check_output, print_answers, print_json, write_frames
 from vicinal.cli.terminal import progress, remark
 
@@ -49,6 +49,7 @@ def report(
     target: Target,
     output: Annotated[Path, Option("--output", "-o", help="The HTML file to write.")] = Path("report.html"),
     as_json: AsJson = False,
+    device: Device = "cpu",
     *,
     aim: Group,
     rule: Group,
@@ -63,7 +64,7 @@ def report(
 
         table = vicinal.read_table(data, **reading)
         table.column(target)  # A slip in the name is told before the slow imports.
-        study = vicinal.study_table(table, target, on_step=show, **aim, **rule, **splitting, **picking)
+        study = vicinal.study_table(table, target, on_step=show, device=device, **aim, **rule, **splitting, **picking)
         show("drawing")
         vicinal.write_report(study, output)
     remark(study.model.remarks_)
@@ -81,6 +82,7 @@ def fit(
         float | None, Option(help="Store only prototypes: this share of the rows, or this many if above 1.")
     ] = None,
     as_json: AsJson = False,
+    device: Device = "cpu",
     *,
     aim: Group,
     rule: Group,
@@ -99,7 +101,7 @@ def fit(
         found = TargetColumn.of(table, target)
         show("choosing a rule" if keep is None else "learning prototypes")
         amount = int(keep) if keep is not None and keep > 1 and keep.is_integer() else keep
-        model = model_for(found, keep=amount, **aim, **rule, **splitting, **picking).fit(table, found)
+        model = model_for(found, keep=amount, device=device, **aim, **rule, **splitting, **picking).fit(table, found)
         show("saving")
         vicinal.save(model, output)
     remark(model.remarks_)
@@ -115,6 +117,7 @@ def predict(
     output: CsvOutput = None,
     explain: Annotated[bool, Option("--explain", help="Add the training rows that decided.")] = False,
     id: Id = None,
+    device: Device = "cpu",
     *,
     reading: Group,
 ) -> None:
@@ -124,7 +127,7 @@ def predict(
         from vicinal.study import Predictor
         from vicinal.study.model import TableModel
 
-        loaded = vicinal.load(model)
+        loaded = vicinal.load(model, device=device)
     if not isinstance(loaded, TableModel) or not loaded.__sklearn_is_fitted__():
         raise ValueError(f"{model} holds no fitted model of a table, which `vicinal fit` makes. Load it in Python.")
     predictor = Predictor(loaded, explain=explain, id=id)
@@ -189,6 +192,7 @@ def neighbors(
         Literal["none", "standard", "robust"] | None,
         Option(help="By default none, or standard if there are categories."),
     ] = None,
+    device: Device = "cpu",
     *,
     picking: Group,
     reading: Group,
@@ -202,9 +206,11 @@ def neighbors(
         finder: ArrayNeighbors | TableNeighbors
         is_as_stored = scaling in (None, "none") and metric != "haversine" and not any(picking.values())
         if is_as_stored and (rows := large_array(data)) is not None:
-            finder = ArrayNeighbors(rows, metric=metric)
+            finder = ArrayNeighbors(rows, metric=metric, device=device)
         else:
-            finder = TableNeighbors(vicinal.read_table(data, **reading), metric=metric, scaling=scaling, **picking)
+            finder = TableNeighbors(
+                vicinal.read_table(data, **reading), metric=metric, scaling=scaling, device=device, **picking
+            )
     write_frames(finder.of_rows(k) if queries is None else finder.of(_scan(queries, reading), k), output)
     remark(finder.remarks)
 
@@ -217,6 +223,7 @@ def outliers(
     k: Annotated[int, Option("-k", "--k", min=1, help="Neighbours: more than the largest group of odd rows.")] = 20,
     output: CsvOutput = None,
     id: Id = None,
+    device: Device = "cpu",
     *,
     picking: Group,
     reading: Group,
@@ -226,7 +233,7 @@ def outliers(
     with progress("comparing rows"):
         from vicinal.study import table_outliers
 
-        found = table_outliers(vicinal.read_table(data, **reading), top=top, k=k, id=id, **picking)
+        found = table_outliers(vicinal.read_table(data, **reading), top=top, k=k, id=id, device=device, **picking)
     write_frames([found.rows], output)
     remark(found.remarks)
 

@@ -20,6 +20,7 @@ CsvOutput = Annotated[Path | None, Option("--output", "-o", help="The CSV file t
 AsJson = Annotated[bool, Option("--json", help="Print the figures as JSON, and nothing else, on standard output.")]
 Columns = Annotated[list[str] | None, Option(metavar="COL,...", help="Use only these columns.")]
 Id = Annotated[str | None, Option(metavar="COL", help="The column that names the rows in the output.")]
+Device = Annotated[str, Option(metavar="cpu|cuda", help="Where to search. A card needs vicinal[gpu].")]
 _PAIR = re.compile(r"(.+?)=\s*((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(?:,|$)")
 
 

@@ -32,6 +32,7 @@ class Traits(NamedTuple):
     parameters: tuple[str, ...] = ()
     is_norm: bool = False  # the p-norm of a linear map of the difference, so all balls have one shape
     obeys_triangle: bool = False
+    is_euclidean: bool = False  # it rises with the Euclidean length between transformed rows, so a GPU can screen it
     depends_on_rows: bool = False  # the distance between two rows changes with the others, unless parameters fix it
     survives_scaling: bool = False  # it keeps its meaning when columns are centred and scaled
     is_similarity: bool = False  # negated, so it only ranks: it may be below 0, and a row may be nearer to others
@@ -44,7 +45,7 @@ _norm = partial(_scalable, is_norm=True, obeys_triangle=True)
 
 
 def _p_norm(name: str, p: float, **traits: Any) -> Traits:
-    return _norm(name, partial(parameters.minkowski, p=p), **traits)
+    return _norm(name, partial(parameters.minkowski, p=p), is_euclidean=p == 2, **traits)
 
 
 def _overlap(name: str, kind: int, **traits: Any) -> Traits:
@@ -55,13 +56,17 @@ _ALL = (
     _p_norm("euclidean", 2, aliases=("l2",), sparse=SparseForm(squares=True, takes_root=True)),
     _p_norm("manhattan", 1, aliases=("l1", "cityblock"), sparse=SparseForm(squares=False)),
     _p_norm("chebyshev", math.inf, aliases=("infinity",)),
-    _norm("minkowski", parameters.minkowski, aliases=("p",), parameters=("p", "w")),
-    _norm("seuclidean", parameters.seuclidean, parameters=("V",), depends_on_rows=True),
-    _norm("mahalanobis", parameters.mahalanobis, parameters=("V", "VI"), depends_on_rows=True),
-    _scalable("sqeuclidean", lambda rows: SquaredEuclidean(rows.shape[1]), sparse=SparseForm(squares=True)),
-    _scalable("cosine", lambda rows: Cosine(at_hand(rows)), sparse=SparseForm(squares=True, unit_rows=True)),
-    Traits("inner_product", lambda rows: LiftedProduct(at_hand(rows)), is_similarity=True),
-    Traits("haversine", lambda rows: Haversine(at_hand(rows)), obeys_triangle=True),
+    _norm("minkowski", parameters.minkowski, aliases=("p",), parameters=("p", "w"), is_euclidean=True),
+    _norm("seuclidean", parameters.seuclidean, parameters=("V",), depends_on_rows=True, is_euclidean=True),
+    _norm("mahalanobis", parameters.mahalanobis, parameters=("V", "VI"), depends_on_rows=True, is_euclidean=True),
+    _scalable(
+        "sqeuclidean", lambda rows: SquaredEuclidean(rows.shape[1]), sparse=SparseForm(squares=True), is_euclidean=True
+    ),
+    _scalable(
+        "cosine", lambda rows: Cosine(at_hand(rows)), sparse=SparseForm(squares=True, unit_rows=True), is_euclidean=True
+    ),
+    Traits("inner_product", lambda rows: LiftedProduct(at_hand(rows)), is_similarity=True, is_euclidean=True),
+    Traits("haversine", lambda rows: Haversine(at_hand(rows)), obeys_triangle=True, is_euclidean=True),
     Traits("hamming", lambda rows: Hamming(rows.shape[1]), obeys_triangle=True),
     Traits("braycurtis", measured=partial(measures.BrayCurtisMeasure, quotients.BrayCurtis)),
     Traits("canberra", measured=partial(measures.QuotientMeasure, quotients.Canberra), obeys_triangle=True),
@@ -88,8 +93,9 @@ def traits_of(metric: Any, p: float = 2, given: Mapping[str, Any] | None = None)
     if not isinstance(metric, str) or metric not in METRICS:
         return Traits(metric if isinstance(metric, str) else "")
     traits, given = METRICS[metric], _given(given) if given else {}
-    if "p" in traits.parameters and not (isinstance(p := given.get("p", p), numbers.Real) and float(p) >= 1):
-        traits = traits._replace(obeys_triangle=False)
+    if "p" in traits.parameters:
+        power = float(p) if isinstance(p := given.get("p", p), numbers.Real) else math.nan
+        traits = traits if power == 2 else traits._replace(obeys_triangle=power >= 1, is_euclidean=False)
     return traits._replace(depends_on_rows=False) if given else traits
 
 

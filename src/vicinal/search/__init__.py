@@ -6,6 +6,7 @@ changes, out_of_core  the shards of a changed index, and those of a file or a Da
 subset                search among the rows that `where` chooses
 bands                 rows divided by their norms, for the inner product
 pairwise              shards for sparse rows, precomputed distances and metrics without a screen
+gpu                   the engine for an NVIDIA card
 planner, statistics   choosing an engine
 engine, space         what engines share: measuring, and the points that screens see
 tree                  the search tree

@@ -14,6 +14,7 @@ from vicinal._runtime.arrays import Array
 from vicinal._runtime.locks import ProcessLock
 from vicinal._runtime.threads import check_n_jobs
 from vicinal.search import changes
+from vicinal.search.gpu.devices import CPU, require_device
 from vicinal.search.lists import RadiusResult, counter, truncated, with_members
 from vicinal.search.out_of_core import Broadcast, OutOfCore, build_shard
 from vicinal.search.request import Options, Request, Visitor, checked_radii, whole_number
@@ -48,6 +49,9 @@ class Index:
         for "mahalanobis". Variances and covariances default to those of X.
     expected_k : int, default=10
         The k for which "auto" chooses. Any k can be asked for.
+    device : str, default="cpu"
+        "cuda" or "cuda:1" searches large batches on an NVIDIA card, with the same answers. It needs `vicinal[gpu]`,
+        and a metric that is Euclidean once rows are transformed. `algorithm` then serves what is left to the CPU.
 
     Attributes
     ----------
@@ -60,6 +64,8 @@ class Index:
         The metric's main name.
     algorithm : str
         The algorithm in use.
+    device : str
+        The device that was asked for.
     copies : Duplicates or None
         The groups of duplicate rows, if there are enough of them to be searched as one. None after a change.
 
@@ -87,8 +93,10 @@ class Index:
         p: float = 2,
         metric_params: Mapping[str, Any] | None = None,
         expected_k: int = 10,
+        device: str = CPU,
     ) -> None:
-        self._configure(Options.checked(metric, algorithm, p, metric_params, expected_k), n_jobs)
+        self._configure(Options.checked(metric, algorithm, p, metric_params, expected_k, device), n_jobs)
+        require_device(device, [self._options.traits])
         self._build(X)
 
     def __repr__(self) -> str:
@@ -98,6 +106,10 @@ class Index:
     def n_rows(self) -> int:
         shards = self._shards
         return shards[0].n_rows if len(shards) == 1 else sum([shard.n_rows for shard in shards])
+
+    @property
+    def device(self) -> str:
+        return self._options.device
 
     @property
     def copies(self) -> Duplicates | None:
@@ -320,6 +332,7 @@ class Index:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Keys that a later release added are passed over."""
+        state = {"device": CPU} | state
         self._configure(Options.checked(*(state[name] for name in Options._fields)), state.get("n_jobs"))
         X = state["X"]
         if "row_numbers" in state:
@@ -338,12 +351,13 @@ class Index:
 
     def _to_state(self) -> dict[str, Any]:
         """What a model file holds."""
-        return {name: value for name, value in self.__getstate__().items() if name != "n_jobs"}
+        left_out = ("n_jobs", "device") if self.device == CPU else ("n_jobs",)
+        return {name: value for name, value in self.__getstate__().items() if name not in left_out}
 
     @property
     def _format_version(self) -> int:
-        """A reader of version 1 fails on the keys of the columns."""
-        return 2 if self._columns.state() else 1
+        """A reader of version 1 fails on the keys of the columns and the device."""
+        return 2 if self._columns.state() or self.device != CPU else 1
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:

@@ -11,6 +11,7 @@ from vicinal._data.validation import refuse_masked
 from vicinal._kernels.search.ranking import Neighborhoods
 from vicinal._runtime.arrays import Array
 from vicinal.metrics import METRICS, Metric, Traits, make_metric, traits_of
+from vicinal.search.gpu.devices import CPU, check_name
 
 Visitor = Callable[[Neighborhoods], object]
 
@@ -25,18 +26,22 @@ class Options(NamedTuple):
     p: float
     metric_params: Mapping[str, Any]
     expected_k: int
+    device: str = CPU
 
     @classmethod
-    def checked(cls, metric: Any, algorithm: str, p: float, metric_params: Any, expected_k: int) -> "Options":
+    def checked(
+        cls, metric: Any, algorithm: str, p: float, metric_params: Any, expected_k: int, device: str = CPU
+    ) -> "Options":
         """With copies of the parameters. Those of a function may be anything, and only its arrays are copied."""
         if not isinstance(algorithm, str) or algorithm not in _ALGORITHMS:
             raise ValueError(f"Unknown algorithm {algorithm!r}; choose one of {', '.join(_ALGORITHMS)}")
+        check_name(device)
         parameters = dict(metric_params or {})
         for name, value in parameters.items():
             if value is not None and (traits_of(metric).name in METRICS or isinstance(value, np.ndarray)):
                 refuse_masked(value, name)
                 parameters[name] = np.copy(value)[()]
-        return cls(metric, _ALGORITHMS[algorithm], p, parameters, whole_number(expected_k, "expected_k"))
+        return cls(metric, _ALGORITHMS[algorithm], p, parameters, whole_number(expected_k, "expected_k"), device)
 
     @property
     def traits(self) -> Traits:

@@ -38,6 +38,8 @@ class KNeighborsClassifierCV(Classifier, Tuner):
         "auto" takes them for copies unless the columns have so few values that rows must repeat by chance.
     n_jobs : int, optional
         The number of threads. By default all available cores.
+    device : str, default="cpu"
+        Where to search, as for `vicinal.Index`. Candidate metrics that the card lacks are searched on the CPU.
     verbose : bool, default=False
         Report each step on standard error.
 
@@ -82,9 +84,10 @@ class KNeighborsClassifierCV(Classifier, Tuner):
         priors: inputs.Priors = None,
         repeats: str = "auto",
         n_jobs: int | None = None,
+        device: str = "cpu",
         verbose: bool = False,
     ) -> None:
-        super().__init__(n_neighbors, weights, metric, scaling, scoring, repeats, n_jobs, verbose)
+        super().__init__(n_neighbors, weights, metric, scaling, scoring, repeats, n_jobs, verbose, device)
         self.priors = priors
 
     def predict(self, X: ArrayLike) -> Array:

@@ -13,16 +13,20 @@ from vicinal._kernels.learning.every_k import N_FOLDS, Counts, Rules, SweepScrat
 from vicinal._kernels.learning.votes import VOTE
 from vicinal._runtime.arrays import Array
 from vicinal.classify.targets import encode
+from vicinal.metrics import traits_of
 from vicinal.search import Neighborhoods
+from vicinal.search.gpu.devices import device_for
 from vicinal.search.pairwise import build_index
 
 
 class HeldOutSearch:
     """`counts_classes` says whether the kernels need the size of each class without the rows that are left out."""
 
-    def __init__(self, points: Any, truth: Truth, metric: str, n_jobs: int | None, counts_classes: bool) -> None:
+    def __init__(
+        self, points: Any, truth: Truth, metric: str, n_jobs: int | None, counts_classes: bool, device: str
+    ) -> None:
         self._points, self._truth, self._metric, self._n_jobs = points, truth, metric, n_jobs
-        self._counts_classes = counts_classes
+        self._counts_classes, self._device = counts_classes, device_for(device, traits_of(metric), points)
 
     def run(
         self, kernel: Callable[..., None], queries: Array, rules: Rules, table_for: Callable[[], Array], *options: Any
@@ -54,7 +58,7 @@ class HeldOutSearch:
         return [table for _, table in idle]
 
     def _index(self, kept: Array | slice, k: int) -> tuple[Any, Counts]:
-        index = build_index(self._points[kept], self._metric, "auto", self._n_jobs, 2, None, k)
+        index = build_index(self._points[kept], self._metric, "auto", self._n_jobs, 2, None, k, self._device)
         if issparse(self._points):
             index = index.snapshot(None, k)
         return index, self._count(index.copies, np.arange(self._points.shape[0])[kept])

@@ -20,7 +20,7 @@ class KNeighborsRegressorCV(CheckedScore, RegressorMixin, Tuner):
 
     Parameters
     ----------
-    n_neighbors, weights, metric, scaling, repeats, n_jobs, verbose
+    n_neighbors, weights, metric, scaling, repeats, n_jobs, device, verbose
         As for `KNeighborsClassifierCV`.
     scoring : {"neg_mean_squared_error", "neg_mean_absolute_error"}, default="neg_mean_squared_error"
 
@@ -53,9 +53,10 @@ class KNeighborsRegressorCV(CheckedScore, RegressorMixin, Tuner):
         scoring: str = "neg_mean_squared_error",
         repeats: str = "auto",
         n_jobs: int | None = None,
+        device: str = "cpu",
         verbose: bool = False,
     ) -> None:
-        super().__init__(n_neighbors, weights, metric, scaling, scoring, repeats, n_jobs, verbose)
+        super().__init__(n_neighbors, weights, metric, scaling, scoring, repeats, n_jobs, verbose, device)
 
     def predict(self, X: ArrayLike) -> Array:
         """Return the weighted mean of the targets of each query's neighbours."""

@@ -38,7 +38,9 @@ class Scorer:
     Under `priors`, the rows of each class count in the error as that class's prior.
     """
 
-    def __init__(self, scoring: str, partition: Partition, priors: Array | None, n_jobs: int | None) -> None:
+    def __init__(
+        self, scoring: str, partition: Partition, priors: Array | None, n_jobs: int | None, device: str = "cpu"
+    ) -> None:
         (labels, groups, folds), n_rows = partition, len(partition.labels)
         values, self._centre, self._exponent = np.empty(0), 0.0, 0
         if scoring in _OF_NUMBERS:
@@ -57,6 +59,7 @@ class Scorer:
             scoring,
             n_jobs,
         )
+        self._device = device
         self.pseudocounts = PSEUDOCOUNTS if scoring == "neg_log_loss" else np.empty(0)
         coarse = 2.0 ** (_LOSS_BITS + n_rows.bit_length())
         fine = 3 * coarse * 2.0 ** (n_rows.bit_length() - 52)
@@ -101,7 +104,7 @@ class Scorer:
 
     def _search(self, points: Any, metric: str) -> HeldOutSearch:
         counts_classes = bool(len(self._truth.priors) or len(self.pseudocounts))
-        return HeldOutSearch(points, self._truth, metric, self._n_jobs, counts_classes)
+        return HeldOutSearch(points, self._truth, metric, self._n_jobs, counts_classes, self._device)
 
     def _error(self, parts: Array, rows: Array | slice) -> Array:
         weights = self._truth.class_weights

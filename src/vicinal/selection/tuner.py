@@ -12,8 +12,10 @@ from vicinal._data.validation import as_rows, largest_magnitude
 from vicinal._runtime.arrays import Array
 from vicinal.classify import inputs
 from vicinal.classify.estimator import Estimator, State, atomic
+from vicinal.metrics import traits_of
 from vicinal.scaling import LinearMap
 from vicinal.scaling.learned import learn_metrics
+from vicinal.search.gpu.devices import CPU, device_for, require_device
 from vicinal.search.pairwise.sparse import checked_csr
 from vicinal.selection.candidates import COLUMN_SCALINGS, SCALINGS_BY_SUMS, check_names, list_ks, list_spaces, listed
 from vicinal.selection.copies import copy_ids
@@ -38,6 +40,7 @@ class Tuner(Estimator):
         *("map_", "estimator_"),
     )
     _scorings: ClassVar[tuple[str, ...]]
+    device = CPU  # for pickles that have none
 
     def __init__(
         self,
@@ -49,6 +52,7 @@ class Tuner(Estimator):
         repeats: str,
         n_jobs: int | None,
         verbose: bool,
+        device: str,
     ) -> None:
         self.n_neighbors = n_neighbors
         self.weights = weights
@@ -58,6 +62,7 @@ class Tuner(Estimator):
         self.repeats = repeats
         self.n_jobs = n_jobs
         self.verbose = verbose
+        self.device = device
 
     def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Score every candidate, and fit the best to all rows.
@@ -100,13 +105,15 @@ class Tuner(Estimator):
         n_rows = rows.shape[0]
         labels, priors = self._check_target(y, n_rows)
         check_names([self.scoring], "scoring", self._scorings)
+        require_device(self.device, map(traits_of, listed(self.metric, "metric", ())), rows)
         partition = deal_folds(labels, join_groups(copy_ids(rows, self.repeats, labels, self.n_jobs), groups))
-        scorer = Scorer(self.scoring, partition, priors, self.n_jobs)
+        scorer = Scorer(self.scoring, partition, priors, self.n_jobs, self.device)
         views, pseudocount = self._choose(rows, partition, scorer)
 
         points = self.map_.apply(rows, self.n_jobs)
         weights = SamworthWeights(points.shape[1]) if self.weights_ == "samworth" else self.weights_
         options = {"n_neighbors": self.n_neighbors_, "weights": weights, "metric": self.metric_, "n_jobs": self.n_jobs}
+        options["device"] = device_for(self.device, traits_of(self.metric_))
         self.estimator_ = self._fit_choice(points, labels, pseudocount, **options)
         if held_out is not None:
             rule = make_rules(np.array([self.n_neighbors_]), [self.weights_], points.shape[1])

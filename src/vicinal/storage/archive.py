@@ -14,6 +14,7 @@ import vicinal
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.files import FilePath, atomic_write
 from vicinal._runtime.text import shortened
+from vicinal.search.gpu.devices import require_device
 from vicinal.storage.values import Packer, UnknownTypeError, unpack
 
 FORMAT, VERSION = "vicinal model", 2
@@ -42,12 +43,17 @@ def save(model: Any, path: FilePath) -> None:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def load(path: FilePath) -> Any:
-    """Read a model that `save` wrote, in this release or an earlier one. Nothing in the file is run."""
+def load(path: FilePath, *, device: str | None = None) -> Any:
+    """Read a model that `save` wrote, in this release or an earlier one. Nothing in the file is run.
+
+    `device` takes the place of the one that it was saved with. Without that, a model whose card is absent uses the CPU.
+    """
+    if device is not None:
+        require_device(device)
     with open(path, "rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
-                return _read(archive, str(path), os.fstat(file.fileno()).st_size)
+                return _read(archive, str(path), os.fstat(file.fileno()).st_size, device)
         except (ModelFileError, MemoryError):
             raise
         except UnknownTypeError as error:
@@ -56,7 +62,7 @@ def load(path: FilePath) -> Any:
             raise ModelFileError(f"{path} is damaged, or is not a model file ({shortened(error, 200)}).") from error
 
 
-def _read(archive: zipfile.ZipFile, name: str, n_bytes: int) -> Any:
+def _read(archive: zipfile.ZipFile, name: str, n_bytes: int, device: str | None) -> Any:
     unread = {member.filename: member for member in archive.infolist()}
     total = sum(member.file_size for member in unread.values())
     _check_size(archive.getinfo(_MANIFEST).file_size, total, name)
@@ -77,7 +83,7 @@ def _read(archive: zipfile.ZipFile, name: str, n_bytes: int) -> Any:
         return _read_array(archive, unread.pop(f"{number}.npy"))
 
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # The first fit has given them.
-        return unpack(content["model"], read_array)
+        return unpack(content["model"], read_array, {} if device is None else {"device": device})
 
 
 def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:

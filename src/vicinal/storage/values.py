@@ -56,28 +56,29 @@ class Packer:
         return {"type": "array", "number": len(self.arrays) - 1, "dtype": array.dtype.newbyteorder("<").str}
 
 
-def unpack(node: Any, read_array: Callable[[int], Array]) -> Any:
+def unpack(node: Any, read_array: Callable[[int], Array], settings: Mapping[str, Any]) -> Any:
+    """`settings` replace keys of every state. A type passes over the keys that it does not know."""
     if isinstance(node, list):
-        return [unpack(each, read_array) for each in node]
+        return [unpack(each, read_array, settings) for each in node]
     if not isinstance(node, dict):
         return node
     match node["type"]:
         case "float":
             return float(node["value"])
         case "tuple":
-            return tuple(unpack(node["items"], read_array))
+            return tuple(unpack(node["items"], read_array, settings))
         case "dict":
-            return dict(unpack(node["items"], read_array))
+            return dict(unpack(node["items"], read_array, settings))
         case "objects":
-            return np.fromiter(unpack(node["items"], read_array), object).reshape(node["shape"])
+            return np.fromiter(unpack(node["items"], read_array, settings), object).reshape(node["shape"])
         case "array":
             array, dtype = read_array(node["number"]), np.dtype(node["dtype"]).newbyteorder("=")
             if dtype.itemsize > 8 * array.dtype.itemsize:
                 raise ValueError("an array has the wrong type")
             return array.astype(dtype, order="C")
         case name if name in types.MODULE_OF:
-            state = {key: unpack(each, read_array) for key, each in node["state"].items()}
-            return types.restore(name, state)
+            state = {key: unpack(each, read_array, settings) for key, each in node["state"].items()}
+            return types.restore(name, {**state, **settings})
     raise UnknownTypeError(shortened(node["type"]))
 
 

@@ -28,8 +28,8 @@ def large_array(path: Path) -> Array | None:
 class ArrayNeighbors:
     """As `TableNeighbors`, with every column used as it is. A row's line is its position from 1."""
 
-    def __init__(self, rows: Array, *, metric: str = "euclidean") -> None:
-        self._rows, self.index = rows, Index(rows, metric)
+    def __init__(self, rows: Array, *, metric: str = "euclidean", device: str = "cpu") -> None:
+        self._rows, self.index = rows, Index(rows, metric, device=device)
         self.remarks = [f"Searched the file in place, on all its columns. Distances are {self.index.metric}."]
 
     def of_rows(self, k: int) -> Iterator[pl.DataFrame]:

@@ -47,6 +47,8 @@ class TableClassifier(ClassifierMixin, TableModel):
     repeats : {"auto", "copies", "independent"}, default="auto"
         As for `KNeighborsClassifierCV`.
     n_jobs : int, optional
+    device : str, default="cpu"
+        Where the plain rule searches, as for `KNeighborsClassifierCV`.
 
     Attributes
     ----------
@@ -111,9 +113,10 @@ class TableClassifier(ClassifierMixin, TableModel):
         time: str | int | None = None,
         repeats: str = "auto",
         n_jobs: int | None = None,
+        device: str = "cpu",
     ) -> None:
         super().__init__(n_neighbors, weights=weights, metric=metric, scaling=scaling, rule=rule, n_jobs=n_jobs)
-        self.keep, self.priors, self.costs = keep, priors, costs
+        self.keep, self.priors, self.costs, self.device = keep, priors, costs, device
         self.columns, self.ignore, self.categorical = columns, ignore, categorical
         self.id, self.group, self.time, self.repeats = id, group, time, repeats
 
@@ -141,7 +144,9 @@ class TableClassifier(ClassifierMixin, TableModel):
     def make_rule(self, n_neighbors: int, n_coordinates: int) -> KNeighborsClassifier:
         """The best plain rule, not yet fitted, with another k."""
         choice = self.choice_ | ({"weights": "distance"} if self.rule_ == "learned" else {})
-        return make_neighbors(choice | {"n_neighbors": n_neighbors}, n_coordinates, len(self.classes_), self.n_jobs)
+        return make_neighbors(
+            choice | {"n_neighbors": n_neighbors}, n_coordinates, len(self.classes_), self.n_jobs, self.device
+        )
 
     def figures(self) -> dict[str, Any]:
         """The choice and its error, as plain values."""

@@ -13,6 +13,8 @@ from vicinal._data.sampling import sample_of
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.text import counted, quoted
 from vicinal.classify.estimator import Estimator, State, atomic
+from vicinal.metrics import traits_of
+from vicinal.search.gpu.devices import CPU, require_device
 from vicinal.selection.copies import copy_ids
 from vicinal.selection.folds import deal_folds, join_groups
 from vicinal.study.giveaways import find_giveaways
@@ -64,6 +66,7 @@ class TableModel(Estimator):
     calibration_: Any = None
     is_forecast_ = False
     n_copies_ = 0
+    device = CPU
 
     def __init__(
         self,
@@ -81,6 +84,7 @@ class TableModel(Estimator):
         time: str | int | None = None,
         repeats: str = "auto",
         n_jobs: int | None = None,
+        device: str = "cpu",
     ) -> None:
         self.n_neighbors = n_neighbors
         self.weights = weights
@@ -95,6 +99,7 @@ class TableModel(Estimator):
         self.time = time
         self.repeats = repeats
         self.n_jobs = n_jobs
+        self.device = device
 
     @atomic
     def fit(self, data: Any, target: Any) -> Self:
@@ -103,6 +108,7 @@ class TableModel(Estimator):
         `target` names a column of the data, or holds a value for each row, as scikit-learn's y does.
         """
         self._check_rule()
+        require_device(self.device, [traits_of(self.metric)] if self.metric else [])
         found = Target.of(data, target)
         labels, is_known, remarks = self._read_target(found)
         table, labels, self.target_ = found.table.where(is_known), labels[is_known], found.name
@@ -260,7 +266,12 @@ class TableModel(Estimator):
         scalings = None if self.scaling is None else [self.scaling]
         if encoder.nominals:
             scalings = {None: ["none", "learned"], "learned": ["learned"]}.get(self.scaling, ["none"])
-        options |= {"n_neighbors": self.n_neighbors, "weights": self.weights, "metric": self.metric}
+        options |= {
+            "n_neighbors": self.n_neighbors,
+            "weights": self.weights,
+            "metric": self.metric,
+            "device": self.device,
+        }
         return PlainRule.choose(training, self.split_.groups, scaling=scalings, n_jobs=self.n_jobs, **options)
 
     def _answers(self, trial: Trial) -> Array:
@@ -325,6 +336,7 @@ class TableModel(Estimator):
     def _one_at_a_time(self, fit: _Fit) -> Trial:
         options = clone(fit.search).set_params(metric=fit.search.metric_, scaling="none").get_params()
         del options["repeats"]
+        options["device"] = fit.search.estimator_.device
         training = fit.training._replace(points=fit.plain.rule.images(fit.training.points))
         return PlainRule.choose(training, np.arange(self.n_rows_), **options)[0]
 
@@ -360,4 +372,4 @@ class TableModel(Estimator):
         if learned:
             self._rule = LearnedRule.of(learned, training, are_scaled=bool(self.encoder_.nominals))
         else:
-            self._rule = PlainRule.fitted(self.map_, self.choice_, training, self.n_jobs)
+            self._rule = PlainRule.fitted(self.map_, self.choice_, training, self.n_jobs, self.device)

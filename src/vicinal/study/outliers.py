@@ -43,7 +43,7 @@ class TableOutliers(NamedTuple):
 
 
 def table_outliers(
-    data: Any, *, top: int = 50, k: int = 20, id: str | None = None, **choices: Collection[str]
+    data: Any, *, top: int = 50, k: int = 20, id: str | None = None, device: str = "cpu", **choices: Collection[str]
 ) -> TableOutliers:
     """Find the `top` oddest rows. `id` is a column that names them; other keywords are `TableEncoder.learn`'s."""
     table, top, k = as_table(data), whole_number(top, "top"), whole_number(k, "k")
@@ -55,7 +55,7 @@ def table_outliers(
     if len(table) < 3:
         raise TableError(f"Outliers need three rows, and {table.name} has {len(table)}.")
     k = min(k, max(len(table) // 5, 2))  # Among nearly all rows, none has near ones.
-    distances, near = Index(space.whitened(), expected_k=k).query(None, k)
+    distances, near = Index(space.whitened(), expected_k=k, device=device).query(None, k)
     squares = np.einsum("ij,ij->i", distances, distances) / k
     typical = np.median(squares) or 1  # It is 0 if most rows have k copies.
 

@@ -13,8 +13,10 @@ from sklearn.base import clone
 
 from vicinal._runtime.arrays import Array
 from vicinal.classify import KNeighborsClassifier, KNeighborsRegressor
+from vicinal.metrics import traits_of
 from vicinal.scaling import LinearMap, learn_metric, standard, unscaled
 from vicinal.search import Index
+from vicinal.search.gpu.devices import device_for
 from vicinal.selection import KNeighborsClassifierCV, KNeighborsRegressorCV, SamworthWeights
 from vicinal.selection.folds import deal_folds, strata
 
@@ -110,9 +112,13 @@ class PlainRule(TableRule):
         ), search
 
     @classmethod
-    def fitted(cls, linear_map: LinearMap, choice: dict[str, Any], training: Training, n_jobs: int | None) -> Self:
+    def fitted(
+        cls, linear_map: LinearMap, choice: dict[str, Any], training: Training, n_jobs: int | None, device: str
+    ) -> Self:
         images = linear_map.apply(training.points, n_jobs)
-        estimator = make_neighbors(choice, images.shape[1], training.n_classes, n_jobs).fit(images, training.labels)
+        estimator = make_neighbors(choice, images.shape[1], training.n_classes, n_jobs, device).fit(
+            images, training.labels
+        )
         return cls(linear_map, estimator, choice, training.n_classes, n_jobs)
 
     def refit(self, training: Training, groups: Array, known: Array) -> Self:
@@ -121,7 +127,9 @@ class PlainRule(TableRule):
             linear_map = learn_metric(part.points, strata(part.labels), _numbered(groups[known]))
         k = round(self.choice["n_neighbors"] * (len(known) / len(groups)) ** 0.5)  # kₙ grows as √n
         choice = self.choice | {"n_neighbors": min(max(k, 1), len(known))}
-        return replace(self.fitted(linear_map, choice, part, self.n_jobs), n_classes=self.n_classes)
+        return replace(
+            self.fitted(linear_map, choice, part, self.n_jobs, self.estimator.device), n_classes=self.n_classes
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -210,10 +218,11 @@ class PrototypeRule(TableRule):
         return self.estimator._search(self.images(points), k)
 
 
-def make_neighbors(choice: dict[str, Any], n_coordinates: int, n_classes: int, n_jobs: int | None) -> Any:
+def make_neighbors(choice: dict[str, Any], n_coordinates: int, n_classes: int, n_jobs: int | None, device: str) -> Any:
     weights = SamworthWeights(n_coordinates) if choice["weights"] == "samworth" else choice["weights"]
     kind = KNeighborsClassifier if n_classes else KNeighborsRegressor
-    return kind(choice["n_neighbors"], weights=weights, metric=choice["metric"], n_jobs=n_jobs)
+    device = device_for(device, traits_of(choice["metric"]))
+    return kind(choice["n_neighbors"], weights=weights, metric=choice["metric"], n_jobs=n_jobs, device=device)
 
 
 def choose_plain_scaling(

@@ -94,7 +94,7 @@ def _judge_labels(
     rows = distinct_rows(training.points, training.labels, model.split_.groups, model.split_.copies, model.n_jobs)
     if rows.n_distinct < FEWEST_ROWS:
         return None, None
-    quiet, n_jobs = Progress("study_table", False), model.n_jobs
+    rows, quiet, n_jobs = rows._replace(device=model.device), Progress("study_table", False), model.n_jobs
     base = learned = from_half = None
     if affords_all_learners(rows):
         if half is not None and isinstance(half.rule, LearnedRule):
@@ -106,7 +106,8 @@ def _judge_labels(
         copies = copy_ids(training.points, "auto", training.labels, n_jobs, near=False, least_mass=LEAST_MASS)
         copies = join_groups(copies, model.split_.copies)
         if copies.max() < model.split_.copies.max():
-            rows, base = distinct_rows(training.points, training.labels, model.split_.groups, copies, n_jobs), None
+            rows = distinct_rows(training.points, training.labels, model.split_.groups, copies, n_jobs)
+            rows, base = rows._replace(device=model.device), None
     return bayes, find_suspects(rows, base, 10, n_jobs, quiet) if can_judge else None
 
 

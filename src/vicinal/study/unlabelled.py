@@ -135,7 +135,13 @@ class TableNeighbors:
     """
 
     def __init__(
-        self, data: Any, *, metric: str = "euclidean", scaling: str | None = None, **choices: Collection[str]
+        self,
+        data: Any,
+        *,
+        metric: str = "euclidean",
+        scaling: str | None = None,
+        device: str = "cpu",
+        **choices: Collection[str],
     ) -> None:
         table = as_table(data)
         encoder = TableEncoder.learn(table, mark_blanks=False, target=None, **choices)
@@ -144,7 +150,7 @@ class TableNeighbors:
         if metric == "haversine":
             self.encoder, remark = in_degrees(encoder, table, scaling)
             self._unit, distances = EARTH_RADIUS, f"in kilometres. {remark}"
-        self.index, self._lines = Index(self.encoder.transform(table), metric), table.lines
+        self.index, self._lines = Index(self.encoder.transform(table), metric, device=device), table.lines
         self.remarks = [
             *table.remarks,
             *encoder.remarks(),

@@ -2,7 +2,7 @@
 
 import warnings
 from numbers import Real
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,7 +26,7 @@ class LocalOutlierFactor(KNeighborsQueries, sklearn_neighbors.LocalOutlierFactor
     Parameters
     ----------
     n_neighbors : int, default=20
-    algorithm, leaf_size, metric, p, metric_params, n_jobs
+    algorithm, leaf_size, metric, p, metric_params, n_jobs, device
         As for `NearestNeighbors`, whose attributes it also has.
     contamination : "auto" or float, default="auto"
         The share of the training rows to call outliers, at most 0.5. "auto" takes those with a factor above 1.5.
@@ -49,6 +49,26 @@ class LocalOutlierFactor(KNeighborsQueries, sklearn_neighbors.LocalOutlierFactor
     """
 
     _fixed_by_fit = ("n_neighbors", "contamination")
+
+    def __init__(
+        self,
+        n_neighbors: int = 20,
+        *,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        metric: inputs.Metric = "minkowski",
+        p: float | None = 2,
+        metric_params: dict[str, Any] | None = None,
+        contamination: float | str = "auto",
+        novelty: bool = False,
+        n_jobs: int | None = None,
+        device: str = "cpu",
+    ) -> None:
+        options = {"algorithm": algorithm, "leaf_size": leaf_size, "p": p, "metric": metric, "n_jobs": n_jobs}
+        super().__init__(
+            n_neighbors, contamination=contamination, novelty=novelty, metric_params=metric_params, **options
+        )
+        self.device = device
 
     @available_if(sklearn_neighbors.LocalOutlierFactor._check_novelty_score_samples)
     def score_samples(self, X: ArrayLike) -> Array:

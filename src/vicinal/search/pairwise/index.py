@@ -14,6 +14,7 @@ from vicinal.metrics import measures
 from vicinal.metrics.parameters import IndefiniteMatrixError
 from vicinal.metrics.registry import SparseForm, names, traits_of
 from vicinal.search import Index
+from vicinal.search.gpu.devices import CPU, require_device
 from vicinal.search.pairwise.measured import Measured
 from vicinal.search.pairwise.precomputed import Precomputed, as_graph
 from vicinal.search.pairwise.shard import Matrix, PairwiseShard
@@ -52,7 +53,7 @@ class PairwiseIndex(Index):
         raise TypeError(f"Rows cannot be removed from an index of sparse rows, or under metric={self.metric!r}")
 
     def _build(self, X: Matrix) -> None:
-        metric, algorithm, p, parameters, expected_k = self._options
+        metric, algorithm, p, parameters, expected_k, _ = self._options
         shard: PairwiseShard
         if metric == "precomputed":
             shard = Precomputed(X, self.n_jobs)
@@ -71,7 +72,14 @@ class PairwiseIndex(Index):
 
 
 def build_index(
-    X: Matrix, metric: Any, algorithm: str, n_jobs: int | None, p: float, metric_params: Any, expected_k: int
+    X: Matrix,
+    metric: Any,
+    algorithm: str,
+    n_jobs: int | None,
+    p: float,
+    metric_params: Any,
+    expected_k: int,
+    device: str = CPU,
 ) -> Index:
     """An index for any rows and metric that the estimators take."""
     if hasattr(metric, "pairwise"):
@@ -79,12 +87,15 @@ def build_index(
     traits = traits_of(metric)
     if traits.name not in _NAMES and not (callable(metric) or hasattr(metric, "pairwise")):
         raise ValueError(f"Unknown metric {metric!r}; give a function of two rows, or one of {', '.join(_NAMES)}")
+    require_device(device, [traits_of(metric, p, metric_params)], X)
     needs_scipy = traits.name == "hamming" and (metric_params or {}).get("w") is not None
     if traits.screened and not issparse(X) and not needs_scipy:
         try:
-            return Index(X, metric, algorithm, n_jobs, p=p, metric_params=metric_params, expected_k=expected_k)
+            return Index(
+                X, metric, algorithm, n_jobs, p=p, metric_params=metric_params, expected_k=expected_k, device=device
+            )
         except IndefiniteMatrixError as error:
-            if algorithm != "brute" or "VI" not in metric_params:
+            if algorithm != "brute" or "VI" not in metric_params or device != CPU:
                 raise
             warnings.warn(f"{error}. Pairs without a real distance count as infinitely far apart.", stacklevel=4)
     return PairwiseIndex(X, Options.checked(metric, algorithm, p, metric_params, expected_k), n_jobs)
