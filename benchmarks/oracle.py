@@ -19,10 +19,14 @@ def sample_distances(problem: Problem) -> Truth:
     # As many queries as fit in about half a second, over blocks of rows that stay in the cache.
     sample = np.linspace(0, len(Q) - 1, np.clip(50_000_000 // X.size, 10, 50), dtype=int)
     blocks = np.array_split(X.astype(np.float64), 1 + X.size // 50_000)
-    return {
+    truth = {
         int(query): np.concatenate([_distances(problem, rows, Q[query].astype(np.float64)) for rows in blocks])
         for query in sample
     }
+    if problem.own_rows:
+        for query, distances in truth.items():
+            distances[query] = np.inf
+    return truth
 
 
 def _distances(problem: Problem, X: np.ndarray, q: np.ndarray) -> np.ndarray:

@@ -25,7 +25,7 @@ def contender(problem: Problem, algorithm: str = "auto") -> Contender:
     def fit(X: np.ndarray) -> Search:
         fitted = index(problem, X, algorithm)
         if problem.task == "nearest":
-            return lambda Q: fitted.query(Q, problem.k)
+            return lambda Q: fitted.query(None if problem.own_rows and Q is X else Q, problem.k)
         method = fitted.query_radius if problem.task == "radius" else fitted.count_radius
         return lambda Q: method(Q, problem.radius)
 

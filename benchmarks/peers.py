@@ -6,6 +6,7 @@ distances, and work in float32. Only the conversions that they cannot do without
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -33,9 +34,17 @@ FAISS_BATCH = 512 * THREADS  # wide queries run faster in batches that stay in t
 
 def contenders(problem: Problem) -> list[Contender]:
     """The peers that offer the task and metric, likely winners first so that the race drops the rest early."""
+    if problem.own_rows:
+        askers = contenders(replace(problem, k=problem.k + 1, own_rows=False))
+        return [replace(each, found=partial(_without_own_rows, each.found)) for each in askers]
     trees, scans = [_napf, _pykdtree, _scipy], [_faiss, _faiss_binary, _intelex]
     libraries = trees + scans if problem.X.shape[1] <= 12 else scans + trees
     return [contender for library in [*libraries, _scikit_learn] for contender in library(problem)]
+
+
+def _without_own_rows(found: Callable[[Any], Any], answer: Any) -> list[np.ndarray]:
+    """Outside the timing. Where copies have crowded out the row itself, the last neighbour goes."""
+    return [rows[rows != query][: len(rows) - 1] for query, rows in enumerate(found(answer))]
 
 
 def _found(problem: Problem, rows: Callable[[Any], Any]) -> Callable[[Any], Any]:

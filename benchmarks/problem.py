@@ -18,6 +18,7 @@ class Problem:
     metric: str = "euclidean"
     p: float = 2
     metric_params: dict[str, np.ndarray] = field(default_factory=dict)
+    own_rows: bool = False  # Q is X, and no row is its own neighbour
 
     @property
     def minkowski_p(self) -> float | None:
@@ -28,4 +29,8 @@ class Problem:
         """The cells that describe the problem in a table."""
         n, d = self.X.shape
         reach = {"k": str(self.k)} if self.task == "nearest" else {"radius": f"{self.radius:.3g}"}
-        return {"rows": f"{n:,} × {d:,} {self.X.dtype}", "queries": f"{len(self.Q):,}", **reach}
+        return {
+            "rows": f"{n:,} × {d:,} {self.X.dtype}",
+            "queries": "its own" if self.own_rows else f"{len(self.Q):,}",
+            **reach,
+        }

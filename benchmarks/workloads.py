@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks import oracle
+from benchmarks import images, oracle, sentences
 from benchmarks.datasets import Arrays, MissingDataError, clusters, codes, noise, places, real, uniform
 from benchmarks.problem import Problem, Task
 
@@ -22,10 +22,13 @@ class Workload:
     metric: str = "euclidean"
     p: float = 2
     task: Task = "nearest"
+    own_rows: bool = False
 
     def load(self) -> Problem:
         X, Q = (np.ascontiguousarray(rows, dtype=self.dtype) for rows in self.source())
         problem = Problem(X, Q, self.k, self.task, metric=self.metric, p=self.p, metric_params=self._metric_params(X))
+        if self.own_rows:
+            return replace(problem, Q=X, own_rows=True)
         return problem if self.task == "nearest" else replace(problem, radius=_typical_radius(problem))
 
     def _metric_params(self, X: np.ndarray) -> dict[str, np.ndarray]:
@@ -77,6 +80,12 @@ SEARCH = [
     Workload("noise-32", partial(noise, 50_000, 32, 5_000), "float64", k=1),
     Workload("noise-128", partial(noise, 100_000, 128, 5_000), "float32"),
     Workload("noise-1000", partial(noise, 10_000, 1_000, 2_000), "float64", k=5),
+    Workload("embedded-definitions", partial(sentences.definitions, 20_000, 2_000), "float32"),
+    Workload("embedded-nouns", partial(sentences.reverse_dictionary, 30_000, 2_000), "float32", k=20),
+    Workload("embedded-digits", partial(images.digits, 20_000, 2_000), "float32"),
+    Workload("own-igea", partial(real, "igea"), "float32", k=16, own_rows=True),
+    Workload("own-letter", partial(real, "letter"), "float64", k=5, own_rows=True),
+    Workload("own-definitions", partial(sentences.definitions, 20_000, 2_000), "float32", k=15, own_rows=True),
 ]
 
 _narrow = partial(clusters, 100_000, 4, 20_000)
