@@ -1,6 +1,7 @@
 """Users' rows, wherever they are.
 
 validation   what counts as rows, and the errors for what does not
+compact      rows of float16 or bytes, which an index keeps as they are
 rows         one interface for rows in an array, in a file or on Dask
 mapped       a memory-mapped file, read a shard at a time
 dask_rows    a Dask array; cluster keeps its shards on the workers
@@ -26,12 +27,12 @@ def is_out_of_core(values: Any) -> bool:
     return not values.in_memory if isinstance(values, Rows) else is_large_map(values) or is_dask(values)
 
 
-def rows_of(values: Any, name: str = "X") -> Rows:
-    """Any table of numbers as `Rows`. Errors call it by `name`."""
+def rows_of(values: Any, name: str = "X", *, compact: bool = False) -> Rows:
+    """Any table of numbers as `Rows`. Errors call it by `name`. A `compact` array becomes floats when read."""
     if isinstance(values, Rows):
         return values
     if not is_out_of_core(values):
-        return ArrayRows(as_rows(values, name))
+        return ArrayRows(as_rows(values, name, compact=compact))
     if isinstance(values, np.ndarray):
         return MappedRows(values)
     try:
@@ -44,9 +45,11 @@ def rows_of(values: Any, name: str = "X") -> Rows:
     return DaskRows.of(values, name)
 
 
-def checked_rows(values: Any, name: str, *, may_be_empty: bool = False) -> AnyRows:
+def checked_rows(values: Any, name: str, *, may_be_empty: bool = False, compact: bool = False) -> AnyRows:
     """`as_rows`, except for values that are out of core."""
-    return rows_of(values, name) if is_out_of_core(values) else as_rows(values, name, may_be_empty=may_be_empty)
+    if is_out_of_core(values):
+        return rows_of(values, name)
+    return as_rows(values, name, may_be_empty=may_be_empty, compact=compact)
 
 
 def whole(values: Any, purpose: str) -> Any:

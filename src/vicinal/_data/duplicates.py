@@ -15,6 +15,8 @@ _WORTH_GROUPING = 6
 
 
 def group_numbers(rows: Array) -> tuple[Array, int]:
+    if missing := -rows.shape[1] * rows.itemsize % 4:
+        rows = np.pad(rows.view(np.uint8), ((0, 0), (0, missing)))
     words, groups = frozen(rows.view(np.uint32)), 0
     table, group_of = np.full(2 << len(rows).bit_length(), -1, np.int32), np.empty(len(rows), np.int32)
     for piece in spans(len(rows), (1 << 24) // (words.shape[1] + 16) + 1):

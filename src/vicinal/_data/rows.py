@@ -9,7 +9,8 @@ from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
-from vicinal._data.validation import as_rows, column_extremes, largest_magnitude
+from vicinal._data.compact import as_floats
+from vicinal._data.validation import as_rows, column_extremes, float_type, largest_magnitude
 from vicinal._runtime.arrays import Array, even_spans, spans
 from vicinal._runtime.threads import run, thread_count
 
@@ -141,16 +142,16 @@ class ArrayRows(Rows):
     in_memory = True
 
     def __init__(self, array: Array) -> None:
-        self._array, self.shape, self.dtype = array, array.shape, array.dtype
+        self.array, self.shape, self.dtype = array, array.shape, float_type(array.dtype)
 
     def __getitem__(self, chosen: slice | Array) -> Self:
-        return type(self)(np.ascontiguousarray(self._array[chosen]))
+        return type(self)(np.ascontiguousarray(self.array[chosen]))
 
     def read(self) -> Array:
-        return self._array
+        return as_floats(self.array)
 
     def map(self, function: Callable[[Array], Array]) -> Self:
-        return type(self)(as_rows(function(self._array), "X"))
+        return type(self)(as_rows(function(self.read()), "X"))
 
     def shards(self, builder_for: Callable[[slice], Builder]) -> ShardStore:
         return LocalShards(self, builder_for, [slice(0, len(self))], math.inf)

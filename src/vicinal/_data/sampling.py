@@ -18,7 +18,7 @@ def sample_numbers(size: int, count: int) -> Array:
 
 
 def sample_of(rows: Array, count: int) -> Array:
-    return rows if count >= len(rows) else rows.take(sample_numbers(len(rows), count), axis=0)
+    return rows[:] if count >= len(rows) else rows.take(sample_numbers(len(rows), count), axis=0)
 
 
 def scattered_sample(rows: Array, count: int) -> Array:

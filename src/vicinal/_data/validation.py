@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from vicinal._data.compact import compact_type
 from vicinal._runtime.arrays import Array
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
@@ -11,8 +12,11 @@ _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 _LARGEST_EXACT = 2**53
 
 
-def as_rows(values: Any, name: str, *, may_be_empty: bool = False) -> Array:
-    """A C-contiguous 2-D array of float32, where that loses nothing, or else of float64. It may be `values` itself."""
+def as_rows(values: Any, name: str, *, may_be_empty: bool = False, compact: bool = False) -> Array:
+    """A C-contiguous 2-D array of float32, where that loses nothing, or else of float64. It may be `values` itself.
+
+    With `compact`, float16 and 8-bit integers stay as they are, and booleans become bytes.
+    """
     if type(values) is np.ndarray:
         is_float_table = values.ndim == 2 and values.size and values.dtype in _FLOATS
         if is_float_table and values.flags.c_contiguous and values.flags.aligned:
@@ -37,6 +41,8 @@ def as_rows(values: Any, name: str, *, may_be_empty: bool = False) -> Array:
         raise ValueError(f"{name} must be a 2-D array, but its shape is {rows.shape}{hint if rows.size else ': empty'}")
     if rows.size == 0 and not (may_be_empty and rows.shape[1]):
         raise ValueError(f"{name} is empty: its shape is {rows.shape}")
+    if compact and (dtype := compact_type(rows.dtype)) is not None:
+        return np.require(rows, dtype, ["C", "A"])
     rows = np.require(rows, float_type(rows.dtype), ["C", "A"])
     for column, integers in large_integers(values).items():
         _refuse_merging(integers[:-1], integers[1:], column, name)

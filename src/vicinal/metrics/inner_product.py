@@ -5,9 +5,11 @@ the length between them is 2 − 2 x·q / (M ‖q‖), so for each query it rise
 """
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
+from vicinal._data.compact import as_floats
 from vicinal._kernels.search import distances as exact
 from vicinal._kernels.search import norms
 from vicinal._runtime.arrays import Array, frozen, spans, unit_for
@@ -15,13 +17,13 @@ from vicinal.metrics.screened import NO_NUMBERS, Metric
 
 
 class LiftedProduct(Metric):
-    transforms, is_symmetric = True, False
+    transforms, is_symmetric, scales_rows = True, False, True
 
     def __init__(self, rows: Array) -> None:
         super().__init__("inner_product", rows.shape[1])
         self.exact = exact.NegatedProduct(norms.SUM, NO_NUMBERS)
         # In this unit the longest row's square is within range, and its norm is `_longest`.
-        peak = max(float(rows.max()), -float(rows.min()))
+        peak = float(np.max([(piece.max(), -piece.min()) for piece in _pieces(rows)]))
         self._unit, self._longest = 1.0 if 1e-30 < peak < 1e30 else unit_for(peak), 1.0
         sizes = self.shares(rows)
         # The margin keeps every product's length above 0, whatever is rounded.
@@ -32,14 +34,17 @@ class LiftedProduct(Metric):
 
     def shares(self, rows: Array) -> Array:
         """The rows' norms, in proportion to the largest."""
-        if self._unit == 1:
-            return _norms(rows) / self._longest
-        pieces = (np.multiply(rows[at], self._unit, dtype=np.float64) for at in spans(len(rows), 1 << 12))
+        pieces = _pieces(rows)
+        if self._unit != 1:
+            pieces = (np.multiply(piece, self._unit, dtype=np.float64) for piece in pieces)
         with np.errstate(over="ignore"):  # beside a NaN, which is about to be refused
             return np.concatenate([_norms(piece) for piece in pieces]) / self._longest
 
     def for_rows(self, rows: Array) -> Metric:
         return LiftedProduct(rows)
+
+    def row_scales(self, squares: Array) -> Array:
+        return np.full(len(squares), self._unit / self._longest)
 
     def transform(self, rows: Array) -> Array:
         points = np.empty((len(rows), self.width + 1))
@@ -65,6 +70,10 @@ class LiftedProduct(Metric):
         sizes, longest = _norms(queries), self._longest / self._unit
         least, most = max(1e-140, 1e-270 / longest), min(1e140, 1e290 / longest) if longest > 1e-290 else 0.0
         return np.where((least < sizes) & (sizes < most), sizes, np.nan) * longest
+
+
+def _pieces(rows: Array) -> Iterator[Array]:
+    return (as_floats(rows[at]) for at in spans(len(rows), (1 << 17) // rows.shape[1] + 1))
 
 
 def _norms(rows: Array) -> Array:

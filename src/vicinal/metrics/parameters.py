@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from vicinal._data import Rows
-from vicinal._data.validation import largest_magnitude, refuse_masked
+from vicinal._data.rows import ArrayRows
+from vicinal._data.validation import refuse_masked
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.blas import single_threaded
 from vicinal.metrics.screened import Mahalanobis, Metric
@@ -43,14 +44,14 @@ def seuclidean(rows: Rows, V: Any = None) -> Metric:
 
 def mahalanobis(rows: Rows, **given: Any) -> Metric:
     if rows.in_memory:
-        largest_magnitude(rows.read(), "X")
+        rows.extremes()  # refuses NaN
     with np.errstate(all="ignore"):
         return Mahalanobis(at_hand(rows), _in_range(_whitening(given, rows)))
 
 
 def at_hand(rows: Rows) -> Array:
     """The rows that screens are suited to. Rows out of core leave that to each shard's `Metric.for_rows`."""
-    return rows.read() if rows.in_memory else np.zeros((1, rows.shape[1]))
+    return rows.array if isinstance(rows, ArrayRows) else np.zeros((1, rows.shape[1]))
 
 
 def _numbers(values: Any, name: str, shape: tuple[int, ...]) -> Array:

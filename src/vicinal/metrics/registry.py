@@ -112,7 +112,7 @@ def make_metric(name: str, p: float, given: Mapping[str, Any] | None, rows: AnyR
     given = _given(given)
     if unknown := given.keys() - traits.parameters:
         raise ValueError(f"The {traits.name} metric takes no parameter {', '.join(sorted(unknown))}")
-    return traits.screened(rows_of(rows), **({"p": p} | given if "p" in traits.parameters else given))
+    return traits.screened(rows_of(rows, compact=True), **({"p": p} | given if "p" in traits.parameters else given))
 
 
 def _given(parameters: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from vicinal._data.compact import as_floats
 from vicinal._data.sampling import sample_of
 from vicinal._data.validation import largest_magnitude
 from vicinal._kernels.search import distances as exact
@@ -29,6 +30,7 @@ class Metric:
     transforms = False
     is_symmetric = True  # queries are transformed as rows are
     measures_unit_rows = False  # then the transformed rows are the very ones that the exact distance compares
+    scales_rows = False  # see `row_scales`
     # Lengths beyond these two may have distances that underflow or overflow, and so tie.
     shortest, longest = 1e-320, sys.float_info.max / 2
 
@@ -66,6 +68,13 @@ class Metric:
 
     def transform(self, rows: Array) -> Array:
         return rows
+
+    def row_scales(self, squares: Array) -> Array:
+        """What transforming multiplies rows of these squared norms by, under a metric that `scales_rows`.
+
+        A transformed row then has unit length, perhaps by one more column in which queries have 0.
+        """
+        raise NotImplementedError
 
     def transform_queries(self, rows: Array) -> Array:
         return self.transform(rows)
@@ -111,6 +120,7 @@ class Cosine(Metric):
         super().__init__("cosine", rows.shape[1])
         self.exact, self.cost = exact.CosineDistance(norms.EUCLIDEAN, NO_NUMBERS), 4 * self.width
         self._axes = self.width + (not rows[:, 0].all() and not rows.any(axis=1).all())
+        self.scales_rows = self._axes == self.width
 
     def for_rows(self, rows: Array) -> Metric:
         return Cosine(rows)
@@ -119,7 +129,10 @@ class Cosine(Metric):
         return frozen(self._unit_rows(rows, self.width + 1))
 
     def canonical(self, rows: Array) -> Array:
-        return self.exact_form(rows)
+        return self.exact_form(as_floats(rows))
+
+    def row_scales(self, squares: Array) -> Array:
+        return squares**-0.5
 
     def transform(self, rows: Array) -> Array:
         return self._unit_rows(rows, self._axes)

@@ -79,14 +79,14 @@ class _BandRows:
     """The bands' rows in their first order, read as they are needed."""
 
     def __init__(self, bands: list[tuple[Indexed, Array]], shape: tuple[int, int], dtype: np.dtype) -> None:
-        self._bands, self.shape, self._dtype = [(shard.own_rows(), numbers) for shard, numbers in bands], shape, dtype
+        self._bands, self.shape, self.dtype = [(shard.own_rows(), numbers) for shard, numbers in bands], shape, dtype
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def __getitem__(self, chosen: slice | Array, /) -> Array:
         wanted = np.arange(*chosen.indices(len(self))) if isinstance(chosen, slice) else chosen
-        gathered = np.empty((len(wanted), self.shape[1]), self._dtype)
+        gathered = np.empty((len(wanted), self.shape[1]), self.dtype)
         for rows, numbers in self._bands:
             places = np.minimum(numbers.searchsorted(wanted), len(numbers) - 1)
             if (is_here := numbers[places] == wanted).any():

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from vicinal._data.compact import from_kernels
 from vicinal._data.sampling import sample_of
-from vicinal._data.validation import as_rows
 from vicinal._kernels.search.blocks import pack
 from vicinal._kernels.search.distances import Distance, Rescaled, scratch_for
 from vicinal._kernels.search.measuring import (
@@ -20,6 +20,8 @@ from vicinal._kernels.search.measuring import (
 )
 from vicinal._kernels.search.norms import EUCLIDEAN
 from vicinal._kernels.search.ranking import RUN, Entries, Neighborhoods, rank
+from vicinal._kernels.search.words import WordRows
+from vicinal._kernels.simd.byte_dot import flip_for
 from vicinal._runtime.arrays import Array, aligned, frozen, spans
 from vicinal._runtime.threads import checkpoint, run_in_pieces
 from vicinal.search.lists import entries_for
@@ -78,17 +80,23 @@ class Engine(abc.ABC):
         return places
 
     def rows_at(self, places: Array) -> Array:
+        """In the type in which they are stored."""
         values, width, shift, *_ = self.rows
-        blocks = values.reshape(-1, width, 1 << shift)
+        are_words = isinstance(self.rows, WordRows)
+        blocks = values.view(np.int32) if are_words else from_kernels(values).reshape(-1, width, 1 << shift)
         if not shift or 2 * len(places) > self.size:  # several times quicker
-            return as_rows(blocks.swapaxes(1, 2).reshape(-1, width).take(places, 0), "X")
-        return as_rows(blocks[places >> shift, :, places & (1 << shift) - 1], "X")
+            rows = blocks.swapaxes(1, 2).reshape(-1, blocks.shape[1]).take(places, 0)
+        else:
+            rows = np.ascontiguousarray(blocks[places >> shift, :, places & (1 << shift) - 1])
+        if are_words:
+            return (rows.view(np.uint8)[:, :width] ^ flip_for(values.dtype == np.int8)).view(values.dtype)
+        return rows
 
     def exact_form(self, queries: Array) -> Array:
         """Queries as `measured` takes them: bytes if they and the rows are, where that is quicker."""
-        metric, in_bytes = self.space.metric, self.rows.values.dtype == np.uint8 and self.rows.width <= WIDEST_BYTES
+        metric, in_bytes = self.space.metric, self.rows.values.itemsize == 1 and self.rows.width <= WIDEST_BYTES
         small = (
-            copy_as_bytes(queries, 1)
+            copy_as_bytes(queries, 1, self.rows.values.dtype)
             if in_bytes and metric.exact.norm is EUCLIDEAN and type(metric.exact) is Distance
             else None
         )
@@ -97,7 +105,7 @@ class Engine(abc.ABC):
     def measured(self, queries: Array, pairs: Pairs, count: int) -> Entries:
         """The exact distances and the rows of the first `count` pairs. `queries` are in their `exact_form`."""
         metric, rows, out, scratch = self.space.metric, self.rows, entries_for(count), scratch_for(self.rows.width)
-        kernel = measure_bytes if queries.dtype == np.uint8 else self.measure
+        kernel = measure_bytes if queries.itemsize == 1 else self.measure
         for part in spans(count, max(1, _MEASURING_BUDGET // metric.cost)):
             checkpoint()
             some, size = Pairs(pairs.queries[part.start :], pairs.slots[part.start :]), part.stop - part.start
@@ -166,7 +174,7 @@ def packed(points: Array, order: Array, shift: int, n_jobs: int | None) -> Array
     return blocks
 
 
-def copy_as_bytes(rows: Array, n_jobs: int | None) -> Array | None:
+def copy_as_bytes(rows: Array, n_jobs: int | None, dtype: Any = np.uint8) -> Array | None:
     """Pixels and the like as bytes, if that loses nothing: measuring wide rows waits on memory."""
 
     def convert(source: Array, target: Array) -> bool:
@@ -174,7 +182,7 @@ def copy_as_bytes(rows: Array, n_jobs: int | None) -> Array | None:
             np.copyto(target, source, "unsafe")
         return np.array_equal(source, target)
 
-    sample, copy, lossless = sample_of(rows, 8), np.empty(rows.shape, np.uint8), list[bool]()
+    sample, copy, lossless = sample_of(rows, 8), np.empty(rows.shape, dtype), list[bool]()
     if not convert(sample, copy[: len(sample)]):
         return None
     run_in_pieces(lambda at: lossless.append(convert(rows[at], copy[at])), len(rows), 2 * rows.shape[1], n_jobs)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vicinal._data import Rows, checked_rows
+from vicinal._data.compact import widened
 from vicinal._data.validation import Columns, as_rows
 from vicinal._kernels.search.duplicates import Duplicates
 from vicinal._kernels.search.ranking import tabulate
@@ -229,7 +230,7 @@ class Index:
 
     def extended(self, X: ArrayLike) -> Self:
         """Another index, with the rows of X too. The two share what they have in common."""
-        rows = as_rows(X, "X", may_be_empty=True)
+        rows = as_rows(X, "X", may_be_empty=True, compact=True)
         return self._with(
             _shards=changes.added(self._segments(), rows, self.n_jobs), _columns=self._columns.extended(X)
         )
@@ -257,7 +258,7 @@ class Index:
         if Q is None:
             shard = self._compacted(None) if is_changed else shard
             shard = shard if choice is None else self._among(shard, choice, None)
-            queries = shard.own_rows()
+            queries = widened(shard.own_rows())
         else:
             queries = shard.checked(Q, self.n_jobs)
             self._columns.check(Q, "Q")
@@ -315,7 +316,7 @@ class Index:
         self._options, self.n_jobs, self.lock, self._columns = options, n_jobs, ProcessLock(), Columns()
 
     def _build(self, X: Any) -> None:
-        rows = checked_rows(X, "X")
+        rows = checked_rows(X, "X", compact=True)
         if len(rows) > MOST_ROWS:
             raise ValueError(f"X has {len(rows):,} rows, and an index holds at most {MOST_ROWS:,}")
         shard = build_shard(rows, self._options, self.n_jobs)
@@ -336,7 +337,7 @@ class Index:
         self._configure(Options.checked(*(state[name] for name in Options._fields)), state.get("n_jobs"))
         X = state["X"]
         if "row_numbers" in state:
-            rows = checked_rows(X, "X", may_be_empty=True)
+            rows = checked_rows(X, "X", may_be_empty=True, compact=True)
             self._shards = changes.restored(
                 rows, state["row_numbers"], state["next_number"], self._options, self.n_jobs
             )

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vicinal._data.compact import Converted
 from vicinal._data.sampling import sample_of
 from vicinal._kernels.search import norms
 from vicinal._kernels.search.build_tree import LEAF
@@ -122,6 +123,7 @@ def _is_rounded(space: Space) -> bool:
 def _suits_a_tree(space: Space, rows: Array) -> bool:
     """A tree's points beside float32 rows would more than double them, where the scan's bytes do not."""
     too_large = space.width >= _WIDE and rows.itemsize == 4 and not space.points_are_rows and uses_bytes(space)
+    too_large |= space.width >= 2 * _WIDE and isinstance(rows, Converted) and uses_bytes(space)
     return not too_large and not isinstance(space, BitSpace)
 
 

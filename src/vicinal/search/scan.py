@@ -1,10 +1,13 @@
 """The scan: brute force and partial distance, as one loop over panels of rows."""
 
+from typing import Any
+
 import numpy as np
 
+from vicinal._data.compact import Converted, for_kernels, from_kernels, widened
 from vicinal._data.sampling import sample_of
-from vicinal._data.validation import as_rows
 from vicinal._kernels.search.codes import (
+    OFFSET_WORD,
     SMALLEST_STEP,
     WIDEST,
     ByteScreen,
@@ -28,6 +31,7 @@ from vicinal._runtime.threads import run_in_pieces, thread_count
 from vicinal.metrics.products import BLOCK_SHIFT, Products
 from vicinal.search.cells import Layout, many_cells, one_cell
 from vicinal.search.engine import Engine, copy_as_bytes, packed
+from vicinal.search.own_codes import own_codes
 from vicinal.search.request import Request, Visitor
 from vicinal.search.space import Space
 from vicinal.search.sweep import Guess, SingleSweep, Sweep, TooManyPairsError, list_capacity
@@ -56,10 +60,16 @@ def _byte_screen(space: Space, points: Array, layout: Layout, n_jobs: int | None
     coder = (
         EuclideanCoder(SMALLEST_STEP) if space.byte_range is None else ManhattanCoder(space.byte_range / byte_dot.LIMIT)
     )
-    screen = ByteScreen(space.norm, coder, Codes(words.reshape(slots, -1), *numbers), layout.centres)
+    zeros = np.full((1, words_for(width)), OFFSET_WORD, np.int32)
+    screen = ByteScreen(space.norm, coder, Codes(words.reshape(slots, -1), *numbers), layout.centres, zeros)
+    order = np.zeros_like(layout.order) if isinstance(points, Converted) else layout.order
 
     def fill(piece: slice) -> None:
-        encode(screen, points, layout.order, layout.spans[piece], code_scratch(width))
+        some, panels = points, layout.spans[piece]
+        if order is not layout.order:
+            span = slice(panels[0, 0], panels[-1, 1])
+            some, order[span] = frozen(points.take(layout.order[span], 0)), np.arange(span.stop - span.start)
+        encode(screen, some, order, panels, code_scratch(width))
 
     run_in_pieces(fill, len(layout.spans), (width + 32) * slots // len(layout.spans), n_jobs)
     return screen
@@ -73,7 +83,12 @@ def _float_screen(space: Space, points: Array, layout: Layout, partial: bool, n_
         return FloatScreen(space.norm, blocks, np.argsort(-sample_of(points, 256).var(axis=0)), _STRETCH)
 
 
+def _as_given(rows: Any) -> Array:
+    return rows.source if isinstance(rows, Converted) else rows
+
+
 def _copy(rows: Array, n_jobs: int | None) -> Array:
+    rows = _as_given(rows)
     copy = np.empty_like(rows)
     run_in_pieces(lambda piece: np.copyto(copy[piece], rows[piece]), len(rows), rows.shape[1] // 2 + 1, n_jobs)
     return copy
@@ -92,31 +107,35 @@ class ScanEngine(Engine):
     ) -> None:
         """`copy` holds the same rows, and may be kept. An engine that `borrows` may keep the rows themselves."""
         as_bytes, (size, width) = uses_bytes(space), rows.shape
-        points = space.all_points(rows, n_jobs)
+        points = space.points_in_pieces(rows, n_jobs) if as_bytes else space.all_points(rows, n_jobs)
         row_bytes = space.width * (1 if as_bytes else points.itemsize)
         layout = (
             many_cells(space, points, cells, row_bytes, n_jobs) if cells > 1 else one_cell(space, points, row_bytes)
         )
-        if copy is None and as_bytes and width >= _WORTH_BYTES:
+        own = own_codes(space, rows, layout, n_jobs) if as_bytes and copy is None else None
+        if copy is None and as_bytes and width >= _WORTH_BYTES and _as_given(rows).itemsize > 1:
             copy = copy_as_bytes(rows, n_jobs)
         if copy is None and borrows:
-            copy = rows
+            copy = _as_given(rows)
         # Our own copy is quicker to gather from, being on large pages. But other points should be gone before it comes.
-        if copy is None and as_bytes and space.points_are_rows:
+        if copy is None and as_bytes and space.points_are_rows and not isinstance(rows, Converted):
             points = frozen(copy := _copy(rows, n_jobs))
         self.screen: ByteScreen | FloatScreen
         if as_bytes:
-            self.screen = _byte_screen(space, points, layout, n_jobs)
+            self.screen = own[0] if own else _byte_screen(space, points, layout, n_jobs)
             errors = np.maximum.reduceat(self.screen.codes.errors, layout.spans[:, 0])
         else:
             self.screen, errors = _float_screen(space, points, layout, partial, n_jobs), np.zeros(len(layout.spans))
         self.panels = Panels(layout.spans, np.column_stack([layout.shells, errors]))
         self.centres, self.shuffled = frozen(layout.centres), layout.shuffled
         del points
-        if isinstance(self.screen, FloatScreen) and space.points_are_rows:
-            stored: StoredRows = BlockRows(self.screen.blocks, width, BLOCK_SHIFT, layout.order, True)
+        if own:
+            stored: StoredRows = own[1]
+        elif isinstance(self.screen, FloatScreen) and space.points_are_rows:
+            stored = BlockRows(self.screen.blocks, width, BLOCK_SHIFT, layout.order, True)
         else:
-            stored = StoredRows((_copy(rows, n_jobs) if copy is None else copy).ravel(), width, 0, layout.order, False)
+            values = for_kernels(_copy(rows, n_jobs) if copy is None else copy).ravel()
+            stored = StoredRows(values, width, 0, layout.order, False)
         super().__init__(space, stored, size)
 
     def batches(self, request: Request, numbers: range) -> list[Request]:
@@ -201,8 +220,8 @@ class ProjectedEngine(ScanEngine):
         is_far = shares > _BREAK_EVEN
         self._wasted += float(shares[is_far].sum())
         if self._whole is None and self._wasted > _CODING:  # two threads may harmlessly both make it
-            kept = self.rows.values.reshape(self.size, -1)
-            self._whole = ScanEngine(self.whole_space, as_rows(kept, "X"), 1, True, 1, kept)
+            kept = from_kernels(self.rows.values).reshape(self.size, -1)
+            self._whole = ScanEngine(self.whole_space, widened(kept), 1, True, 1, kept)
         if self._whole is None or not is_far.any():
             return None
         self._whole.search(batch.batch(batch.numbers[is_far], limits[is_far]), visit)

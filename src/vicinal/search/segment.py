@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from vicinal._data import AnyRows, Rows
+from vicinal._data.compact import as_floats, stacked
 from vicinal._data.mapped import ExtendedRows
 from vicinal._kernels.search.changes import drop_removed
 from vicinal._kernels.search.ranking import Neighborhoods
@@ -157,7 +158,10 @@ class WriteBuffer(Segment):
         super().__init__(Unindexed(metric, values, options, columns), range(first, first + len(values)), options)
 
     def extended(self, rows: Array) -> "WriteBuffer":
-        more = self._rows.extended(rows, "F" if Unindexed.transposes(self.metric) else "C")
+        transposes, old = Unindexed.transposes(self.metric), self._rows
+        if not self.n_rows and not transposes:
+            old = Growing(np.empty_like(rows[:0]))
+        more = old.extended(rows if rows.dtype == old.values.dtype else as_floats(rows), "F" if transposes else "C")
         buffer = WriteBuffer(self.metric, self.numbers.start, self.options, more)
         buffer.lost_time = self.lost_time
         return buffer
@@ -203,4 +207,4 @@ def concatenated(segments: list[Segment]) -> AnyRows:
     first, *others = [segment.own_rows()[:] for segment in segments]
     if not others:
         return first
-    return ExtendedRows(first, np.concatenate(others)) if isinstance(first, Rows) else np.concatenate([first, *others])
+    return ExtendedRows(first, stacked(others)) if isinstance(first, Rows) else stacked([first, *others])

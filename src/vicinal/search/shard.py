@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from vicinal._data import checked_rows
+from vicinal._data.compact import as_floats, for_kernels, from_kernels, is_compact, widened
 from vicinal._data.duplicates import find_duplicates
-from vicinal._data.validation import as_rows
 from vicinal._kernels.search.changes import append_near
 from vicinal._kernels.search.distances import Distance, scratch_for
 from vicinal._kernels.search.duplicates import Duplicates
@@ -40,7 +40,7 @@ class Shard(abc.ABC):
 
     @abc.abstractmethod
     def own_rows(self) -> Any:
-        """The rows, as the queries of a request."""
+        """The rows, in the type in which they are kept. Once `widened`, they can be the queries of a request."""
 
     @abc.abstractmethod
     def search(self, request: Request, visit: Visitor) -> None:
@@ -77,19 +77,22 @@ class Indexed(Shard):
         """See `planner.build` for `borrows`. Errors number the rows from `first`."""
         peak = check_rows(metric, rows, "X", n_jobs, first)
         self.metric, self.n_rows, self._options = metric, len(rows), options
+        self._compact_type = rows.dtype if is_compact(rows) else None
         self.duplicates, self._rows, unique = find_duplicates(rows, metric.canonical), None, rows
         if self.duplicates is not None:
             unique = rows.take(self.duplicates.members[self.duplicates.offsets[:-1]], axis=0)
             if metric.measures_unit_rows and not np.array_equal(rows, unique[self.duplicates.group_of]):
                 self._rows = frozen(rows if borrows else rows.copy())
         k = min(options.expected_k, len(unique))
-        self.algorithm, self.engine = planner.build(options.algorithm, metric, unique, peak, k, n_jobs, borrows)
+        self.algorithm, self.engine = planner.build(
+            options.algorithm, metric, widened(unique), peak, k, n_jobs, borrows
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Indexed, (self.metric, self.own_rows()[:], self._options, None)  # a layout suits one processor
 
     def own_rows(self) -> Any:
-        return _OwnRows(self.engine, self.duplicates) if self._rows is None else self._rows
+        return _OwnRows(self.engine, self.duplicates, self._compact_type) if self._rows is None else self._rows
 
     def search(self, request: Request, visit: Visitor) -> None:
         engine, (start, stop) = self.engine, (request.span.start, request.span.stop)
@@ -110,7 +113,7 @@ class Indexed(Shard):
         places = self._slots[places] if stored.by_slot else places
         if stored.shift:
             return Unindexed(self.metric, self.engine.rows_at(places), self._options)
-        rows = stored.values.reshape(-1, stored.width)
+        rows = from_kernels(stored.values).reshape(-1, stored.width)
         return Unindexed(self.metric, rows, self._options, places=places.astype(np.int64, copy=False))
 
     @functools.cached_property
@@ -143,10 +146,10 @@ class Indexed(Shard):
 
 
 class _OwnRows:
-    """An engine's rows in their first order, read from its copy as they are needed."""
+    """An engine's rows in their first order, read from its copy as they are needed: as floats, or as `dtype`."""
 
-    def __init__(self, engine: Engine, duplicates: Duplicates | None) -> None:
-        self._engine, places = engine, engine.places_of_rows()
+    def __init__(self, engine: Engine, duplicates: Duplicates | None, dtype: np.dtype[Any] | None = None) -> None:
+        self._engine, self.dtype, places = engine, dtype, engine.places_of_rows()
         self._places = places if duplicates is None else places[duplicates.group_of]
         self.shape = len(self._places), engine.rows.width
 
@@ -154,7 +157,8 @@ class _OwnRows:
         return len(self._places)
 
     def __getitem__(self, chosen: slice | Array, /) -> Array:
-        return self._engine.rows_at(self._places[chosen])
+        rows = self._engine.rows_at(self._places[chosen])
+        return as_floats(rows) if self.dtype is None else rows.astype(self.dtype, copy=False)
 
     def take(self, numbers: Array, /, axis: int) -> Array:
         return self[numbers]
@@ -180,7 +184,7 @@ class Unindexed(Shard):
         return type(metric.exact) is Distance and metric.cost <= 32
 
     def own_rows(self) -> Array:
-        return as_rows(self.rows[self._places], "X") if len(self._places) else np.ascontiguousarray(self.rows)
+        return self.rows[self._places] if len(self._places) else np.ascontiguousarray(self.rows)
 
     def search(self, request: Request, visit: Visitor) -> None:
         if request.size == len(request.queries):
@@ -191,7 +195,7 @@ class Unindexed(Shard):
 
     def joined(self, request: Request, so_far: Neighborhoods | None, first: int = 0) -> Neighborhoods:
         """With these rows numbered from `first`."""
-        metric, k, count, rows = self.metric, request.k, request.size, self.rows
+        metric, k, count, rows = self.metric, request.k, request.size, for_kernels(self.rows)
         found = so_far or Neighborhoods(np.arange(count), np.zeros(count + 1, np.int64), np.empty(0), np.empty(0, int))
         stored, extent = (
             frozen(rows if self.columns is None else self.columns),
@@ -241,11 +245,11 @@ class OthersOnly(Shard):
 def check_rows(metric: Metric, rows: Array, name: str, n_jobs: int | None, first_row: int = 0) -> float:
     """`Metric.check`, on several threads if there is much to check."""
     if rows.size < 1 << 18:
-        return metric.check(rows, name, first_row)
+        return metric.check(as_floats(rows), name, first_row)
     peaks: list[float] = []
 
     def check(at: slice) -> None:
-        peaks.append(metric.check(rows[at], name, first_row + at.start))
+        peaks.append(metric.check(as_floats(rows[at]), name, first_row + at.start))
 
     run_in_pieces(check, len(rows), rows.shape[1], n_jobs)
     return max(peaks)

@@ -12,6 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from vicinal._data.compact import Converted
 from vicinal._data.sampling import middle_of, sample_of
 from vicinal._kernels.search import norms
 from vicinal._kernels.search.blocks import place, slacks
@@ -89,12 +90,23 @@ class Space:
     def is_projected(self) -> bool:
         return self._axes is not None
 
+    @property
+    def origin(self) -> Array:
+        """The point of a transformed row of zeros."""
+        return (self._centre * -self.scale).astype(self.dtype)
+
     def points(self, rows: Array, are_queries: bool = False) -> Array:
         return self.queries(rows)[0] if self.points_are_rows else self._project(self._placed(rows, None, are_queries))
 
+    def points_in_pieces(self, rows: Any, n_jobs: int | None) -> Any:
+        """As `all_points`, for a reader that only slices and takes. Those of compact rows are never all in memory."""
+        if not isinstance(rows, Converted) or self.is_projected:
+            return self.all_points(rows, n_jobs)
+        return rows if self.points_are_rows else Converted(rows, self.points, self.width, self.dtype)
+
     def all_points(self, rows: Array, n_jobs: int | None) -> Array:
         if self.points_are_rows:
-            return frozen(rows)
+            return frozen(rows[:])
         points = np.empty((len(rows), self.width), self.dtype)
 
         def fill(piece: slice) -> None:

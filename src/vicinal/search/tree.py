@@ -81,7 +81,7 @@ def grow(norm: Norm, points: Array, order: Array, n_jobs: int | None) -> Tree:
 
 class TreeEngine(Engine):
     def __init__(self, space: Space, rows: Array, n_jobs: int | None) -> None:
-        points = space.all_points(rows, n_jobs)
+        points = space.all_points(rows := rows[:], n_jobs)
         order, self.splits = spatial_order(points, n_jobs)
         self.tree = grow(space.norm, points, order, n_jobs)
         del points

@@ -79,6 +79,8 @@ class EuclideanCoder(NamedTuple):
     """‖q̂ - x̂‖² = ‖q̂‖² + ‖x̂‖² - 2 q̂·x̂. Each point has its own step, so an outlier spoils no other row."""
 
     least_step: float
+    per_limit: np.float32 = _PER_LIMIT
+    per_norm: np.float32 = _PER_NORM
 
     def encoded(self, residual: Residual, is_query: bool, scratch: CodeScratch) -> Any:
         """Leave the bytes in the scratch, and return the step, the square and the error.
@@ -94,7 +96,7 @@ class EuclideanCoder(NamedTuple):
                 peaks, squares = maximum(peaks, magnitude(lanes)), squares + lanes * lanes
             if NARROW_SUMS:
                 fullest = max(fullest, lane_sum(squares * load(_HALVES, 0, 8)), lane_sum(squares * load(_HALVES, 2, 8)))
-        step = max(largest(peaks) * _PER_LIMIT, math.sqrt(fullest) * _PER_NORM, np.float32(self.least_step))
+        step = max(largest(peaks) * self.per_limit, math.sqrt(fullest) * self.per_norm, np.float32(self.least_step))
         inverse = np.float32(1) / step
         squares = misses = spread(np.float32, 0, 8)
         for at in range(0, width, 8):
@@ -224,6 +226,7 @@ class ByteScreen(NamedTuple):
     coder: EuclideanCoder
     codes: Codes
     centres: Array
+    zeros: Array  # [cell, word]: the code of each centre; one line may serve all
 
     def aim(self, batch: Any, query: int, cell: int) -> None:
         """Round a query about a cell's centre. Behind its words go those that cancel the bytes' offset."""
@@ -235,11 +238,12 @@ class ByteScreen(NamedTuple):
         store(codes.steps, query, step)
         store(codes.squares, query, square)
         store(codes.errors, query, error)
-        at, offsets = query * codes.words.shape[1], spread(np.int32, OFFSET_WORD, BLOCK)
+        at, zero = query * codes.words.shape[1], min(cell, len(self.zeros) - 1) * words
         for segment in range(codes.words.shape[1] - words):
             sums = spread(np.int32, 0, BLOCK)
             for word in range(segment * SEGMENT, min(segment * SEGMENT + SEGMENT, words)):
                 store(codes.words, at + word, item(batch.scratch.code_words, word))
+                offsets = spread(np.int32, item(self.zeros, zero + word), BLOCK)
                 sums = self.coder.add_offset(sums, offsets, item(batch.scratch.code_words, word))
             store(codes.words, at + words + segment, cancelling(sums))
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vicinal._kernels.search.norms import CHEBYSHEV, EUCLIDEAN, Norm
-from vicinal._kernels.search.summation import STACK, Differences, Multiplied, Stored, Weighted, key_of
+from vicinal._kernels.search.summation import STACK, Differences, DifferingBits, Multiplied, Stored, Weighted, key_of
 from vicinal._kernels.simd import item, lane_sum, load_like, spread, store
 from vicinal._kernels.simd.methods import with_methods
 from vicinal._runtime.arrays import Array
@@ -148,6 +148,13 @@ class WeightedDistance(Distance):
         return Weighted(pair, self.numbers)
 
 
+class BitDistance(Distance):
+    """The number of bits that differ between rows of bytes."""
+
+    def terms(self, pair: Differences, width: int, scratch: Array) -> Any:
+        return DifferingBits(pair)
+
+
 class WhitenedDistance(Distance):
     """The differences times a square matrix."""
 
@@ -211,8 +218,10 @@ class CosineDistance(Distance):
     """Half the squared distance between unit rows: 1 - cos, without its cancellation. Queries come from `unit_rows`."""
 
     def between(self, pair: Differences, width: int, scratch: Array) -> float:
-        for column in range(width):
-            store(scratch, STACK + column, item(pair.values, pair.start + column * pair.stride))
+        for column in range(0, width & -8, 8):
+            store(scratch, STACK + column, pair.row_lanes(column, spread(np.float64, 0, 8)))
+        for column in range(width & -8, width):
+            store(scratch, STACK + column, pair.row_lanes(column, spread(np.float64, 0, 1)))
         row_is_zero, query_is_zero = not _normalise(scratch, width), item(pair.queries, pair.query_start + width) == 1
         if row_is_zero or query_is_zero:
             return 0.0 if row_is_zero and query_is_zero else 1.0
@@ -229,6 +238,7 @@ class HaversineDistance(Distance):
 
     def between(self, pair: Differences, width: int, scratch: Array) -> float:
         north, east = math.sin(_term(pair, 0) / 2), math.sin(_term(pair, 1) / 2)
-        cosines = math.cos(np.float64(item(pair.values, pair.start))) * item(pair.queries, pair.query_start + 2)
+        latitude = lane_sum(pair.row_lanes(0, spread(np.float64, 0, 1)))
+        cosines = math.cos(latitude) * item(pair.queries, pair.query_start + 2)
         haversine = north * north + cosines * (east * east)
         return 2 * math.asin(math.sqrt(min(max(haversine, 0.0), 1.0)))

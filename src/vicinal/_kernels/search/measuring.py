@@ -132,18 +132,18 @@ def _take_roots(distance: Distance, rows: StoredRows, queries: Array, pairs: Pai
 
 @kernel
 def measure_bytes(
-    _: Distance, rows: StoredRows, queries: Array, pairs: Pairs, count: int, out: Entries, __: Array
+    distance: Distance, rows: StoredRows, queries: Array, pairs: Pairs, count: int, out: Entries, _: Array
 ) -> int:
     """`measure` for Euclidean distances between rows of bytes. Their sums are whole, so any order gives the same."""
     for at in range(count):
         _fetch(rows, pairs, at + _LEAD, min(at + _LEAD + 1, count))
         pair, sums, column = _pair(rows, queries, pairs, at, out), spread(np.int32, 0, 16), 0
         while column + 32 <= rows.width:
-            x, q = load(rows.values, pair.start + column, 32), load(queries, pair.query_start + column, 32)
-            sums, column = sums + squared_differences(x, q), column + 32
-        key = np.int64(lane_sum(sums))
-        for rest in range(column, rows.width):
-            step = np.int64(item(rows.values, pair.start + rest)) - np.int64(item(queries, pair.query_start + rest))
-            key += step * step
-        store(out.distances, at, math.sqrt(key))
+            q = load(queries, pair.query_start + column, 32)
+            sums, column = sums + squared_differences(pair.row_lanes(column, q), q), column + 32
+        rest = spread(np.float64, 0, 8)
+        while column + 8 <= rows.width:
+            rest, column = distance.norm.add(rest, pair.lanes(column, rest), 0), column + 8
+        last = add_few(distance.norm, spread(np.float64, 0, 1), pair, column, rows.width)
+        store(out.distances, at, math.sqrt(lane_sum(sums) + lane_sum(rest) + lane_sum(last)))
     return 0

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vicinal._kernels.search.norms import Norm
-from vicinal._kernels.simd import Lanes, item, joined, lane_sum, load_like, spread, store
+from vicinal._kernels.simd import Lanes, differing_bits, item, joined, lane_sum, load_like, spread, store
 from vicinal._kernels.simd.methods import with_methods
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.compiling import inline
@@ -25,19 +25,23 @@ class Differences(NamedTuple):
 
     values: Array
     start: int
-    stride: int  # 1, except in the subclass
+    stride: int  # 1, except in subclasses
     queries: Array
     query_start: int
 
+    def row_lanes(self, column: int, like: Lanes) -> Lanes:
+        return load_like(self.values, self.start + column, 1, like)
+
+    def query_lanes(self, column: int, like: Lanes) -> Lanes:
+        return load_like(self.queries, self.query_start + column, 1, like)
+
     def lanes(self, column: int, like: Lanes) -> Lanes:
-        query = load_like(self.queries, self.query_start + column, 1, like)
-        return load_like(self.values, self.start + column, 1, like) - query
+        return self.row_lanes(column, like) - self.query_lanes(column, like)
 
 
 class StridedDifferences(Differences):
-    def lanes(self, column: int, like: Lanes) -> Lanes:
-        query = load_like(self.queries, self.query_start + column, 1, like)
-        return load_like(self.values, self.start + column * self.stride, self.stride, like) - query
+    def row_lanes(self, column: int, like: Lanes) -> Lanes:
+        return load_like(self.values, self.start + column * self.stride, self.stride, like)
 
 
 class Weighted(NamedTuple):
@@ -51,12 +55,20 @@ class Weighted(NamedTuple):
 class Multiplied(NamedTuple):
     """A row times a query, each first times a factor."""
 
-    pair: Differences  # with a stride of 1
+    pair: Differences
     factor: float
 
     def lanes(self, column: int, like: Lanes) -> Lanes:
-        query = load_like(self.pair.queries, self.pair.query_start + column, 1, like) * self.factor
-        return load_like(self.pair.values, self.pair.start + column, 1, like) * self.factor * query
+        return self.pair.row_lanes(column, like) * self.factor * (self.pair.query_lanes(column, like) * self.factor)
+
+
+class DifferingBits(NamedTuple):
+    """For each byte of a row, the number of bits in which it differs from the query's."""
+
+    pair: Differences
+
+    def lanes(self, column: int, like: Lanes) -> Lanes:
+        return differing_bits(self.pair.row_lanes(column, like), self.pair.query_lanes(column, like))
 
 
 class Stored(NamedTuple):

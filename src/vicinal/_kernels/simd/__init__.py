@@ -82,7 +82,7 @@ def load_first(array: Any, offset: Any, count: Any, lanes: Any) -> Any:
 
 @operation
 def load_like(array: Any, offset: Any, stride: Any, like: Any) -> Any:
-    """Elements `stride` apart, floats or bytes, as a vector of the type of `like`. A constant 1 makes it one load."""
+    """Elements `stride` apart, as a vector of the type of `like`; see `read_as`. A constant 1 makes it one load."""
 
     def emit(e: Emitter, values: Any, at: Any, step: Any, _: Any) -> Any:
         result = e.context.get_value_type(Vector(array.dtype, like.lanes))(None)
@@ -92,7 +92,7 @@ def load_like(array: Any, offset: Any, stride: Any, like: Any) -> Any:
             for lane in range(like.lanes):
                 address = e.address(values, e.ir.add(at, e.ir.mul(step, I64(lane))), result.type.element)
                 result = e.ir.insert_element(result, e.ir.load(address), I32(lane))
-        return (e.ir.uitofp if array.dtype == types.uint8 else e.ir.fpext)(result, e.result)
+        return e.read_as(result, array.dtype)
 
     return like(array, types.intp, stride, like), emit
 
@@ -223,10 +223,23 @@ def squared_differences(a: Any, b: Any) -> Any:
 
     def emit(e: Emitter, x: Any, y: Any) -> Any:
         halves, words = ir.VectorType(I16, a.lanes), ir.VectorType(I32, a.lanes)
-        difference = e.ir.sext(e.ir.sub(e.ir.zext(x, halves), e.ir.zext(y, halves)), words)
+        widen = e.ir.sext if a.element.signed else e.ir.zext
+        difference = e.ir.sext(e.ir.sub(widen(x, halves), widen(y, halves)), words)
         return e.ir.add(*e.alternate(e.ir.mul(difference, difference)))
 
     return Vector(types.int32, a.lanes // 2)(a, b), emit
+
+
+@operation
+def differing_bits(a: Any, b: Any) -> Any:
+    """Of two vectors of floats that each hold a byte, signed or not, the number of bits in which those differ."""
+
+    def emit(e: Emitter, x: Any, y: Any) -> Any:
+        words, octets = ir.VectorType(I32, a.lanes), ir.VectorType(I8, a.lanes)
+        different = e.ir.trunc(e.ir.xor(e.ir.fptosi(x, words), e.ir.fptosi(y, words)), octets)
+        return e.ir.uitofp(e.call(f"llvm.ctpop.v{a.lanes}i8", octets, different), e.result)
+
+    return a(a, a), emit
 
 
 @operation

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 from numba import types
 
-from vicinal._kernels.simd.lowering import I8, I16, I32, Emitter, operation
-from vicinal._kernels.simd.target import FEATURES, HAS_AVX2, HAS_AVX512
+from vicinal._kernels.simd.lowering import I8, I16, I32, I64, Emitter, operation
+from vicinal._kernels.simd.target import BLOCK, FEATURES, HAS_AVX2, HAS_AVX512
 
 
 class Instruction(NamedTuple):
@@ -38,6 +38,28 @@ _, _LANES, LIMIT, OFFSET, _PAIR_SUMS = INSTRUCTION or Instruction("", 0, 0, 0)
 # 16-bit sums save a multiplication for each product. They wrap, so they are right if the true sum fits at the end.
 NARROW_SUMS = bool(_PAIR_SUMS)
 _SUM = I16 if NARROW_SUMS else I32
+
+
+def flip_for(are_signed: bool) -> int:
+    """The bit to flip in a row's bytes, to give them the signedness that the instruction takes."""
+    return 0x80 if INSTRUCTION and are_signed == bool(OFFSET) else 0
+
+
+@operation
+def load_from_words(array: Any, start: Any, column: Any, like: Any) -> Any:
+    """As `load_like`, for a row of flipped bytes in a transposed block. Several lanes must be whole words."""
+
+    def emit(e: Emitter, values: Any, first: Any, at: Any, _: Any) -> Any:
+        part = ir.VectorType(I8, min(like.lanes, 4))
+        at = e.ir.add(e.ir.mul(e.ir.lshr(at, I64(2)), I64(4 * BLOCK)), e.ir.and_(at, I64(3)))
+        found = ir.VectorType(ir.IntType(8 * part.count), like.lanes // part.count)(None)
+        for word in range(found.type.count):
+            address = e.address(values, e.ir.add(e.ir.add(first, at), I64(4 * BLOCK * word)), found.type.element)
+            found = e.ir.insert_element(found, e.ir.load(address, align=1), I32(word))
+        found = e.recast(found, I8)
+        return e.read_as(e.ir.xor(found, found.type([flip_for(array.dtype.signed)] * like.lanes)), array.dtype)
+
+    return like(array, types.intp, types.intp, like), emit
 
 
 @operation

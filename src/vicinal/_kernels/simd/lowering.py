@@ -10,6 +10,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
+from vicinal._kernels.simd.target import FEATURES, IS_ARM
+
 I1, I8, I16, I32, I64 = (ir.IntType(width) for width in (1, 8, 16, 32, 64))
 
 
@@ -70,6 +72,24 @@ class Emitter:
         """The same bits as a vector of another integer element."""
         bits = vector.type.count * vector.type.element.width
         return self.ir.bitcast(vector, ir.VectorType(element, bits // element.width))
+
+    def read_as(self, vector: Any, element: Any) -> Any:
+        """Elements of an array as the result's floats, unless the result has their type. A uint16 holds a float16."""
+        lanes = vector.type.count
+        if vector.type == self.result:
+            return vector
+        if element != types.uint16:
+            convert = {types.uint8: self.ir.uitofp, types.int8: self.ir.sitofp}.get(element, self.ir.fpext)
+            return convert(vector, self.result)
+        if IS_ARM or "f16c" in FEATURES:
+            return self.ir.fpext(self.ir.bitcast(vector, ir.VectorType(ir.HalfType(), lanes)), self.result)
+        # Without the instruction, LLVM would call a library that may not be there.
+        words, singles = ir.VectorType(I32, lanes), ir.VectorType(ir.FloatType(), lanes)
+        moved = self.ir.shl(self.ir.sext(vector, words), words([13] * lanes))
+        is_special = self.ir.icmp_signed("==", self.ir.and_(moved, (ones := words([0x0F800000] * lanes))), ones)
+        moved = self.ir.and_(moved, words([~0x70000000] * lanes))
+        moved = self.ir.select(is_special, self.ir.or_(moved, words([0x70000000] * lanes)), moved)
+        return self.ir.fpext(self.ir.fmul(self.ir.bitcast(moved, singles), singles([2.0**112] * lanes)), self.result)
 
     def address(self, array: Any, offset: Any, kind: Any) -> Any:
         """Point to a value of IR type `kind` inside the operation's first argument, an array."""
