@@ -45,6 +45,25 @@ def test_our_limit_on_blas_leaves_other_threads_theirs():
     """)
 
 
+def test_callers_share_our_limit_until_the_last_has_left():
+    run("""
+        import threading
+        entered, may_leave, before = threading.Event(), threading.Event(), blas_threads()
+
+        def guest():
+            with single_threaded():
+                entered.set()
+                may_leave.wait(60)
+                return blas_threads()
+
+        with single_threaded():
+            seen = ThreadPoolExecutor().submit(guest)
+            assert entered.wait(60)
+            threading.Timer(0.05, may_leave.set).start()
+        assert seen.result() <= {1} and blas_threads() == before
+    """)
+
+
 def test_our_limit_is_not_taken_for_the_users_where_blas_passes_it_to_openmp():
     run("""
         import sklearn

@@ -56,6 +56,11 @@ def round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 
 
+def padded(rows: Array, multiple: int) -> Array:
+    """With copies of the last row, if any are needed to make their number a multiple."""
+    return rows.take(np.arange(round_up(len(rows), multiple)), axis=0, mode="clip") if len(rows) % multiple else rows
+
+
 def unit_for(peak: float) -> float:
     """A power of two that brings a magnitude near 1. Multiplying by it rounds nothing."""
     return 2.0 ** min(-math.frexp(peak)[1], 1023)

@@ -5,6 +5,7 @@ import contextvars
 import functools
 import os
 import sys
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,7 +15,11 @@ from vicinal._runtime.locks import ProcessLock
 _MOST_OPENBLAS_THREADS = 64
 # The limit is the whole process's, so two threads must not set and restore it in turn.
 _lock = ProcessLock()
-# Tasks inherit this from the thread that holds the lock, and so do not wait for it.
+# The calls that are within `single_threaded`.
+_holders: set[object] = set()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_holders.clear)
+# Tasks inherit this, and so never wait for a lock whose holder waits for their caller.
 _is_limited = contextvars.ContextVar("is_limited", default=False)
 # While BLAS has our limit, the user's. A BLAS that is built on OpenMP, as FAISS's is, passes ours on to that.
 _outer_limits: list[int] = []
@@ -38,15 +43,27 @@ def single_threaded() -> Iterator[None]:
     if _is_limited.get():
         yield
         return
-    with _lock(), contextlib.ExitStack() as stack:
-        blas = _libraries("blas")
-        if any(library.num_threads != 1 for library in blas.lib_controllers):
-            _outer_limits.append(_library_limit())
-            stack.callback(_outer_limits.pop)
-            stack.enter_context(blas.limit(limits=1))
+    with contextlib.ExitStack() as stack:
+        with _lock():
+            blas, holder = _libraries("blas"), object()
+            if threaded := [library.filepath for library in blas.lib_controllers if library.num_threads != 1]:
+                _outer_limits.append(_library_limit())
+                stack.callback(_lift, blas.select(filepath=threaded).limit(limits=1))
+            stack.callback(_holders.discard, holder)
+            _holders.add(holder)
         stack.callback(_is_limited.set, False)
         _is_limited.set(True)
         yield
+
+
+def _lift(limit: Any) -> None:
+    """Only the thread that set a limit can lift it, so it waits for the others that rely on it."""
+    with _lock(), limit:
+        try:
+            while _holders:
+                time.sleep(0.001)
+        finally:
+            _outer_limits.pop()
 
 
 def without_openmp() -> contextlib.AbstractContextManager[object]:

@@ -8,11 +8,12 @@ import contextlib
 import contextvars
 import functools
 import numbers
+import operator
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from vicinal._runtime.arrays import round_up, spans
 from vicinal._runtime.blas import users_limit
@@ -119,6 +120,10 @@ def map_items(function: Callable[[Item], Result], items: Iterable[Item], n_jobs:
     items, answers = list(items), dict[int, Result]()
     run(lambda at: answers.update({at: function(items[at])}), range(len(items)), n_jobs)
     return [answers[at] for at in range(len(items))]
+
+
+def side_by_side(functions: Iterable[Callable[[], Any]], n_jobs: int | None) -> list[Any]:
+    return map_items(operator.call, functions, n_jobs)
 
 
 def run_together(task: Callable[[], object], pieces: int, n_jobs: int | None) -> None:
