@@ -11,11 +11,14 @@ from typing import Any
 import numpy as np
 
 from vicinal._runtime.arrays import Array
+from vicinal._runtime.blas import single_threaded
+from vicinal._runtime.threads import map_items
 from vicinal.density import plug_in
 from vicinal.density.box import Box
 from vicinal.density.cross_validation import CrossValidation, best_scale, widened
 from vicinal.density.geometry import Geometry, Sphere, centre_of
 from vicinal.density.kernels import Kernel
+from vicinal.density.marginal import Marginal
 from vicinal.density.weighted_rows import WeightedRows, warn_of_no_spread
 
 RULES = ("auto", "scott", "silverman", "sheather-jones", "cv")
@@ -23,7 +26,7 @@ RULES = ("auto", "scott", "silverman", "sheather-jones", "cv")
 # In more columns than this, or with fewer rows, squared error is too noisy to choose by.
 _MOST_COLUMNS_FOR_SQUARES, _LEAST_ROWS_FOR_SQUARES = 3, 200
 _MOST_COLUMNS_FOR_MARGINS = 8
-_MOST_ROWS_FOR_AUTO = 1 << 15
+_LEAST_ROWS_FOR_TASKS, _MOST_ROWS_FOR_AUTO = 1 << 11, 1 << 15
 _MOST_FETCHED_NUMBERS = 1 << 21
 
 
@@ -142,8 +145,15 @@ def _cross_validated(
     if is_auto:
         size = min(max((1 << 18) // dimension, 2048), _MOST_ROWS_FOR_AUTO)
         part = sample.thinned(size)
-    columns = [part.marginal(at) for at in range(dimension)]
-    cells, steps = np.array([(each.finest_step, each.step) if len(each.values) > 1 else (0, 0) for each in columns]).T
+    # Side by side, each task holds a copy of the rows. On few rows, tasks would only fight over the GIL.
+    tasks = n_jobs if _LEAST_ROWS_FOR_TASKS <= len(part.rows) <= _MOST_ROWS_FOR_AUTO else 1
+
+    def describe(at: int) -> tuple[Marginal, float, float]:
+        column = part.marginal(at)
+        return (column, column.finest_step, column.step) if len(column.values) > 1 else (column, 0, 0)
+
+    columns, *gaps = zip(*map_items(describe, range(dimension), tasks), strict=True)
+    cells, steps = np.array(gaps)
     least = plug_in.LEAST_STEPS * steps
     if isinstance(geometry, Sphere):
         least = least.min()
@@ -156,6 +166,9 @@ def _cross_validated(
         loss = validation.squared_error
     # A covariance is judged on the rows that it came from, so it must earn Akaike's penalty for its extra numbers.
     penalty = dimension * (dimension - 1) / 2 / sample.count
-    results = [best_scale(loss, shape * factor, least) if len(validation.rows) > 1 else (0.0, 1.0) for shape in shapes]
+    results = [(0.0, 1.0)] * len(shapes)
+    if len(validation.rows) > 1:
+        with single_threaded():
+            results = map_items(lambda shape: best_scale(loss, shape * factor, least, tasks), shapes, tasks)
     best = min(range(len(shapes)), key=lambda at: results[at][0] + penalty * (shapes[at].ndim == 2))
     return widened(shapes[best] * results[best][1] * _reference_factor(rule, sample.count, dimension), least)

@@ -15,7 +15,7 @@ from vicinal._kernels.density.products import Product, is_central
 from vicinal._kernels.density.window_sums import UNSEEN
 from vicinal._kernels.density.windows import GAUSSIAN, EuclideanLengths, Lengths
 from vicinal._runtime.arrays import Array, aligned
-from vicinal._runtime.threads import run_in_pieces
+from vicinal._runtime.threads import run, run_in_pieces
 from vicinal.density.geometry import Geometry, centre_of
 from vicinal.density.kernels import Kernel
 from vicinal.density.sums import WindowSums, in_blocks, needs_tree
@@ -25,6 +25,7 @@ from vicinal.search import Index
 _LARGEST_CLASS_IN_ONE_PASS = 64 * CLASS_RUN
 # Products in place of differences repay a second copy of the rows from so many columns and rows on.
 _WIDE, _MANY_ROWS = 32, 256
+_FEW_QUERIES = 1 << 16
 _PRODUCTS = EuclideanLengths(Product(2.0))
 
 
@@ -74,9 +75,14 @@ class ClassSums:
                 return self._by_products(metric, points, widths)
             return self._in_one_pass(self._class_rows, metric, points, widths, skip_own)
         logs = np.full((len(widths), self.n_classes, len(points)), -np.inf)
-        for label, sums in self._sums_by_class.items():
+
+        def sum_class(label: int) -> None:
+            sums = self._sums_by_class[label]
             for at, width in enumerate(widths):
                 logs[at, label] = sums.log_sums(points, width, rtol=rtol, skip_own=skip_own, n_jobs=self.n_jobs)
+
+        # Side by side, each class would hold a workspace for all the queries.
+        run(sum_class, self._sums_by_class, self.n_jobs if len(points) <= _FEW_QUERIES else 1)
         log_units = np.nan_to_num(logs.max(axis=1))
         logs -= log_units[:, None]
         return np.exp(logs, out=logs), log_units

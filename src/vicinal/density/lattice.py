@@ -75,7 +75,7 @@ class Lattice:
         def read(piece: slice) -> None:
             gather(frame, frozen(queries[piece]), nodes, np.ones(6 * SPAN), sums[piece])
 
-        run_in_pieces(read, len(queries), 8 + self.span**self.width // 16, n_jobs)
+        run_in_pieces(read, len(queries), 32 + self.span**self.width // 4, n_jobs)
         return sums * self.factor
 
     def _frame(self, queries: Array) -> tuple[Frame, tuple[int, ...]]:

@@ -3,6 +3,7 @@
 import functools
 import math
 import sys
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,8 @@ from vicinal._kernels.density.window_sums import GROUP, UNSEEN, RunningSums, Sum
 from vicinal._kernels.search.build_tree import FAN, LEAF, Splits, locate
 from vicinal._kernels.search.counting_sort import sorted_by_key
 from vicinal._kernels.search.norms import EUCLIDEAN
-from vicinal._runtime.arrays import Array, aligned, frozen, round_up, spans
-from vicinal._runtime.threads import checkpoint, run, run_in_pieces
+from vicinal._runtime.arrays import Array, aligned, frozen, padded, round_up, spans
+from vicinal._runtime.threads import checkpoint, run, run_in_pieces, thread_count
 from vicinal.density.geometry import Geometry, centre_of
 from vicinal.density.kernels import Kernel
 from vicinal.density.lattice import Lattice, condensed
@@ -27,6 +28,8 @@ from vicinal.search.tree import grow, spatial_order
 LEAST_RTOL = 4e-9
 # Queries that are handled together; this bounds the workspace.
 ROUND = 1 << 20
+# Queries that are gathered for walks at once, and the calls among which a thread's share is divided.
+_BATCH, _CALLS_PER_THREAD = 1 << 13, 6
 # Bounds from the moments of boxes seldom settle a box in more columns than this.
 _MOST_COLUMNS_FOR_MOMENTS = 4
 # From this many rows on, it pays to look for fewer that give the same sums.
@@ -199,30 +202,40 @@ class WindowSums:
             self._built = _weighted_tree(self.points, self.weights, self._stretches(), with_moments, n_jobs)
         tree, splits = self._built
         leaves, homes = len(tree.weights) // LEAF, np.empty(len(numbers), np.int32)
-        locate(frozen(queries[numbers]), splits, homes)
+        run_in_pieces(
+            lambda at: locate(frozen(queries.take(numbers[at], axis=0)), splits, homes[at]), len(homes), 128, n_jobs
+        )
         order = sorted_by_key(np.minimum(homes, leaves - 1, out=homes), leaves)[0]
         numbers, homes = numbers[order], homes[order]
-        # A call takes well under a second even if it has to visit every row, and a task is worth a thread.
+        # A call takes well under a second even if it has to visit every row, and is worth a thread.
         cost = len(self.points) * (self.points.shape[1] + 8)
         most = max(1, (1 << 32) // cost)
         group = min(GROUP, most)
+        share = len(numbers) // (_CALLS_PER_THREAD * threads) if (threads := thread_count(n_jobs)) > 1 else most
+        size = group * max(min(max((1 << 24) // cost, share), most) // group, 1)
         expands = self._is_plain and self.kernel.shape == windows.GAUSSIAN and not options.skips_own
-        centre = self._centre if expands else np.empty(0)
+        centre, idle = self._centre if expands else np.empty(0), deque[tuple[Expansion, Array, Array]]()
 
-        def walk(task: slice) -> None:
-            batch, hints = numbers[task], homes[task]
-            points, running = frozen(queries[batch]), _new_sums(len(batch))
-            stack, wanted = np.empty((len(tree.levels) * FAN, 3), np.int64), np.empty(FAN, np.int64)
-            expansion = _new_expansion(centre)
+        def walk_batch(span: slice) -> None:
+            batch, hints = numbers[span], homes[span]
+            points, running = frozen(queries.take(batch, axis=0)), _new_sums(len(batch))
             running.log2_slacks[:] = (log_atols[batch] - math.log(self._total)) / math.log(2)
-            for span in spans(len(batch), most - most % group):
+
+            def walk(task: tuple[Array, Array, RunningSums]) -> None:
+                try:
+                    scratch = idle.pop()
+                except IndexError:
+                    scratch = _new_scratch(centre, len(tree.levels))
                 checkpoint()
-                part = RunningSums(*(each[span] for each in running))
-                sum_windows(tree, options, points[span], hints[span], part, expansion, stack, wanted)
+                sum_windows(tree, options, *task, *scratch)
+                idle.append(scratch)
+
+            # Python is slow after a kernel, which has flushed it from the cache, so the tasks are cut out beforehand.
+            parts = spans(len(batch), size)
+            run(walk, [(points[at], hints[at], RunningSums(*[each[at] for each in running])) for at in parts], n_jobs)
             log_sums[batch] = _log_totals(running, options.profile)
 
-        size = group * max((1 << 22) // (cost * group), min(16, len(numbers) // (16 * group)), 1)
-        run(walk, spans(len(numbers), size), n_jobs)
+        run(walk_batch, spans(len(numbers), group * (_BATCH // group)), n_jobs)
 
 
 def needs_tree(n_rows: Any, width: int, n_queries: int) -> Any:
@@ -233,17 +246,16 @@ def needs_tree(n_rows: Any, width: int, n_queries: int) -> Any:
 
 def in_blocks(points: Array) -> Array:
     """As [block, column, point]. The last point pads them to a multiple of LANES."""
-    size, width = round_up(len(points), LANES), points.shape[1]
-    blocks = aligned((size // BLOCK, width, BLOCK), np.float64)
-    blocks[:] = points.take(np.arange(size), axis=0, mode="clip").reshape(-1, BLOCK, width).mT
+    points, width = padded(points, LANES), points.shape[1]
+    blocks = aligned((len(points) // BLOCK, width, BLOCK), np.float64)
+    blocks[:] = points.reshape(-1, BLOCK, width).mT
     return blocks
 
 
 def _weighted_blocks(points: Array, weights: Array | None, stretches: Array | None) -> Blocks:
-    padded = np.zeros(round_up(len(points), LANES))
-    padded[: len(points)] = 1.0 if weights is None else weights
-    stretches = np.empty(0) if stretches is None else stretches.take(np.arange(len(padded)), mode="clip")
-    return Blocks(in_blocks(points), padded, stretches)
+    masses = np.zeros(round_up(len(points), LANES))
+    masses[: len(points)] = 1.0 if weights is None else weights
+    return Blocks(in_blocks(points), masses, np.empty(0) if stretches is None else padded(stretches, LANES))
 
 
 def _new_sums(count: int) -> RunningSums:
@@ -252,12 +264,11 @@ def _new_sums(count: int) -> RunningSums:
     return running
 
 
-def _new_expansion(centre: Array) -> Expansion:
-    lines = aligned((GROUP + len(centre) + 1, LEAF), np.float64)
+def _new_scratch(centre: Array, depth: int) -> tuple[Expansion, Array, Array]:
+    lines, members = aligned((GROUP + len(centre) + 1, LEAF), np.float64), np.empty(GROUP, np.int64)
     lines[:GROUP] = 0
-    return Expansion(
-        centre, np.empty((GROUP, len(centre) + 2)), lines[GROUP:], lines[:GROUP], np.empty(GROUP, np.int64)
-    )
+    expansion = Expansion(centre, np.empty((GROUP, len(centre) + 2)), lines[GROUP:], lines[:GROUP], members)
+    return expansion, np.empty((depth * FAN, 3), np.int64), np.empty(FAN, np.int64)
 
 
 def _log_totals(running: RunningSums, profile: windows.Profile) -> Array:
@@ -292,8 +303,8 @@ def _weighted_tree(
 
 def _in_nodes(values: Array, filler: float) -> Array:
     """Values of shape [child, ...] as [node, ..., child of the node]."""
-    padded = np.concatenate([values, np.full((-len(values) % FAN, *values.shape[1:]), filler)])
-    return np.moveaxis(padded.reshape(-1, FAN, *values.shape[1:]), 1, -1)
+    filled = np.concatenate([values, np.full((-len(values) % FAN, *values.shape[1:]), filler)])
+    return np.moveaxis(filled.reshape(-1, FAN, *values.shape[1:]), 1, -1)
 
 
 def _gathered(combine: np.ufunc, by_slot: Array, levels: Array, filler: float) -> Array:
