@@ -45,7 +45,7 @@ def test_ringnorm_is_not_judged_by_its_nearest_neighbour_error(dataset):
 
 def test_copies_and_threads_change_nothing(capsys):
     X, y = two_normals(150)
-    once, thrice = bayes_error(X, y, n_jobs=2), bayes_error(np.tile(X, (3, 1)), np.tile(y, 3), n_jobs=1, verbose=True)
+    once, thrice = bayes_error(X, y, n_jobs=12), bayes_error(np.tile(X, (3, 1)), np.tile(y, 3), n_jobs=1, verbose=True)
     assert (once.lower, once.estimate, once.upper) == (thrice.lower, thrice.estimate, thrice.upper)
     assert "300 of 450 rows are copies" in pickle.loads(pickle.dumps(thrice)).summary()
     assert "half the rows" in capsys.readouterr().err

@@ -4,6 +4,7 @@ import math
 import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 
 import numpy as np
@@ -12,8 +13,11 @@ from scipy.special import betaincinv, ndtri, stdtrit
 
 from vicinal import theory
 from vicinal._runtime.arrays import Array
+from vicinal._runtime.blas import single_threaded
+from vicinal._runtime.threads import side_by_side, thread_count
 from vicinal.bounds import stacking
-from vicinal.bounds.learners import Learner, OutOfFold, out_of_fold
+from vicinal.bounds.cross_fitting import Learner, OutOfFold, out_of_fold
+from vicinal.bounds.learners import learned_vote
 from vicinal.bounds.table import DistinctRows, distinct_rows
 from vicinal.classify import KNeighborsClassifier
 from vicinal.search.gpu.devices import require_device
@@ -32,6 +36,8 @@ _LOWER_RISK = 0.05
 _STACKS_PART = 0.8
 # The weight of one more, imagined, group whose rows all err together. A few flawless groups prove little.
 _PRIOR_GROUPS = 0.25
+# A learned space trains on one thread a fold. With so many, that of half the rows starts before it is known to be used.
+_THREADS_TO_SPARE = 12
 _STACK = "all classifiers stacked"
 
 
@@ -149,6 +155,11 @@ def estimate_bayes_error(
     if table.n_distinct < FEWEST_ROWS:
         raise ValueError(f"X has {table.n_distinct} distinct rows, and a Bayes error needs at least {FEWEST_ROWS}.")
     n_scored = min(table.n_distinct, _MOST_SCORED, _MOST_CELLS // n_classes)
+    learned = None
+    if base is None and table.sparse_rows is None and thread_count(n_jobs) >= _THREADS_TO_SPARE:
+        early = partial(learned_vote, table.halved(n_scored, n_jobs, None))
+        with single_threaded():
+            base, learned = side_by_side([partial(table.out_of_fold, n_scored, n_jobs, report), early], n_jobs)
     base = (base or table.out_of_fold(n_scored, n_jobs, report)).first(n_scored)
     if len(np.unique(base.folds)) < 2:
         raise ValueError("Nearly all rows are in one group, so too few can be held out.")
@@ -160,7 +171,7 @@ def estimate_bayes_error(
     n_effective = min(_effective_rows(mistakes[name], base.groups, confidence) for name in (_STACK, best))
 
     report("again with half the rows, to see whether the error is still falling")
-    learned = None if vote_from_half is None else vote_from_half(table.kept[:n_scored])
+    learned = learned if vote_from_half is None else vote_from_half(table.kept[:n_scored])
     halved = out_of_fold(table.halved(n_scored, n_jobs, learned), _leading(base, weights), report)
     from_half = stacking.cross_fit(halved, n_jobs)[0]
     gain, most_gain = _gain(from_half, posteriors, base.labels, n_effective)

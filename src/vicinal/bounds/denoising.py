@@ -13,7 +13,7 @@ from scipy.special import softmax
 from vicinal._runtime.arrays import Array, spans
 from vicinal._runtime.blas import single_threaded
 from vicinal._runtime.threads import checkpoint
-from vicinal.bounds.learners import OutOfFold
+from vicinal.bounds.cross_fitting import OutOfFold
 from vicinal.bounds.noise import ANCHOR_POWER, CLEAR_LEAD, Labelling, Noise, fit_noise
 
 # Of a row's candidate classes, so many stand for themselves, and the others for ever more of the unlikely ones.

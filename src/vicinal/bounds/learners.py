@@ -1,24 +1,17 @@
-"""The base learners, and their out-of-fold probabilities.
-
-A base learner is a rule in a space. No probability has seen a label of its own row's group: neighbours come from other
-groups, and all that is fitted to labels is fitted without the row's fold. Scalings use no labels and are fitted once.
+"""The base learners: rules, and the spaces that they work in.
 
 To add a learner, write its rule or its space, and list the pair in `base_learners`.
 """
 
-import threading
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
 from scipy.stats import rankdata
-from sklearn.exceptions import ConvergenceWarning
 
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.blas import single_threaded, without_openmp
-from vicinal._runtime.threads import run
+from vicinal.bounds.cross_fitting import CrossFitting, Learner, Representation, Rule
 from vicinal.bounds.discriminative import (
     Fold,
     boosted_posteriors,
@@ -30,127 +23,10 @@ from vicinal.bounds.local import KS, WIDTHS, local_posteriors, neighbor_table
 from vicinal.bounds.mixtures import parametric_posteriors
 from vicinal.learned import LearnedNeighborsClassifier
 from vicinal.scaling import LinearMap, standard
-from vicinal.scaling.learned import MOST_DIMENSIONS, learn_metrics, principal_axes
-from vicinal.search.pairwise.shard import Matrix
-from vicinal.selection.folds import Partition, deal_folds
-from vicinal.selection.progress import Progress
+from vicinal.scaling.learned import learn_metrics, principal_axes
 
-# Fits take more rows where columns and classes are few.
-_ROWS_FOR_FITS, _CELLS_FOR_FITS = 15_000, 800_000
 _ROWS_FOR_AXES, _PRINCIPAL_AXES = 5_000, 40
 _STEPS_FOR_SPACE = 400
-
-
-class OutOfFold(NamedTuple):
-    """What each base learner makes of some rows."""
-
-    probabilities: dict[str, Array]  # For each base learner, of shape (rows, classes).
-    labels: Array
-    groups: Array
-    folds: Array
-    frequencies: Array  # Of the classes.
-    sources: "dict[str, Learner]"  # What gave each array of probabilities.
-
-    def first(self, n_rows: int) -> "OutOfFold":
-        cut, probabilities = slice(n_rows), {name: each[:n_rows] for name, each in self.probabilities.items()}
-        return self._replace(
-            probabilities=probabilities, labels=self.labels[cut], groups=self.groups[cut], folds=self.folds[cut]
-        )
-
-
-class CrossFitting:
-    """Rows in random order, dealt into folds, of which the first `n_scored` are to be classified.
-
-    If it is `halved`, the same rows are classified, but only half of the groups are learned from. `learned` holds
-    the rows' held-out probabilities from a `LearnedNeighborsClassifier`, if one has been fitted already.
-    """
-
-    def __init__(
-        self,
-        rows: Array,
-        labels: Array,
-        groups: Array,
-        n_classes: int,
-        n_scored: int,
-        n_jobs: int | None,
-        halved: bool = False,
-        learned: Array | None = None,
-        sparse_rows: Matrix = None,
-        device: str = "cpu",
-    ) -> None:
-        self.sparse_rows, self.device = sparse_rows, device
-        self.rows, self.n_classes, self.n_scored, self.n_jobs = rows, n_classes, n_scored, n_jobs
-        self.partition: Partition = deal_folds(labels, np.unique(groups, return_inverse=True)[1])
-        self.is_known = _every_other_group(self.partition) if halved else np.ones(len(rows), bool)
-        folds, most = self.partition.folds, max(_ROWS_FOR_FITS, _CELLS_FOR_FITS // (rows.shape[1] + 4 * n_classes))
-        training = [np.flatnonzero(folds != fold)[:most] for fold in np.unique(folds[:n_scored])]
-        self.training = [each[self.is_known[each]] for each in training]
-        self.scored = [np.flatnonzero(folds[:n_scored] == fold) for fold in np.unique(folds[:n_scored])]
-        self.learned, self.n_fitted = learned, max(most, n_scored)
-        self.rivals: list[Array] = []  # The probabilities found so far.
-        self._points: dict[Representation, list[Array]] = {}
-        self._maps: list[LinearMap] = []
-
-    @property
-    def is_wide(self) -> bool:
-        return self.rows.shape[1] > MOST_DIMENSIONS
-
-    def is_outdone(self, candidates: list[Array]) -> bool:
-        """Whether some probabilities for the first fold all err far more than a rival, and by more than chance."""
-        first = self.scored[0]
-
-        def fewest_mistakes(answers: Iterable[Array]) -> int:
-            return min(
-                (int((each.argmax(axis=1) != self.partition.labels[first]).sum()) for each in answers),
-                default=len(first),
-            )
-
-        best = fewest_mistakes(each[first] for each in self.rivals)
-        return bool(self.is_known.all() and fewest_mistakes(candidates) > 1.2 * best + 2 * np.sqrt(best) + 2)
-
-    def points(self, space: "Representation") -> list[Array]:
-        """All rows in a space: one array for each fold, or one for all if the space used no labels."""
-        if space not in self._points:
-            self._points[space] = space.make(self)
-        return self._points[space]
-
-    def metrics(self) -> tuple[Array, list[LinearMap]]:
-        """Points, and for each fold the metric that was learned for them."""
-        source = self.rows if self.is_wide else self.points(SCORES)[0]
-        self._maps = self._maps or learn_metrics(source, *self.partition[:2], self.training, self.n_jobs)
-        return source, self._maps
-
-
-def _every_other_group(partition: Partition) -> Array:
-    """Mark half of the groups in each fold, class by class, and at least one."""
-    firsts = np.unique(partition.groups, return_index=True)[1]
-    order = np.lexsort((firsts, partition.labels[firsts], partition.folds[firsts]))
-    folds = partition.folds[firsts[order]]
-    return np.isin(partition.groups, order[(np.arange(len(order)) - np.searchsorted(folds, folds)) % 2 == 0])
-
-
-class Representation(NamedTuple):
-    name: str
-    make: Callable[[CrossFitting], list[Array]]
-
-
-# Given the points of a space, a rule yields the name of each variant, some scored rows, and their probabilities.
-Rule = Callable[[CrossFitting, list[Array]], Iterable[tuple[str, Array, Array]]]
-Learner = tuple[Rule, Representation]
-
-
-def out_of_fold(task: CrossFitting, learners: Sequence[Learner], report: Progress) -> OutOfFold:
-    found: dict[str, Array] = {}
-    sources: dict[str, Learner] = {}
-    for number, (rule, space) in enumerate(learners, 1):
-        report(f"base learners {number} of {len(learners)}, in {space.name}")
-        for variant, rows, probabilities in rule(task, task.points(space)):
-            if (name := f"{variant} in {space.name}") not in found:
-                found[name] = np.empty((task.n_scored, task.n_classes), np.float32)
-            found[name][rows], sources[name] = probabilities, (rule, space)
-        task.rivals = list(found.values())
-    frequencies = np.bincount(task.partition.labels, minlength=task.n_classes) / len(task.rows)
-    return OutOfFold(found, *task.partition, frequencies, sources).first(task.n_scored)
 
 
 def base_learners(task: CrossFitting, cheap: bool = False) -> list[Learner]:
@@ -170,67 +46,50 @@ def base_learners(task: CrossFitting, cheap: bool = False) -> list[Learner]:
         *((densities, space) for space in (*plain, LEARNED_AXES, *([] if task.is_wide else USEFUL))),
         *(wide if task.is_wide else narrow),
         (_fitted(boosted_posteriors, is_costly=True), GIVEN),
-        (_learned_vote, NETWORK_BY_RULE),
+        (Rule(_in_learned_space, is_slow=True), NETWORK_BY_RULE),
     ]
 
 
 def _local(ks: Sequence[int], widths: dict[str, float]) -> Rule:
-    def rule(task: CrossFitting, points: list[Array]) -> Iterator[tuple[str, Array, Array]]:
-        scored = task.scored if len(points) > 1 else [np.arange(task.n_scored)]
-        for each, queries in zip(points, scored, strict=True):
-            distances, rows = neighbor_table(
-                each, task.partition, queries, max(ks), task.n_jobs, task.is_known, task.device
-            )
-            for name, found in local_posteriors(distances, task.partition.labels[rows], task.n_classes, ks, widths):
-                yield name, queries, found
+    def answer(task: CrossFitting, points: Array, fold: int | None) -> Iterator[tuple[str, Array]]:
+        queries, partition = np.arange(task.n_scored) if fold is None else task.scored[fold], task.partition
+        distances, rows = neighbor_table(points, partition, queries, max(ks), task.n_jobs, task.is_known, task.device)
+        return local_posteriors(distances, partition.labels[rows], task.n_classes, ks, widths)
 
-    return rule
+    return Rule(answer)
 
 
 def _fitted(fit: Callable[[Fold], Iterable[tuple[str, Array]]], is_costly: bool = False) -> Rule:
-    """The rule that calls `fit` for each fold, each on one thread, so that the thread count changes no result.
+    """The rule that calls `fit` for each fold, each on one thread, so that the thread count changes no result."""
 
-    A costly one is given up if it is outdone in the first fold, since stacking would hardly use it.
-    """
+    def answer(task: CrossFitting, points: Array, fold: int | None) -> list[tuple[str, Array]]:
+        assert fold is not None
+        (labels, groups, _), known, queries = task.partition, task.training[fold], task.scored[fold]
+        with without_openmp():
+            return list(fit(Fold(points[known], labels[known], groups[known], points[queries], task.n_classes)))
 
-    def rule(task: CrossFitting, points: list[Array]) -> Iterator[tuple[str, Array, Array]]:
-        answers: dict[int, list[tuple[str, Array]]] = {}
-        (labels, groups, _), given_up = task.partition, threading.Event()
-
-        def fit_fold(at: int) -> None:
-            if given_up.is_set():
-                return
-            known, own = task.training[at], points[at % len(points)]
-            fold = Fold(own[known], labels[known], groups[known], own[task.scored[at]], task.n_classes)
-            with without_openmp():
-                answers[at] = list(fit(fold))
-            if is_costly and at == 0 and task.is_outdone([found for _, found in answers[0]]):
-                given_up.set()
-
-        with single_threaded(), warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)  # The steps are limited on purpose.
-            warnings.filterwarnings("ignore", "The number of unique classes")
-            run(fit_fold, range(len(task.scored)), task.n_jobs)
-        for at, queries in enumerate([] if given_up.is_set() else task.scored):
-            yield from ((name, queries, found) for name, found in answers.pop(at))
-
-    return rule
+    return Rule(answer, is_by_fold=True, is_costly=is_costly)
 
 
-def _learned_vote(task: CrossFitting, points: list[Array]) -> Iterator[tuple[str, Array, Array]]:
+def learned_vote(task: CrossFitting) -> Array | None:
     """The estimator holds out folds of its own. A row that it has not learned from is scored in any fold's space."""
     (labels, groups, _), scored = task.partition, np.arange(task.n_scored)
     known, others = np.flatnonzero(task.is_known[: task.n_fitted]), scored[~task.is_known[scored]]
     if task.learned is not None:
-        yield "Parzen window", scored, task.learned[scored]
-    elif np.ptp(groups[known]):
-        model = LearnedNeighborsClassifier(max_steps=_STEPS_FOR_SPACE, repeats="independent", n_jobs=task.n_jobs)
-        model.fit(points[0][known], labels[known], groups[known])
-        found = np.zeros((len(task.is_known[: task.n_fitted]), task.n_classes))
-        found[np.ix_(known, model.classes_)] = model.held_out_proba_
-        if len(others):
-            found[np.ix_(others, model.classes_)] = model.predict_proba_held_out(points[0][others], others % len(known))
-        yield "Parzen window", scored, found[scored]
+        return task.learned[scored]
+    if not np.ptp(groups[known]):
+        return None
+    model = LearnedNeighborsClassifier(max_steps=_STEPS_FOR_SPACE, repeats="independent", n_jobs=task.n_jobs)
+    model.fit(task.rows[known], labels[known], groups[known])
+    found = np.zeros((len(task.is_known[: task.n_fitted]), task.n_classes))
+    found[np.ix_(known, model.classes_)] = model.held_out_proba_
+    if len(others):
+        found[np.ix_(others, model.classes_)] = model.predict_proba_held_out(task.rows[others], others % len(known))
+    return found[scored]
+
+
+def _in_learned_space(task: CrossFitting, points: Array, fold: int | None) -> list[tuple[str, Array]]:
+    return [] if (vote := learned_vote(task)) is None else [("Parzen window", vote)]
 
 
 def _smooth(by_column: bool, n_stretches: int = 0) -> Rule:
@@ -263,8 +122,15 @@ def _principal(task: CrossFitting) -> list[Array]:
     return [LinearMap(centre, np.full(len(centre), unit), np.ascontiguousarray(axes)).apply(task.rows, task.n_jobs)]
 
 
+def _metrics(task: CrossFitting) -> tuple[Array, list[LinearMap]]:
+    """Points, and for each fold the metric that was learned for them."""
+    source = task.rows if task.is_wide else task.points(SCORES)[0]
+    task.maps = task.maps or learn_metrics(source, *task.partition[:2], task.training, task.n_jobs)
+    return source, task.maps
+
+
 def _learned(task: CrossFitting) -> list[Array]:
-    source, maps = task.metrics()
+    source, maps = _metrics(task)
     return [each.apply(source, task.n_jobs) for each in maps]
 
 
@@ -278,7 +144,7 @@ def _leading_axes(images: Array) -> Array:
 
 def _useful(space: Representation) -> Representation:
     def make(task: CrossFitting) -> list[Array]:
-        return [task.points(space)[0][:, _useful_columns(each)] for each in task.metrics()[1]]
+        return [task.points(space)[0][:, _useful_columns(each)] for each in _metrics(task)[1]]
 
     return Representation(f"the useful {space.name}", make)
 

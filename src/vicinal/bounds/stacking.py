@@ -6,7 +6,7 @@ from scipy.optimize import minimize
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.blas import single_threaded
 from vicinal._runtime.threads import checkpoint, run
-from vicinal.bounds.learners import OutOfFold
+from vicinal.bounds.cross_fitting import OutOfFold
 
 # Added to each probability, so that no learner has a veto.
 _FLOOR = 0.003

@@ -12,8 +12,8 @@ from scipy.sparse import issparse
 from vicinal._data.duplicates import distinct
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.text import listed
+from vicinal.bounds.cross_fitting import OutOfFold
 from vicinal.bounds.denoising import denoise
-from vicinal.bounds.learners import OutOfFold
 from vicinal.bounds.local import neighbor_table
 from vicinal.bounds.noise import clear_majorities, filled_by_noise, true_class_posteriors
 from vicinal.bounds.sparse_rows import distinct_sparse_rows

@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 from vicinal._data.validation import as_rows, largest_magnitude
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.threads import check_n_jobs
-from vicinal.bounds.learners import CrossFitting, OutOfFold, base_learners, out_of_fold
+from vicinal.bounds.cross_fitting import CrossFitting, OutOfFold, out_of_fold
+from vicinal.bounds.learners import base_learners
 from vicinal.classify import inputs
 from vicinal.search.pairwise.shard import Matrix
 from vicinal.selection.copies import copy_ids

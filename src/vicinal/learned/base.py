@@ -1,5 +1,6 @@
 """What the classifier and the regressor share: the fit, and the votes on queries and on held-out rows."""
 
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,6 +10,7 @@ from sklearn.utils import Tags, check_random_state
 
 from vicinal._data.validation import as_rows, largest_magnitude
 from vicinal._runtime.arrays import Array
+from vicinal._runtime.threads import map_items
 from vicinal.classify import inputs
 from vicinal.classify.estimator import Estimator, State
 from vicinal.learned.batches import with_every_class
@@ -16,7 +18,7 @@ from vicinal.learned.features import Blanks, Ramps
 from vicinal.learned.space import Embedding
 from vicinal.learned.targets import Targets
 from vicinal.learned.training import train
-from vicinal.learned.window import WINDOWS, Voters, Window, best_without_each
+from vicinal.learned.window import WINDOWS, Lists, Voters, Window, best_without_each
 from vicinal.search.request import whole_number
 from vicinal.selection.copies import copy_ids
 from vicinal.selection.folds import deal_folds, join_groups
@@ -95,8 +97,7 @@ class LearnedNeighbors(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         )
         self._space = space._replace(networks=networks)
         self._index_rows()
-        self._choose_windows([each[:_MOST_SCORED] for each in by_fold])
-        return self._vote_held_out(None, np.arange(len(rows)))
+        return self._choose_windows(by_fold)
 
     def _index_rows(self) -> None:
         self._images = self._space.images(self._rows, self.n_jobs)
@@ -106,13 +107,24 @@ class LearnedNeighbors(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         rows = self._order[self.folds_[self._order] != fold][:_MOST_VOTING]
         return Voters(self._space.in_fold(self._images[rows], fold), rows, self._targets, self.n_jobs)
 
-    def _choose_windows(self, scored: list[Array]) -> None:
-        losses = [
-            self._fold_voters(fold).losses(self._space.in_fold(self._images[rows], fold), rows, self.n_jobs)
-            for fold, rows in enumerate(scored)
-        ]
+    def _choose_windows(self, by_fold: list[Array]) -> Array:
+        """Return the held-out vote on each row."""
+
+        def score(fold: int) -> tuple[Voters, Array, list[Lists]]:
+            voters, rows = self._fold_voters(fold), by_fold[fold][:_MOST_SCORED]
+            return voters, *voters.losses(self._space.in_fold(self._images[rows], fold), rows, self.n_jobs)
+
+        def vote(fold: int) -> Array:
+            window, rest = self._fold_windows[fold], by_fold[fold][_MOST_SCORED:]
+            votes = map_items(partial(voters[fold].tally, window=window), batches[fold], self.n_jobs)
+            if len(rest):
+                votes.append(voters[fold].vote(self._space.in_fold(self._images[rest], fold), window, self.n_jobs))
+            return np.concatenate(votes)
+
+        voters, losses, batches = zip(*map_items(score, range(len(by_fold)), self.n_jobs), strict=True)
         self._window = WINDOWS[np.sum(losses, axis=0).argmin()]
         self._fold_windows = [WINDOWS[at] for at in best_without_each(losses)]
+        return np.concatenate(map_items(vote, range(len(by_fold)), self.n_jobs))[np.concatenate(by_fold).argsort()]
 
     def _vote(self, X: ArrayLike) -> Array:
         images = self._images_of(X)
@@ -125,17 +137,13 @@ class LearnedNeighbors(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
             raise ValueError(f"X has {len(queries)} rows, but stands for training rows of shape {numbers.shape}.")
         if numbers.dtype.kind not in "iu" or not numbers.size or numbers.min() < 0 or numbers.max() >= n_rows:
             raise ValueError(f"rows must hold numbers of training rows, from 0 to {n_rows - 1}.")
-        return self._vote_held_out(queries, numbers)
+        folds = self.folds_[numbers]
 
-    def _vote_held_out(self, queries: Array | None, numbers: Array) -> Array:
-        folds, votes = self.folds_[numbers], []
-        for fold in np.unique(folds):
-            if queries is None:
-                images = self._space.in_fold(self._images[numbers[folds == fold]], fold)
-            else:
-                images = self._space.of_fold(fold).images(queries[folds == fold], self.n_jobs)
-            votes.append(self._fold_voters(fold).vote(images, self._fold_windows[fold], self.n_jobs))
-        return np.concatenate(votes)[folds.argsort(kind="stable").argsort()]
+        def vote(fold: int) -> Array:
+            images = self._space.of_fold(fold).images(queries[folds == fold], self.n_jobs)
+            return self._fold_voters(fold).vote(images, self._fold_windows[fold], self.n_jobs)
+
+        return np.concatenate(map_items(vote, np.unique(folds), self.n_jobs))[folds.argsort(kind="stable").argsort()]
 
     def _saved_data(self) -> State:
         return self._space.to_state() | {

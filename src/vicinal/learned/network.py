@@ -24,6 +24,14 @@ class Network(NamedTuple):
 
         return cls(draw(n_features, n_features, WIDTH + HIDDEN), draw(n_features, HIDDEN), draw(HIDDEN, HIDDEN, WIDTH))
 
+    def flat(self) -> Array:
+        return np.concatenate(self, axis=None)
+
+    def over(self, flat: Array) -> "Network":
+        """A network of the same shapes, whose weights are views of a flat array."""
+        parts = np.split(flat, np.cumsum([each.size for each in self[:-1]]))
+        return Network(*(part.reshape(each.shape) for part, each in zip(parts, self, strict=True)))
+
     @property
     def width(self) -> int:
         return int(self.second.shape[1])

@@ -10,9 +10,9 @@ import numpy as np
 
 from vicinal._kernels.learning.picking import LANES
 from vicinal._kernels.learning.soft_votes import Batch, weigh_votes
-from vicinal._runtime.arrays import Array, round_up
+from vicinal._runtime.arrays import Array, padded
 from vicinal._runtime.blas import single_threaded
-from vicinal._runtime.threads import checkpoint, run
+from vicinal._runtime.threads import checkpoint, map_items, run
 from vicinal.learned.batches import Batches, with_every_class
 from vicinal.learned.network import Network
 from vicinal.learned.screening import gains
@@ -37,12 +37,13 @@ def train(
 ) -> tuple[list[Network], int]:
     """The network of each fold, and the number of steps taken. The rows are in random order."""
     targets = targets.for_training()
-    trainers = [
-        _Trainer(features, targets, groups, folds == fold, np.random.default_rng([seed, fold]))
-        for fold in range(folds.max() + 1)
-    ]
-    kept = [trainer.result() for trainer in trainers]
+
+    def start(fold: int) -> _Trainer:
+        return _Trainer(features, targets, groups, folds == fold, np.random.default_rng([seed, fold]))
+
     with single_threaded():
+        trainers = map_items(start, range(folds.max() + 1), n_jobs)
+        kept = [trainer.result() for trainer in trainers]
         for done in range(0, max_steps, _ROUND):
             steps = min(_ROUND, max_steps - done)
             run(methodcaller("advance", steps), trainers, n_jobs)
@@ -67,9 +68,11 @@ class _Trainer:
             with_every_class(each, targets, _CHECKED) for each in (np.flatnonzero(is_held), rows)
         )
         self._gains = gains(features, targets, rows)[:, None]
-        self._network = Network.random(features.shape[1], rng)
-        self._optimisers = [Adam(weights, _RATE) for weights in self._network]
-        self._mean, self._age, self._variance = Network(*map(np.copy, self._network)), 0, 1.0
+        self._is_faded = bool((self._gains != 1).any())
+        network = Network.random(features.shape[1], rng)
+        # With all weights in one array, a step hands over the GIL a third as often for them.
+        self._adam, self._mean, self._age, self._variance = Adam(network.flat(), _RATE), network.flat(), 0, 1.0
+        self._network = network.over(self._adam.values)
         self.losses: list[float] = []
 
     def advance(self, steps: int) -> None:
@@ -79,21 +82,22 @@ class _Trainer:
         self.losses.append(self._held_out_loss())
 
     def result(self) -> Network:
-        return Network(self._gains * self._mean.first, self._mean.bias.copy(), self._mean.second.copy())
+        mean = self._network.over(self._mean)
+        return Network(self._gains * mean.first, mean.bias.copy(), mean.second.copy())
 
     def _step(self) -> None:
         network, rows = self._network, self._batches.draw()
         features = self._features.take(rows, axis=0)
-        features *= self._gains.T
+        if self._is_faded:
+            features *= self._gains.T
         images, hidden = network.forward(features)
         gradient = network.backward(features, hidden, self._pull(images, rows))
         lengths = np.sqrt(np.einsum("ij,ij->i", network.first, network.first)) + 1e-6
         gradient.first[:] += network.first * (self._penalty / (lengths * (1 + _EASING * lengths)))[:, None]
         self._age += 1
-        for optimiser, slope, mean in zip(self._optimisers, gradient, self._mean, strict=True):
-            optimiser.values *= 1 - _RATE * _DECAY
-            optimiser.descend(slope, 1)
-            mean += max(_AVERAGING, 1 / self._age) * (optimiser.values - mean)
+        self._adam.values *= 1 - _RATE * _DECAY
+        self._adam.descend(gradient.flat(), 1)
+        self._mean += max(_AVERAGING, 1 / self._age) * (self._adam.values - self._mean)
 
     def _pull(self, images: Array, rows: Array) -> Array:
         """Numbers are scored by their likelihood too, so that one penalty suits both kinds of target."""
@@ -117,11 +121,9 @@ class _Trainer:
 
 def vote_gradient(images: Array, values: Array, groups: Array, are_classes: bool, limit: float) -> tuple[Array, float]:
     """The gradient of the loss of `weigh_votes` with respect to every image, and the mean square of its slope."""
-    count, size = len(images), round_up(len(images), LANES)
     # Copies of the last row fill the vectors, too far away to vote.
-    slots = np.minimum(np.arange(size), count - 1)
-    queries, images = images, images.take(slots, axis=0)
-    batch = Batch(np.einsum("ij,ij->i", images, images), values[slots], groups[slots])
+    queries, (images, values, groups) = images, (padded(each, LANES) for each in (images, values, groups))
+    count, size, batch = len(queries), len(images), Batch(np.einsum("ij,ij->i", images, images), values, groups)
     batch.squares[count:] = 1e30
     pulls, (scratch, totals) = (-2 * queries) @ images.T, np.zeros((2, size), np.float32)
     slopes = weigh_votes(pulls, batch, are_classes, limit, scratch, totals)

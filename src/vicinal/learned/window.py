@@ -1,6 +1,6 @@
 """The Parzen vote: neighbours weigh exp(−sharpness · distance), and the prior counts as a further neighbour."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,9 @@ from vicinal.search import Index
 
 NEIGHBORS = 400
 _QUERIES_AT_ONCE = 256
+
+Lists = tuple[Array, Array]
+"""The distances and numbers of some queries' neighbours."""
 
 
 class Window(NamedTuple):
@@ -74,25 +77,28 @@ class Voters:
         return distances, self.rows[places]
 
     def vote(self, images: Array, window: Window, n_jobs: int | None) -> Array:
-        def tally(_: slice, distances: Array, neighbors: Array) -> Array:
-            weights, prior_weights = window.weigh(distances)
-            return self.targets.tally(neighbors, weights, self.prior, prior_weights)
+        def vote_on(span: slice) -> Array:
+            return self.tally(self._lists(images[span], n_jobs), window)
 
-        return np.concatenate(self._each_batch(images, tally, n_jobs))
+        return np.concatenate(map_spans(vote_on, len(images), _QUERIES_AT_ONCE, n_jobs))
 
-    def losses(self, images: Array, queries: Array, n_jobs: int | None) -> Array:
-        """The total loss, under each of the `WINDOWS`, of training rows that are not among the voters."""
+    def tally(self, lists: Lists, window: Window) -> Array:
+        weights, prior_weights = window.weigh(lists[0])
+        return self.targets.tally(lists[1], weights, self.prior, prior_weights)
 
-        def score(span: slice, distances: Array, neighbors: Array) -> Array:
-            return window_losses(self.targets, queries[span], distances, neighbors, self.prior)
+    def losses(self, images: Array, queries: Array, n_jobs: int | None) -> tuple[Array, list[Lists]]:
+        """The total loss, under each of the `WINDOWS`, of training rows that are not among the voters.
 
-        return np.sum(self._each_batch(images, score, n_jobs), axis=0)
+        Their neighbours come with it, in batches, and save a second search for their vote.
+        """
 
-    def _each_batch(
-        self, images: Array, read: Callable[[slice, Array, Array], Array], n_jobs: int | None
-    ) -> list[Array]:
-        def search(span: slice) -> Array:
-            with alone():
-                return read(span, *self.nearest(images[span], self._k, n_jobs))
+        def score(span: slice) -> tuple[Array, Lists]:
+            lists = self._lists(images[span], n_jobs)
+            return window_losses(self.targets, queries[span], *lists, self.prior), lists
 
-        return map_spans(search, len(images), _QUERIES_AT_ONCE, n_jobs)
+        losses, batches = zip(*map_spans(score, len(images), _QUERIES_AT_ONCE, n_jobs), strict=True)
+        return np.sum(losses, axis=0), list(batches)
+
+    def _lists(self, images: Array, n_jobs: int | None) -> Lists:
+        with alone():
+            return self.nearest(images, self._k, n_jobs)

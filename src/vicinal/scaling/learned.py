@@ -13,7 +13,7 @@ from sklearn.utils.extmath import randomized_svd
 
 from vicinal._data.validation import as_rows, largest_magnitude
 from vicinal._kernels.learning.picking import LANES, weigh_picks
-from vicinal._runtime.arrays import Array, round_up
+from vicinal._runtime.arrays import Array, padded
 from vicinal._runtime.blas import single_threaded
 from vicinal._runtime.threads import checkpoint, run
 from vicinal.classify import inputs
@@ -116,13 +116,13 @@ def _descend(points: Array, labels: Array, groups: Array) -> Array:
 
 def _loss_and_pull(images: Array, labels: Array, groups: Array, n_pickers: int) -> tuple[float, Array]:
     """The mean loss of the first rows, which pick among all, and its gradient with respect to every image."""
-    count, size = len(images), round_up(len(images), LANES)
+    count, pickers = len(images), images[:n_pickers]
     # Copies of the last row fill the vectors, and are never picked.
-    slots = np.minimum(np.arange(size), count - 1)
-    images, pickers = images.take(slots, axis=0), images[:n_pickers]
+    images, labels, groups = padded(images, LANES), padded(labels, LANES), padded(groups, LANES)
+    size = len(images)
     pulls, squares, totals = (2 * pickers) @ images.T, np.einsum("ij,ij->i", images, images), np.zeros(size, np.float32)
     squares[count:] = np.inf
-    loss = weigh_picks(pulls, squares, labels[slots], groups[slots], _FLOOR, totals)
+    loss = weigh_picks(pulls, squares, labels, groups, _FLOOR, totals)
     pull = totals[:, None] * images - pulls.T @ pickers
     pull[: len(pickers)] -= pulls @ images
     return loss, pull[:count]

@@ -1,6 +1,9 @@
 """What the two tuners share: score every candidate on rows that are left out, and fit the best."""
 
+import contextlib
+import itertools
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,6 +13,8 @@ from scipy.sparse import issparse
 from vicinal._data import Rows, whole
 from vicinal._data.validation import as_rows, largest_magnitude
 from vicinal._runtime.arrays import Array
+from vicinal._runtime.blas import single_threaded
+from vicinal._runtime.threads import map_items
 from vicinal.classify import inputs
 from vicinal.classify.estimator import Estimator, State, atomic
 from vicinal.metrics import traits_of
@@ -27,6 +32,8 @@ from vicinal.selection.weightings import WEIGHTINGS, SamworthWeights, make_rules
 
 # A metric for a numeric target is learned from this many classes of equal size.
 _CLASSES_OF_NUMBERS = 8
+# Spaces are searched side by side if the rows hold at most so many values.
+_MOST_SIDE_BY_SIDE = 1 << 21
 
 # A map of the rows, and the numbers of the rows that may be scored under it.
 View = tuple[LinearMap, Array]
@@ -128,17 +135,28 @@ class Tuner(Estimator):
         for name in spaces.keys() - SCALINGS_BY_SUMS:
             rows = whole(rows, f"scaling={name!r}")
         weightings = check_names(listed(self.weights, "weights", WEIGHTINGS), "weights", WEIGHTINGS)
-        report, maps, views, tables = Progress(type(self).__name__, self.verbose), {}, {}, dict[tuple[str, str], Any]()
-        for number, (scaling, metrics) in enumerate(spaces.items(), 1):
-            report(f"scaling {number} of {len(spaces)}: {scaling}")
+        report, numbers = Progress(type(self).__name__, self.verbose), itertools.count(1)
+        maps, views = dict[str, LinearMap](), dict[str, list[View]]()
+        # Each search holds a copy of the rows, and on large ones little of it is serial.
+        is_small = isinstance(rows, np.ndarray) and rows.size <= _MOST_SIDE_BY_SIDE and self.device == CPU
+        n_jobs = self.n_jobs if is_small else 1
+
+        def score_view(metrics: list[str], view: View) -> list[Array]:
+            points, queries = view[0].apply(rows, self.n_jobs), view[1]
+            rules = make_rules(ks, weightings, points.shape[1])
+            report(f"  {' and '.join(metrics)} neighbours of {len(queries):,} rows")
+            return map_items(lambda metric: scorer.losses(points, metric, queries, rules), metrics, n_jobs)
+
+        def score_scaling(scaling: str) -> list[Any]:
+            report(f"scaling {next(numbers)} of {len(spaces)}: {scaling}")
             maps[scaling], views[scaling] = self._fit_scaling(scaling, rows, partition)
-            for view, queries in views[scaling]:
-                points = view.apply(rows, self.n_jobs)
-                rules = make_rules(ks, weightings, points.shape[1])
-                for metric in metrics:
-                    report(f"  {metric} neighbours of {len(queries):,} rows")
-                    losses = scorer.losses(points, metric, queries, rules)
-                    tables[scaling, metric] = tables.get((scaling, metric), 0) + losses
+            by_view = map_items(partial(score_view, spaces[scaling]), views[scaling], n_jobs)
+            return [sum(losses) for losses in zip(*by_view, strict=True)]
+
+        longest_first = sorted(spaces, key=lambda scaling: scaling != "learned")
+        with single_threaded() if is_small else contextlib.nullcontext():
+            found = dict(zip(longest_first, map_items(score_scaling, longest_first, n_jobs), strict=True))
+        tables = {(name, metric): found[name][at] for name in spaces for at, metric in enumerate(spaces[name])}
 
         errors, fair = scorer.errors(list(tables.values()))
         least = errors.min(axis=2)
