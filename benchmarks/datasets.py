@@ -101,6 +101,12 @@ def codes(n: int, d: int, queries: int, *, symbols: int) -> Arrays:
     return _hold_out(np.where(rng.random(X.shape) < 1 / 3, rng.integers(symbols, size=X.shape), X), queries)
 
 
+def packed_bits(n: int, bits: int, queries: int) -> Arrays:
+    """Binary `codes`, eight to a byte."""
+    X, Q = (np.packbits(rows, axis=1) for rows in codes(n, bits, queries, symbols=2))
+    return X, Q
+
+
 def _generator() -> np.random.Generator:
     return np.random.default_rng(0)
 

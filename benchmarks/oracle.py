@@ -42,6 +42,8 @@ def _distances(problem: Problem, X: np.ndarray, q: np.ndarray) -> np.ndarray:
         case "haversine":
             latitude, longitude = np.sin(difference.T / 2) ** 2
             return 2 * np.arcsin(np.sqrt(latitude + np.cos(X[:, 0]) * np.cos(q[0]) * longitude))
+        case "packed_hamming":
+            return np.unpackbits(X.astype(np.uint8) ^ q.astype(np.uint8), axis=1).sum(axis=1)
         case "hamming":
             return (difference != 0).mean(axis=1)
         case _:

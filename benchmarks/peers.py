@@ -37,6 +37,8 @@ def contenders(problem: Problem) -> list[Contender]:
     if problem.own_rows:
         askers = contenders(replace(problem, k=problem.k + 1, own_rows=False))
         return [replace(each, found=partial(_without_own_rows, each.found)) for each in askers]
+    if problem.metric == "packed_hamming":
+        return list(_faiss_binary(problem))
     trees, scans = [_napf, _pykdtree, _scipy], [_faiss, _faiss_binary, _intelex]
     libraries = trees + scans if problem.X.shape[1] <= 12 else scans + trees
     return [contender for library in [*libraries, _scikit_learn] for contender in library(problem)]
@@ -132,13 +134,17 @@ def _faiss(problem: Problem) -> Iterator[Contender]:
 
 
 def _faiss_binary(problem: Problem) -> Iterator[Contender]:
+    def pack(X: np.ndarray) -> np.ndarray:
+        return X if problem.metric == "packed_hamming" else np.packbits(X != 0, axis=1)
+
     def fit(X: np.ndarray) -> Search:
-        packed = np.packbits(X != 0, axis=1)
+        packed = pack(X)
         index = faiss.IndexBinaryFlat(8 * packed.shape[1])
         index.add(packed)
-        return lambda Q: index.search(np.packbits(Q != 0, axis=1), problem.k)
+        return lambda Q: index.search(pack(Q), problem.k)
 
-    if problem.metric == "hamming" and problem.task == "nearest" and np.isin(problem.X, (0, 1)).all():
+    are_bits = problem.metric == "packed_hamming" or (problem.metric == "hamming" and np.isin(problem.X, (0, 1)).all())
+    if are_bits and problem.task == "nearest":
         yield Contender("FAISS binary", "", fit, itemgetter(1))
 
 

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from benchmarks import images, oracle, sentences
-from benchmarks.datasets import Arrays, MissingDataError, clusters, codes, noise, places, real, uniform
+from benchmarks.datasets import Arrays, MissingDataError, clusters, codes, noise, packed_bits, places, real, uniform
 from benchmarks.problem import Problem, Task
 
 
@@ -108,6 +108,9 @@ METRICS = [
     Workload("hamming-letter", partial(real, "letter"), "float32", metric="hamming"),
     Workload("hamming-128", partial(codes, 10_000, 128, 1_000, symbols=4), "float32", metric="hamming"),
     Workload("hamming-256-bits", partial(codes, 20_000, 256, 2_000, symbols=2), "float32", metric="hamming"),
+    Workload("hamming-packed-64", partial(packed_bits, 500_000, 64, 1_000), "uint8", metric="packed_hamming"),
+    Workload("hamming-packed-256", partial(packed_bits, 100_000, 256, 2_000), "uint8", metric="packed_hamming"),
+    Workload("hamming-packed-1024", partial(packed_bits, 20_000, 1024, 2_000), "uint8", metric="packed_hamming"),
 ]
 
 RADIUS = [

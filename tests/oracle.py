@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 # With these the engine adds the same terms in the same order as NumPy, so distances must agree to the last bit.
-_BIT_FOR_BIT = {"euclidean", "sqeuclidean", "manhattan", "chebyshev", "hamming", "inner_product"}
+_BIT_FOR_BIT = {"euclidean", "sqeuclidean", "manhattan", "chebyshev", "hamming", "packed_hamming", "inner_product"}
 _POWERS = {"euclidean": 2, "manhattan": 1, "chebyshev": math.inf, "seuclidean": 2, "mahalanobis": 2}
 
 
@@ -37,6 +37,8 @@ def _distances_from(query, rows, metric, p, parameters):
             return (differences**2).sum(axis=1)
         case "hamming":
             return (rows != query).sum(axis=1) / len(query)
+        case "packed_hamming":
+            return np.unpackbits((rows.astype(int) ^ query.astype(int)).astype(np.uint8), axis=1).sum(axis=1) / 1
         case "inner_product":
             plain, unit = (rows * query).sum(axis=1), 2.0**-530
             return 0.0 - np.where(np.isfinite(plain), plain, (rows * unit * (query * unit)).sum(axis=1) / unit / unit)

@@ -6,17 +6,30 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from benchmarks import ours
-from benchmarks.datasets import clusters
+from benchmarks.datasets import Arrays, clusters
 from benchmarks.markdown import Table, megabytes, times
 from benchmarks.workloads import Workload, load_each
 
 QUERY_COUNTS = (4_000, 16_000)
 
+
+def _rounded(offset: int) -> Arrays:
+    X, Q = clusters(30_000, 128, max(QUERY_COUNTS))
+    X, Q = (np.clip(rows * (30 / X.std()), -128, 127).round() + offset for rows in (X, Q))
+    return X, Q
+
+
 WORKLOADS = [
     Workload(f"clusters-{d}-{dtype}", partial(clusters, n, d, max(QUERY_COUNTS), near=12), dtype)
     for n, d in [(50_000, 16), (20_000, 50), (10_000, 256)]
     for dtype in ("float32", "float64")
+] + [
+    Workload("clusters-128-float16", partial(_rounded, 0), "float16"),
+    Workload("clusters-128-uint8", partial(_rounded, 128), "uint8"),
+    Workload("clusters-128-int8-cosine", partial(_rounded, 0), "int8", metric="cosine"),
 ]
 
 INTRODUCTION = """\
@@ -29,7 +42,7 @@ def run(only: str) -> None:
     ratios = {}
     for name, problem in load_each(WORKLOADS, only, table.remarks):
         X, Q, k = problem.X, problem.Q, problem.k
-        for algorithm in ours.ALGORITHMS:
+        for algorithm in ours.ALGORITHMS if X.itemsize > 2 else ["auto"]:
             build = partial(ours.index, problem, X, algorithm)
             build().query(Q[: min(QUERY_COUNTS)], k)  # the compiler's memory is not the index's
             index, held, build_peak = traced(build)

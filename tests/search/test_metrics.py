@@ -8,7 +8,7 @@ from sklearn.metrics.pairwise import haversine_distances
 from oracle import all_distances, assert_exact
 from search.layouts import KINDS, clusters, draw, every_scale, forced, lattice, noise
 from vicinal import Index
-from vicinal.search.space import BitSpace
+from vicinal.search.bits import BitSpace
 
 WIDTH = 18  # wide enough for partial distance to stop early
 _MIX = np.random.default_rng(1).normal(size=(WIDTH, 2 * WIDTH))
@@ -135,3 +135,13 @@ def test_hamming_packs_two_values_into_bits(d):
     index = Index(X, "hamming", "partial")
     assert isinstance(index._shards[0].engine.space, BitSpace)
     assert_exact(index, X, Q, metric="hamming")
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.float16, np.float64])
+def test_rows_of_two_values_come_back_from_their_bits(dtype):
+    X, Q = ((-3 * (rows > 0)).astype(dtype) for rows in draw(clusters, 700, 45))
+    index = Index(X, "hamming")
+    np.testing.assert_array_equal(index.__getstate__()["X"], X)
+    assert_exact(index, X, metric="hamming")
+    X[-1, -1] = 1  # a third value, far from the first rows
+    assert_exact(Index(X, "hamming"), X, Q, metric="hamming")

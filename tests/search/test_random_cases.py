@@ -54,8 +54,10 @@ def test_a_random_case_equals_the_oracle(seed):
         options["metric_params"] = {"VI": np.atleast_2d(np.cov(rng.normal(size=(width, 3 * width + 2))))}
     elif metric == "haversine":
         X, Q = np.fmod(X, 3), np.fmod(Q, 3)
+    elif metric == "packed_hamming":
+        X, Q = (np.fmod(rows, 128).round() for rows in (X, Q))
     paths = []
-    if metric != "hamming" and options.get("p", 2) <= 4:
+    if "hamming" not in metric and options.get("p", 2) <= 4:
         paths = ["tree", "panels", "cells"] + ["axes"] * (metric in ("euclidean", "cosine", "sqeuclidean"))
     if paths and rng.random() < 0.5:
         index = forced(X, pick(paths), **options)

@@ -43,7 +43,7 @@ def test_a_random_choice_equals_the_oracle(seed):
 
 @pytest.mark.parametrize("metric", names("screened"))
 def test_every_metric(metric):
-    X, Q = (np.fmod(each, 3).round(2) for each in draw(clusters, 3000, 2))
+    X, Q = (np.fmod(each, 3).round(0 if metric == "packed_hamming" else 2) for each in draw(clusters, 3000, 2))
     for share in (0.01, 0.9):
         numbers = chosen(np.random.default_rng(0), X, share)
         assert_restricted(Index(X, metric, p=3), Index(X[numbers], metric, p=3), Q, numbers, numbers)

@@ -15,9 +15,10 @@ def is_compact(rows: Any) -> bool:
     return getattr(rows, "dtype", None) in _COMPACT
 
 
-def compact_type(dtype: np.dtype[Any]) -> np.dtype[Any] | None:
-    """The type in which such values are kept, if it is not float32 or float64."""
-    return np.dtype(np.uint8) if dtype.kind == "b" else dtype if dtype in _COMPACT else None
+def as_bytes(truths: Array) -> Array:
+    """Booleans as 0 and 1. Some libraries write True as 255, which a view would show."""
+    octets = truths.view(np.uint8)
+    return octets if octets.max(initial=0) <= 1 else truths.astype(np.uint8)
 
 
 def for_kernels(rows: Array) -> Array:
@@ -58,6 +59,11 @@ class Converted:
 
     def take(self, numbers: Array, /, axis: int) -> Array:
         return self._convert(self.source.take(numbers, 0))
+
+
+def as_given(rows: Any) -> Array:
+    """The inverse of `widened`."""
+    return rows.source if isinstance(rows, Converted) else rows
 
 
 def widened(rows: Any) -> Any:

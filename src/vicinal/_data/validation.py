@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vicinal._data.compact import compact_type
+from vicinal._data.compact import as_bytes, is_compact
 from vicinal._runtime.arrays import Array
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
@@ -41,8 +41,8 @@ def as_rows(values: Any, name: str, *, may_be_empty: bool = False, compact: bool
         raise ValueError(f"{name} must be a 2-D array, but its shape is {rows.shape}{hint if rows.size else ': empty'}")
     if rows.size == 0 and not (may_be_empty and rows.shape[1]):
         raise ValueError(f"{name} is empty: its shape is {rows.shape}")
-    if compact and (dtype := compact_type(rows.dtype)) is not None:
-        return np.require(rows, dtype, ["C", "A"])
+    if compact and (is_compact(rows) or rows.dtype == bool):
+        return np.require(as_bytes(rows) if rows.dtype == bool else rows, requirements=["C", "A"])
     rows = np.require(rows, float_type(rows.dtype), ["C", "A"])
     for column, integers in large_integers(values).items():
         _refuse_merging(integers[:-1], integers[1:], column, name)

@@ -62,7 +62,7 @@ def select_prototypes(
         The size of the vote in "wilson" and "drop3".
     ties : {"nearest", "first"}, default="nearest"
         How Wilson's vote settles ties, as in `KNeighborsClassifier`. The other promises hold under both rules.
-    metric : {"euclidean", "manhattan", "chebyshev", "sqeuclidean", "cosine", "hamming", "haversine"}
+    metric : {"euclidean", "manhattan", "chebyshev", "sqeuclidean", "cosine", "hamming", "packed_hamming", "haversine"}
         By default "euclidean", the only one for "voronoi" and "gabriel".
     n_jobs : int, optional
         The number of threads. By default all available cores.

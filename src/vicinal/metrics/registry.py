@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 from vicinal._data import AnyRows, rows_of
 from vicinal._kernels.search import overlaps, quotients
 from vicinal.metrics import measures, parameters
+from vicinal.metrics.hamming import Hamming, PackedHamming
 from vicinal.metrics.inner_product import LiftedProduct
 from vicinal.metrics.parameters import at_hand
-from vicinal.metrics.screened import Cosine, Hamming, Haversine, Metric, SquaredEuclidean
+from vicinal.metrics.screened import Cosine, Haversine, Metric, SquaredEuclidean
 
 
 class SparseForm(NamedTuple):
@@ -68,6 +69,7 @@ _ALL = (
     Traits("inner_product", lambda rows: LiftedProduct(at_hand(rows)), is_similarity=True, is_euclidean=True),
     Traits("haversine", lambda rows: Haversine(at_hand(rows)), obeys_triangle=True, is_euclidean=True),
     Traits("hamming", lambda rows: Hamming(rows.shape[1]), obeys_triangle=True),
+    Traits("packed_hamming", lambda rows: PackedHamming(rows.shape[1]), obeys_triangle=True),
     Traits("braycurtis", measured=partial(measures.BrayCurtisMeasure, quotients.BrayCurtis)),
     Traits("canberra", measured=partial(measures.QuotientMeasure, quotients.Canberra), obeys_triangle=True),
     Traits("nan_euclidean", measured=partial(measures.QuotientMeasure, quotients.NanEuclidean), allows_nan=True),

@@ -49,8 +49,9 @@ class Metric:
 
     def check(self, rows: Array, name: str, first_row: int = 0) -> float:
         """Refuse rows that have no distances, and return the largest magnitude."""
-        peak = largest_magnitude(rows, name, first_row)
-        if self._largest is not None and peak > self._largest.min() and (np.abs(rows) > self._largest).any():
+        are_many_bytes = rows.itemsize == 1 and rows.size >= 1 << 12  # whose extremes are found without floats
+        peak = largest_magnitude(rows if are_many_bytes else as_floats(rows), name, first_row)
+        if self._largest is not None and peak > self._largest.min() and (np.abs(as_floats(rows)) > self._largest).any():
             raise ValueError(f"{name} has a value of magnitude {peak:g}, too large for weighted differences")
         return peak
 
@@ -100,15 +101,6 @@ class SquaredEuclidean(Metric):
 
     def length(self, distance: Array) -> Array:
         return np.sqrt(distance)
-
-
-class Hamming(Metric):
-    def __init__(self, width: int) -> None:
-        super().__init__("hamming", width)
-        self.exact, self.screen = exact.KeyDistance(norms.MISMATCHES, np.full(1, float(width))), norms.MISMATCHES
-
-    def length(self, distance: Array) -> Array:
-        return np.minimum(distance, 2.0) * self.width
 
 
 class Cosine(Metric):

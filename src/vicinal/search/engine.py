@@ -90,7 +90,7 @@ class Engine(abc.ABC):
             rows = np.ascontiguousarray(blocks[places >> shift, :, places & (1 << shift) - 1])
         if are_words:
             return (rows.view(np.uint8)[:, :width] ^ flip_for(values.dtype == np.int8)).view(values.dtype)
-        return rows
+        return self.space.rows_from(rows)
 
     def exact_form(self, queries: Array) -> Array:
         """Queries as `measured` takes them: bytes if they and the rows are, where that is quicker."""

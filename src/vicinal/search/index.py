@@ -37,7 +37,8 @@ class Index:
         If X is a frame, later frames must have its columns, in its order.
     metric : str, default="euclidean"
         "euclidean", "sqeuclidean", "manhattan", "chebyshev", "minkowski", "cosine", "seuclidean", "mahalanobis",
-        "haversine" (latitude and longitude, in radians) or "hamming", or scikit-learn's alias for one. Under
+        "haversine" (latitude and longitude, in radians) or "hamming", or scikit-learn's alias for one.
+        "packed_hamming" takes the bytes of `np.packbits(bits, axis=1)`, and counts the bits that differ. Under
         "inner_product", the distance is minus the product, so the largest come first and a radius may be negative.
     algorithm : {"auto", "brute", "partial", "tree"}, default="auto"
         "auto" chooses from a sample of X. "kd_tree" and "ball_tree" mean "tree".

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from vicinal._data.compact import Converted
+from vicinal._data.compact import as_given
 from vicinal._data.sampling import sample_of
 from vicinal._kernels.search.codes import SMALLEST_STEP, ByteScreen, Codes, EuclideanCoder, words_for
 from vicinal._kernels.search.compact import byte_squares
@@ -32,7 +32,7 @@ _SEGMENT = 16
 
 def own_codes(space: Space, rows: Any, layout: Layout, n_jobs: int | None) -> tuple[ByteScreen, WordRows] | None:
     """The screen, and the rows within it. None if the rows are no bytes, or the metric or the data rule it out."""
-    metric, source = space.metric, rows.source if isinstance(rows, Converted) else rows
+    metric, source = space.metric, as_given(rows)
     is_suited = isinstance(space.norm, Euclidean) and space.dtype == np.float32 and not space.is_projected
     if source.itemsize > 1 or not is_suited or not (space.points_are_rows or metric.scales_rows):
         return None

@@ -13,10 +13,12 @@ from vicinal._data.sampling import sample_of
 from vicinal._kernels.search import norms
 from vicinal._kernels.search.build_tree import LEAF
 from vicinal._runtime.arrays import Array
-from vicinal.metrics.screened import Hamming, Metric
+from vicinal.metrics.hamming import Hamming, PackedHamming
+from vicinal.metrics.screened import Metric
+from vicinal.search.bits import BitSpace, hamming_space
 from vicinal.search.engine import Engine
 from vicinal.search.scan import ProjectedEngine, ScanEngine, uses_bytes
-from vicinal.search.space import BitSpace, Space, SymbolSpace, two_values
+from vicinal.search.space import Space
 from vicinal.search.statistics import SampleStatistics, principal_axes
 from vicinal.search.tree import TreeEngine
 
@@ -63,15 +65,14 @@ def build(
         )
         return ScanEngine(precise() if direct else space, rows, cells, partial, n_jobs, borrows=borrows)
 
-    if isinstance(metric, Hamming):
-        values = two_values(rows, n_jobs) if algorithm != "tree" else None
-        space: Space = BitSpace(metric, values, rows.dtype) if values else SymbolSpace(metric, rows)
+    if isinstance(metric, Hamming | PackedHamming):
+        space = hamming_space(metric, rows, algorithm == "tree", n_jobs)
     elif metric.width > 100_000 or (isinstance(metric.screen, norms.Minkowski) and metric.screen.p > 4):
         space = precise()  # float32 has too few digits for so many terms, and too little range for such powers
     else:
         space = Space(metric, sample, peak, np.float32)
     may_be_tree = algorithm == "auto" and _suits_a_tree(space, rows)
-    if algorithm == "tree" or (may_be_tree and space.width <= _NARROW):
+    if (algorithm == "tree" and not isinstance(space, BitSpace)) or (may_be_tree and space.width <= _NARROW):
         return "tree", grow_tree(space)
     if len(rows) <= _FEW_ROWS:
         return "partial" if algorithm == "partial" else "brute", ScanEngine(
@@ -117,7 +118,7 @@ def build(
 
 
 def _is_rounded(space: Space) -> bool:
-    return space.dtype == np.float32 and not isinstance(space.metric, Hamming)
+    return space.dtype == np.float32 and not isinstance(space.norm, norms.Mismatches)
 
 
 def _suits_a_tree(space: Space, rows: Array) -> bool:

@@ -1,10 +1,8 @@
 """The scan: brute force and partial distance, as one loop over panels of rows."""
 
-from typing import Any
-
 import numpy as np
 
-from vicinal._data.compact import Converted, for_kernels, from_kernels, widened
+from vicinal._data.compact import Converted, as_given, for_kernels, from_kernels, widened
 from vicinal._data.sampling import sample_of
 from vicinal._kernels.search.codes import (
     OFFSET_WORD,
@@ -83,12 +81,8 @@ def _float_screen(space: Space, points: Array, layout: Layout, partial: bool, n_
         return FloatScreen(space.norm, blocks, np.argsort(-sample_of(points, 256).var(axis=0)), _STRETCH)
 
 
-def _as_given(rows: Any) -> Array:
-    return rows.source if isinstance(rows, Converted) else rows
-
-
 def _copy(rows: Array, n_jobs: int | None) -> Array:
-    rows = _as_given(rows)
+    rows = as_given(rows)
     copy = np.empty_like(rows)
     run_in_pieces(lambda piece: np.copyto(copy[piece], rows[piece]), len(rows), rows.shape[1] // 2 + 1, n_jobs)
     return copy
@@ -113,10 +107,10 @@ class ScanEngine(Engine):
             many_cells(space, points, cells, row_bytes, n_jobs) if cells > 1 else one_cell(space, points, row_bytes)
         )
         own = own_codes(space, rows, layout, n_jobs) if as_bytes and copy is None else None
-        if copy is None and as_bytes and width >= _WORTH_BYTES and _as_given(rows).itemsize > 1:
+        if copy is None and as_bytes and width >= _WORTH_BYTES and as_given(rows).itemsize > 1:
             copy = copy_as_bytes(rows, n_jobs)
         if copy is None and borrows:
-            copy = _as_given(rows)
+            copy = as_given(rows)
         # Our own copy is quicker to gather from, being on large pages. But other points should be gone before it comes.
         if copy is None and as_bytes and space.points_are_rows and not isinstance(rows, Converted):
             points = frozen(copy := _copy(rows, n_jobs))
@@ -131,8 +125,8 @@ class ScanEngine(Engine):
         del points
         if own:
             stored: StoredRows = own[1]
-        elif isinstance(self.screen, FloatScreen) and space.points_are_rows:
-            stored = BlockRows(self.screen.blocks, width, BLOCK_SHIFT, layout.order, True)
+        elif isinstance(self.screen, FloatScreen) and (space.points_are_rows or space.points_hold_rows):
+            stored = BlockRows(self.screen.blocks, space.width, BLOCK_SHIFT, layout.order, True)
         else:
             values = for_kernels(_copy(rows, n_jobs) if copy is None else copy).ravel()
             stored = StoredRows(values, width, 0, layout.order, False)

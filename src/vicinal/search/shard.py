@@ -151,7 +151,7 @@ class _OwnRows:
     def __init__(self, engine: Engine, duplicates: Duplicates | None, dtype: np.dtype[Any] | None = None) -> None:
         self._engine, self.dtype, places = engine, dtype, engine.places_of_rows()
         self._places = places if duplicates is None else places[duplicates.group_of]
-        self.shape = len(self._places), engine.rows.width
+        self.shape = len(self._places), engine.space.metric.width
 
     def __len__(self) -> int:
         return len(self._places)
@@ -245,11 +245,11 @@ class OthersOnly(Shard):
 def check_rows(metric: Metric, rows: Array, name: str, n_jobs: int | None, first_row: int = 0) -> float:
     """`Metric.check`, on several threads if there is much to check."""
     if rows.size < 1 << 18:
-        return metric.check(as_floats(rows), name, first_row)
+        return metric.check(rows, name, first_row)
     peaks: list[float] = []
 
     def check(at: slice) -> None:
-        peaks.append(metric.check(as_floats(rows[at]), name, first_row + at.start))
+        peaks.append(metric.check(rows[at], name, first_row + at.start))
 
     run_in_pieces(check, len(rows), rows.shape[1], n_jobs)
     return max(peaks)

@@ -17,7 +17,7 @@ from vicinal._data.sampling import middle_of, sample_of
 from vicinal._kernels.search import norms
 from vicinal._kernels.search.blocks import place, slacks
 from vicinal._kernels.simd import rough_power
-from vicinal._runtime.arrays import Array, frozen, round_up, spans
+from vicinal._runtime.arrays import Array, frozen, spans
 from vicinal._runtime.threads import run_in_pieces
 from vicinal.metrics import Metric
 from vicinal.metrics.products import Products
@@ -30,6 +30,8 @@ _LIMIT = 1e15
 class Space:
     # Under the Manhattan norm, how far from a centre bytes are to reach, if they are used.
     byte_range: float | None = None
+    # Whether the metric measures the points themselves, from which `rows_from` gives the rows back.
+    points_hold_rows = False
 
     def __init__(self, metric: Metric, sample: Array, peak: float, dtype: type[np.floating]) -> None:
         """`sample` holds a few rows, and `peak` is the largest magnitude in all."""
@@ -97,6 +99,9 @@ class Space:
 
     def points(self, rows: Array, are_queries: bool = False) -> Array:
         return self.queries(rows)[0] if self.points_are_rows else self._project(self._placed(rows, None, are_queries))
+
+    def rows_from(self, stored: Array) -> Array:
+        return stored
 
     def points_in_pieces(self, rows: Any, n_jobs: int | None) -> Any:
         """As `all_points`, for a reader that only slices and takes. Those of compact rows are never all in memory."""
@@ -179,57 +184,6 @@ class Ball:
 
     def _lengths(self, points: Array) -> Array:
         return self._space.norm.length(Products(points, self._space.norm).keys(self._centre)[0].astype(np.float64))
-
-
-class SymbolSpace(Space):
-    """The rows as they are, for the Hamming distance, which only asks whether two values are equal."""
-
-    def __init__(self, metric: Metric, rows: Array) -> None:
-        super().__init__(metric, np.zeros_like(rows[:1]), 0.0, rows.dtype.type)
-        self.points_are_rows, self.scale = True, 1.0
-
-    def queries(self, rows: Array) -> tuple[Array, Array]:
-        with np.errstate(over="ignore"):
-            points = rows.astype(self.dtype)
-        points[points != rows] = np.inf  # what the rows' type cannot hold equals none of them
-        return frozen(points), np.zeros(len(rows))
-
-
-class BitSpace(Space):
-    """Rows of two values, packed 32 to a coordinate. Such points can be scanned, but have no boxes."""
-
-    def __init__(self, metric: Metric, values: tuple[float, float], row_type: np.dtype) -> None:
-        super().__init__(metric, np.zeros((1, metric.width)), 0.0, np.float32)
-        self.norm, self.scale, self._values = norms.BIT_MISMATCHES, 1.0, values
-        self._row_type = row_type
-        self.width = self.full_width = round_up(metric.width, 32) // 32
-
-    def queries(self, rows: Array) -> tuple[Array, Array]:
-        # A third value is packed like the first, which may hide one mismatch.
-        strangers = (rows != np.float64(self._values[0])) & (rows != np.float64(self._values[1]))
-        return self._placed(rows), strangers.sum(axis=1, dtype=np.float64) if strangers.any() else np.zeros(len(rows))
-
-    def _placed(self, rows: Array, out: Array | None = None, are_queries: bool = False) -> Array:
-        points = np.empty((len(rows), self.width), np.float32) if out is None else out
-        high = self._values[1] if rows.dtype == self._row_type else np.float64(self._values[1])
-        packed = np.packbits(rows == high, axis=1)
-        points[:, -1] = 0
-        points.view(np.uint8)[:, : packed.shape[1]] = packed
-        return frozen(points)
-
-
-def two_values(rows: Array, n_jobs: int | None) -> tuple[float, float] | None:
-    """The two values that all of `rows` hold, if the first few rows show two and there is no other."""
-    low, high, others = float(rows[:64].min()), float(rows[:64].max()), list[int]()
-
-    def count(piece: slice) -> None:
-        part = rows[piece]
-        others.append(int(part.size - np.count_nonzero(part == low) - np.count_nonzero(part == high)))
-
-    count(slice(64))
-    if not any(others):
-        run_in_pieces(count, len(rows), rows.shape[1], n_jobs)
-    return None if any(others) else (low, high)
 
 
 def _middle(rows: Array, factors: Array) -> tuple[Array, float]:
