@@ -43,7 +43,8 @@ def test_ringnorm_is_not_judged_by_its_nearest_neighbour_error(dataset):
     assert found.lower < 0.013 < found.upper < 0.045
 
 
-def test_copies_and_threads_change_nothing(capsys):
+def test_copies_and_threads_change_nothing(capsys, monkeypatch):
+    monkeypatch.setattr("vicinal.bounds.cross_fitting._VALUES_PER_THREAD", 1)
     X, y = two_normals(150)
     once, thrice = bayes_error(X, y, n_jobs=12), bayes_error(np.tile(X, (3, 1)), np.tile(y, 3), n_jobs=1, verbose=True)
     assert (once.lower, once.estimate, once.upper) == (thrice.lower, thrice.estimate, thrice.upper)

@@ -14,9 +14,9 @@ from scipy.special import betaincinv, ndtri, stdtrit
 from vicinal import theory
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.blas import single_threaded
-from vicinal._runtime.threads import side_by_side, thread_count
+from vicinal._runtime.threads import side_by_side
 from vicinal.bounds import stacking
-from vicinal.bounds.cross_fitting import Learner, OutOfFold, out_of_fold
+from vicinal.bounds.cross_fitting import Learner, OutOfFold, out_of_fold, useful_threads
 from vicinal.bounds.learners import learned_vote
 from vicinal.bounds.table import DistinctRows, distinct_rows
 from vicinal.classify import KNeighborsClassifier
@@ -156,7 +156,7 @@ def estimate_bayes_error(
         raise ValueError(f"X has {table.n_distinct} distinct rows, and a Bayes error needs at least {FEWEST_ROWS}.")
     n_scored = min(table.n_distinct, _MOST_SCORED, _MOST_CELLS // n_classes)
     learned = None
-    if base is None and table.sparse_rows is None and thread_count(n_jobs) >= _THREADS_TO_SPARE:
+    if base is None and table.sparse_rows is None and useful_threads(table.rows, n_jobs) >= _THREADS_TO_SPARE:
         early = partial(learned_vote, table.halved(n_scored, n_jobs, None))
         with single_threaded():
             base, learned = side_by_side([partial(table.out_of_fold, n_scored, n_jobs, report), early], n_jobs)

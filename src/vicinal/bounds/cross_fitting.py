@@ -15,7 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.blas import single_threaded
-from vicinal._runtime.threads import run, side_by_side
+from vicinal._runtime.threads import run, side_by_side, thread_count
 from vicinal.scaling import LinearMap
 from vicinal.scaling.learned import MOST_DIMENSIONS
 from vicinal.search.pairwise.shard import Matrix
@@ -24,6 +24,7 @@ from vicinal.selection.progress import Progress
 
 # Fits take more rows where columns and classes are few.
 _ROWS_FOR_FITS, _CELLS_FOR_FITS = 15_000, 800_000
+_VALUES_PER_THREAD = 3_000
 
 
 class OutOfFold(NamedTuple):
@@ -64,7 +65,7 @@ class CrossFitting:
         device: str = "cpu",
     ) -> None:
         self.sparse_rows, self.device = sparse_rows, device
-        self.rows, self.n_classes, self.n_scored, self.n_jobs = rows, n_classes, n_scored, n_jobs
+        self.rows, self.n_classes, self.n_scored, self.n_jobs = rows, n_classes, n_scored, useful_threads(rows, n_jobs)
         self.partition: Partition = deal_folds(labels, np.unique(groups, return_inverse=True)[1])
         self.is_known = _every_other_group(self.partition) if halved else np.ones(len(rows), bool)
         folds, most = self.partition.folds, max(_ROWS_FOR_FITS, _CELLS_FOR_FITS // (rows.shape[1] + 4 * n_classes))
@@ -84,6 +85,11 @@ class CrossFitting:
         if space not in self._points:
             self._points[space] = space.make(self)
         return self._points[space]
+
+
+def useful_threads(rows: Array, n_jobs: int | None) -> int:
+    """On a small table, fits are mostly Python, and further threads would only fight over the GIL."""
+    return min(thread_count(n_jobs), 2 + rows.size // _VALUES_PER_THREAD)
 
 
 def _every_other_group(partition: Partition) -> Array:

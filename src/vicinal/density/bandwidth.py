@@ -158,7 +158,7 @@ def _cross_validated(
     if isinstance(geometry, Sphere):
         least = least.min()
     elif is_auto and dimension <= _MOST_COLUMNS_FOR_MARGINS and least.all():
-        shapes = [*shapes, np.array([plug_in.default_width(column) for column in columns]) * part.count**0.2]
+        shapes = [*shapes, np.array(map_items(plug_in.default_width, columns, tasks)) * part.count**0.2]
     validation = CrossValidation(part, geometry, cells, 1024 if is_auto else 4096, n_jobs)
     factor = _reference_factor(rule, part.count, dimension)
     loss: Any = functools.partial(validation.negative_likelihood, trimmed=0.05 * is_auto)

@@ -212,7 +212,7 @@ class WindowSums:
         most = max(1, (1 << 32) // cost)
         group = min(GROUP, most)
         share = len(numbers) // (_CALLS_PER_THREAD * threads) if (threads := thread_count(n_jobs)) > 1 else most
-        size = group * max(min(max((1 << 24) // cost, share), most) // group, 1)
+        size = group * max(min(max((1 << 25) // cost, share), most) // group, 1)
         expands = self._is_plain and self.kernel.shape == windows.GAUSSIAN and not options.skips_own
         centre, idle = self._centre if expands else np.empty(0), deque[tuple[Expansion, Array, Array]]()
 

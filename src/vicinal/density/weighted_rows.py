@@ -72,7 +72,8 @@ class WeightedRows:
     @functools.cached_property
     def quanta(self) -> Array:
         """What to round each column to, so that values such as 0.1 + 0.2 and 0.3 become one. 0 if it has none such."""
-        columns = np.sort(self.thinned(max((1 << 17) // (self.dimension + 15), 64)).rows.read().T)
+        columns = self.thinned(max((1 << 17) // (self.dimension + 15), 64)).rows.read().T.copy()
+        columns.sort()
         gaps = np.sort(np.diff(columns))
         has_break = ((gaps[:, 1:] / _NOISE_RATIO > gaps[:, :-1]) & (gaps[:, :-1] > 0)).any(axis=1)
         quanta = np.zeros(self.dimension)

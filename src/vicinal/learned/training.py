@@ -76,18 +76,17 @@ class _Trainer:
         self.losses: list[float] = []
 
     def advance(self, steps: int) -> None:
-        for _ in range(steps):
+        for rows in [self._batches.draw() for _ in range(steps)]:  # quicker than between steps that flush the cache
             checkpoint()
-            self._step()
+            self._step(rows)
         self.losses.append(self._held_out_loss())
 
     def result(self) -> Network:
         mean = self._network.over(self._mean)
         return Network(self._gains * mean.first, mean.bias.copy(), mean.second.copy())
 
-    def _step(self) -> None:
-        network, rows = self._network, self._batches.draw()
-        features = self._features.take(rows, axis=0)
+    def _step(self, rows: Array) -> None:
+        network, features = self._network, self._features.take(rows, axis=0)
         if self._is_faded:
             features *= self._gains.T
         images, hidden = network.forward(features)

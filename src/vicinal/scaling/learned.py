@@ -5,6 +5,7 @@ logarithm of the chance that the two share a class. Steps are taken on random ba
 the number of rows.
 """
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -104,11 +105,12 @@ def _descend(points: Array, labels: Array, groups: Array) -> Array:
     stretch, mixing, identity = state[0], state[1:], np.eye(width, dtype=np.float32)
     adam = Adam(state, np.append(0.05, np.full(width, 0.15 / np.sqrt(width + 4)))[:, None], decays=(0.2, 1 / 30))
     stiffness = np.append(0.1, np.full(width, 4))[:, None].astype(np.float32) * (_PRIOR_ROWS / n_rows)
-    for step in range(1, _STEPS + 1):
+    # Drawing holds the GIL, and is quicker all at once than between steps that flush the cache.
+    batches = np.array([rng.choice(n_rows, min(n_rows, _BATCH), replace=False) for _ in range(_STEPS)])
+    for step, batch, batch_labels, batch_groups in zip(itertools.count(1), batches, labels[batches], groups[batches]):
         checkpoint()
-        batch = rng.choice(n_rows, min(n_rows, _BATCH), replace=False)
         stretched, mixer = points.take(batch, axis=0) * np.exp(stretch), identity + mixing
-        gradient[1:] = stretched.T @ _loss_and_pull(stretched @ mixer, labels[batch], groups[batch], _PICKERS)[1]
+        gradient[1:] = stretched.T @ _loss_and_pull(stretched @ mixer, batch_labels, batch_groups, _PICKERS)[1]
         np.einsum("ij,ij->i", gradient[1:], mixer, out=gradient[0])
         adam.descend(gradient + stiffness * state, min(1, 1.5 * (1 - step / _STEPS)))
     return np.exp(stretch)[:, None] * (identity + mixing)
