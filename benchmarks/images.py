@@ -16,7 +16,10 @@ Weights = dict[str, np.ndarray]
 
 @cached
 def digits(n: int, queries: int) -> Arrays:
-    """The 512 pooled features of training digits and of test digits, each padded to 32 pixels a side."""
+    """The 256 pooled features of the third stage, for training and test digits padded to 32 pixels a side.
+
+    On such small images the fourth stage's are nearly all 0, and tell the digits apart far less well.
+    """
     from safetensors.numpy import load_file
 
     X, Q = real("mnist", queries)
@@ -28,7 +31,7 @@ def digits(n: int, queries: int) -> Arrays:
 def _features(weights: Weights, images: np.ndarray) -> np.ndarray:
     x = (_padded(images, 2) / np.float32(255) - _MEANS) / _DEVIATIONS
     x = _windows(_convolved(weights, "conv1", "bn1", x, 2).clip(0), 3, 2).max(axis=(3, 4))
-    for layer in range(1, 5):
+    for layer in range(1, 4):
         for block in range(2):
             name, stride = f"layer{layer}.{block}", 2 if layer > 1 and block == 0 else 1
             inner = _convolved(weights, f"{name}.conv1", f"{name}.bn1", x, stride).clip(0)
