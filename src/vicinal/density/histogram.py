@@ -151,7 +151,7 @@ def _automatic_edges(sample: WeightedRows, box: Box) -> list[Array]:
     columns, widths = [sample.marginal(at) for at in range(sample.dimension)], np.zeros(sample.dimension)
     for at in np.flatnonzero(sample.ranges):
         count, step = columns[at].without_repeats().count, columns[at].step
-        deviation = plug_in.default_width(columns[at], box.low[at], box.high[at])
+        deviation = plug_in.default_width(columns[at], box.low[at], box.high[at], plug_in.ROUGH)
         width = _BIN_PER_DEVIATION * deviation * count ** (0.2 - 1 / (sample.dimension + 2))
         # Bins that held now three and now four of the possible values would show teeth that are not there.
         widths[at] = max(math.floor(width / step + 0.3), 1) * step if width < 1e6 * step else width
@@ -171,13 +171,13 @@ def _joined_in_tails(column: Marginal, edges: Array) -> Array:
 
 def _occupied_edges(column: Marginal, width: float, low: float, high: float) -> Array:
     """Edges lie halfway between rounded values, and are counted from the middle, since outliers cost digits."""
-    middle = column.values[np.searchsorted(np.cumsum(column.shares), 0.5 - 1e-9)]
-    origin = middle - (min(column.step, width) if len(column.values) > 1 else width) / 2
-    bins = _once_each(np.floor((column.values - origin) / width))
+    origin = column.median() - (min(column.step, width) if len(column.values) > 1 else width) / 2
+    bins = column.values - origin
+    bins = _once_each(np.floor(np.divide(bins, width, out=bins), out=bins))
     # The neighbours are there in case rounding puts a value across an edge.
-    edges = origin + np.unique(bins[:, None] + np.arange(-1, 3)) * width
+    edges = origin + _once_each(np.sort(bins[:, None] + np.arange(-1, 3), axis=None)) * width
     ends = np.nextafter(column.values[[0, -1]], [-np.inf, np.inf])  # for values so large that they swallow a width
-    edges = np.union1d(edges, [min(edges[0], ends[0]), max(edges[-1], ends[1])])
+    edges = _once_each(np.concatenate([[min(edges[0], ends[0])], edges, [max(edges[-1], ends[1])]]))
     # A bound takes the place of the edge that would leave a sliver beside it.
     inner = edges[(edges > low + width / 4) & (edges < high - width / 4)]
     edges = np.concatenate(
@@ -189,8 +189,10 @@ def _occupied_edges(column: Marginal, width: float, low: float, high: float) -> 
 
 def _values_in_bins(column: Marginal, edges: Array) -> Array:
     """How many distinct values each holds. The outer bins take those beyond them."""
-    return np.diff(np.searchsorted(column.values, edges[1:-1]), prepend=0, append=len(column.values))
+    below = column.values.searchsorted(edges)
+    below[0], below[-1] = 0, len(column.values)
+    return below[1:] - below[:-1]
 
 
 def _once_each(ordered: Array) -> Array:
-    return ordered[np.append(True, ordered[1:] > ordered[:-1])]
+    return np.concatenate([ordered[:1], ordered[1:][ordered[1:] > ordered[:-1]]])

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from vicinal._data.sampling import sample_of
+from vicinal._data.sampling import sample_numbers
 from vicinal._runtime.arrays import Array
 
 # A value with more than this many times the weight of the values around it is a spike, and no sign of a narrow peak.
@@ -28,8 +28,23 @@ class Marginal:
     def is_tied(self) -> bool:
         return 2 * len(self.values) < self.count
 
+    @property
+    def is_even(self) -> bool:
+        """Whether each value is that of one row, as in most columns. Then the shares are one number, broadcast."""
+        return self.shares.strides == (0,)
+
+    def median(self) -> float:
+        """The lower of two."""
+        if self.is_even:
+            return float(self.values[(len(self.values) - 1) // 2])
+        return float(self.values[np.searchsorted(np.cumsum(self.shares), 0.5 - 1e-9)])
+
     def quartile_spread(self) -> float:
         """The interquartile range, with NumPy's interpolation if the weights are equal."""
+        if self.is_even:
+            at, part = divmod((len(self.values) - 1) / 4, 1)
+            (a, b), (c, d) = self.values[int(at) :][:2].tolist(), self.values[::-1][int(at) :][:2].tolist()
+            return float((c + (d - c) * part) - (a + (b - a) * part))
         ranks = np.cumsum(self.shares) * self.count
         places = np.array([0.25, 0.75]) * (self.count - 1)
         below, above = (
@@ -40,10 +55,15 @@ class Marginal:
         return float(high - low)
 
     def deviation(self) -> float:
+        return self._deviation
+
+    @functools.cached_property
+    def _deviation(self) -> float:
         unit = self.values[-1] - self.values[0]
-        offsets = (self.values - self.values[np.argmax(self.shares)]) / unit
+        offsets = self.values - (self.median() if self.is_even else self.values[np.argmax(self.shares)])
+        offsets /= unit
         offsets -= np.einsum("i,i", offsets, self.shares)
-        variance = np.einsum("i,i,i", offsets, offsets, self.shares) / max(1 - 1 / self.count, 0.5)
+        variance = np.einsum("i,i", np.square(offsets, out=offsets), self.shares) / max(1 - 1 / self.count, 0.5)
         return float(unit * math.sqrt(variance))
 
     def robust_deviation(self, quartiles_per_deviation: float = 1.349) -> float:
@@ -52,8 +72,11 @@ class Marginal:
     @functools.cached_property
     def finest_step(self) -> float:
         """What the values were rounded to. If they were not, it is too small to matter."""
-        lower = sample_of(np.arange(len(self.values) - 1), 1 << 16)
-        gaps = self.values[lower + 1] - self.values[lower]
+        lower = sample_numbers(len(self.values) - 1, 1 << (12 if self.is_even else 16))
+        gaps = self.values[1:][lower] - self.values[lower]
+        if self.is_even:
+            gaps.partition(tenth := (len(gaps) - 1) // 10)
+            return float(gaps[tenth])
         repeats = np.minimum(self.shares[lower + 1], self.shares[lower])
         order = np.argsort(gaps)
         ranks = np.cumsum(repeats[order])
@@ -104,6 +127,10 @@ class Marginal:
         Rounding gives neighbouring values similar weights, whose differences are noise of variance 1/n in all.
         Copying rows gives them no neighbours, and n comes out as the number of originals.
         """
+        return self if self.is_even else self._without_repeats
+
+    @functools.cached_property
+    def _without_repeats(self) -> Self:
         levelled = self._levelled(steps := round(self.step / self.finest_step))
         shares = np.minimum(levelled, SPIKE * _greatest_neighbor(levelled, 2))
         shares /= (kept := shares.sum())
