@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vicinal._kernels.learning.descent import HIDDEN
 from vicinal._kernels.learning.linear_map import add_product
+from vicinal._kernels.learning.soft_votes import WIDTH
 from vicinal._runtime.arrays import Array, frozen
-
-WIDTH, HIDDEN = 32, 64
 
 
 class Network(NamedTuple):
@@ -24,14 +24,6 @@ class Network(NamedTuple):
 
         return cls(draw(n_features, n_features, WIDTH + HIDDEN), draw(n_features, HIDDEN), draw(HIDDEN, HIDDEN, WIDTH))
 
-    def flat(self) -> Array:
-        return np.concatenate(self, axis=None)
-
-    def over(self, flat: Array) -> "Network":
-        """A network of the same shapes, whose weights are views of a flat array."""
-        parts = np.split(flat, np.cumsum([each.size for each in self[:-1]]))
-        return Network(*(part.reshape(each.shape) for part, each in zip(parts, self, strict=True)))
-
     @property
     def width(self) -> int:
         return int(self.second.shape[1])
@@ -44,17 +36,10 @@ class Network(NamedTuple):
         add_product(self._hidden(sums), frozen(self.second), images)
         return images
 
-    def forward(self, features: Array) -> tuple[Array, Array]:
-        """The images by BLAS, and the hidden layer."""
+    def forward(self, features: Array) -> Array:
+        """The images by BLAS, which is quicker."""
         sums = features @ self.first
-        hidden = self._hidden(sums)
-        return sums[:, : self.width] + hidden @ self.second, hidden
-
-    def backward(self, features: Array, hidden: Array, pull: Array) -> "Network":
-        """The gradient of the weights, given that of the images."""
-        inner = pull @ self.second.T
-        inner *= hidden > 0
-        return Network(features.T @ np.hstack([pull, inner]), inner.sum(axis=0), hidden.T @ pull)
+        return sums[:, : self.width] + self._hidden(sums) @ self.second
 
     def _hidden(self, sums: Array) -> Array:
         hidden = sums[:, self.width :] + self.bias
