@@ -1,7 +1,7 @@
 # Each target makes its own virtual environment, and makes it again when pyproject.toml changes.
 PYTHON ?= python3
 
-.PHONY: demo test lint scikit-learn-tests scipy-tests fuzz bench oldest
+.PHONY: demo test test-gpu lint scikit-learn-tests scipy-tests fuzz bench bench-gpu oldest
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/digits.py
@@ -10,6 +10,10 @@ demo: .venv-demo/installed
 test: .venv-test/installed
 	$(MAKE) --jobs 2 lint $(if $(ARGS),,scikit-learn-tests scipy-tests)
 	.venv-test/bin/pytest -n 2 --dist worksteal $(ARGS)
+
+# On a card if there is one, and otherwise under Triton's interpreter.
+test-gpu: .venv-gpu/installed
+	.venv-gpu/bin/pytest tests/gpu $(ARGS)
 
 lint: .venv-test/installed
 	.venv-test/bin/ruff check .
@@ -29,6 +33,9 @@ fuzz: .venv-test/installed
 bench: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
+bench-gpu: .venv-bench-gpu/installed
+	.venv-bench-gpu/bin/python -m benchmarks gpu $(ARGS)
+
 # Tests on the oldest releases that pyproject.toml allows, installed from a wheel. Run it after changing a floor.
 OLDEST_TESTS ?= tests/tables tests/cli tests/storage tests/plot tests/selection tests/bounds/test_suspects.py \
 	tests/classify tests/search/test_pairwise.py tests/out_of_core/test_search.py tests/density/test_estimators.py tests/editing/test_prototypes.py tests/test_voronoi.py
@@ -45,7 +52,9 @@ oldest: .venv-oldest/installed
 	touch $@
 
 .venv-test/installed: EXTRAS = [test]
+.venv-gpu/installed: EXTRAS = [gpu,test]
 .venv-bench/installed: EXTRAS = [bench]
+.venv-bench-gpu/installed: EXTRAS = [bench,gpu]
 
 .venv-%/installed: pyproject.toml
 	$(PYTHON) -m venv --clear .venv-$*

@@ -69,8 +69,18 @@ class NeighborsEstimator(Estimator):
         fitted_with = definition_of(self.index_)
         return {"X": fitted_with.pop("X"), "fitted_with": fitted_with}
 
+    @classmethod
+    def _from_state(cls, state: State) -> Self:
+        """Where the card is absent, the index is built for the CPU."""
+        if "device" not in state or "X" not in state:
+            return super()._from_state(state)
+        fitted = state["parameters"] | state.get("fitted_with", {})
+        traits = traits_of(fitted["metric"], fitted["p"] or 2, fitted["metric_params"])
+        model = super()._from_state(state | {"device": device_for(state["device"], traits, state["X"])})
+        model.device = state["device"]
+        return model
+
     def _restore(self, state: State) -> None:
-        self.device = device_for(self.device, traits_of(self.metric, self.p or 2, self.metric_params), state["X"])
         self.fit(state["X"], *(state[key] for key in ("y", "sample_weight") if key in state))
 
     def _check_parameters(self) -> None:

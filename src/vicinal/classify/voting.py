@@ -112,6 +112,8 @@ def count_by_class(index: Any, Q: Any, rule: Rule, outputs: Sequence[Labels]) ->
     is_unweighted = len(outputs) == 1 and labels.weights is None and labels.priors is None
     if not (is_unweighted and type(index) is Index and type(Q) is np.ndarray and index.copies is None):
         return None
+    if index.device != "cpu" and index.algorithm != "tree":  # A card lists the pairs sooner.
+        return None
     cost = _FEWEST_PAIRS + _COST_OF_ROW * index.n_rows + _COST_OF_CLASS * len(labels.classes) * len(Q)
     if len(Q) * index.n_rows < cost or traits_of(index.metric).depends_on_rows:
         return None

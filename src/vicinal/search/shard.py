@@ -18,6 +18,8 @@ from vicinal._runtime.threads import run, run_in_pieces
 from vicinal.metrics import Metric
 from vicinal.search import planner
 from vicinal.search.engine import Engine
+from vicinal.search.gpu.devices import CPU
+from vicinal.search.gpu.engine import GpuEngine, suits_a_card
 from vicinal.search.lists import bounded, entries_for, filtered, merged, ranked, visit_members, with_members
 from vicinal.search.request import Options, Request, Visitor
 from vicinal.search.space import Ball
@@ -83,6 +85,11 @@ class Indexed(Shard):
             unique = rows.take(self.duplicates.members[self.duplicates.offsets[:-1]], axis=0)
             if metric.measures_unit_rows and not np.array_equal(rows, unique[self.duplicates.group_of]):
                 self._rows = frozen(rows if borrows else rows.copy())
+        if suits_a_card(options, metric.width):
+            for_cpu = functools.partial(Indexed, metric, options=options._replace(device=CPU), borrows=True)
+            self.algorithm = "brute"
+            self.engine: Engine = GpuEngine(metric, unique, options, n_jobs, borrows, for_cpu)
+            return
         k = min(options.expected_k, len(unique))
         self.algorithm, self.engine = planner.build(
             options.algorithm, metric, widened(unique), peak, k, n_jobs, borrows

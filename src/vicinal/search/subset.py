@@ -13,6 +13,7 @@ from vicinal._kernels.search.changes import SPARE_PLACES, list_chosen
 from vicinal._runtime.arrays import Array, frozen
 from vicinal.search.bands import laid_out
 from vicinal.search.changes import checked_numbers
+from vicinal.search.gpu.engine import suits_a_card
 from vicinal.search.out_of_core import OutOfCore, build_shard
 from vicinal.search.request import Options, Request
 from vicinal.search.segment import ENTRY, SHARD, Merged, Segment, build_cost, depth_for
@@ -22,6 +23,8 @@ from vicinal.search.shard import Indexed, Shard, Unindexed
 _BRUTE_QUERIES = 128
 # The share of the rows that a radius is taken to hold.
 _RADIUS_SHARE = 1 / 64
+# Roughly how many times quicker a card passes over rows than all cores do.
+_CARD_GAIN = 200
 
 
 class Choice:
@@ -119,6 +122,7 @@ def _apart(
     """The chosen rows by themselves, unless it is cheaper to search all rows to this depth. Costs are nanoseconds."""
     metric, count, size = shard.metric, choice.count, request.size
     per_row = 0 if shard.algorithm == "tree" else metric.width * (0.01 * size + 0.06)  # a lone query waits for memory
+    per_row /= _CARD_GAIN if suits_a_card(options, metric.width) else 1
     sifting = SHARD + choice.size * per_row + 4 * ENTRY * size * depth
     building, measuring = build_cost(count, metric) + count * per_row, size * count * (5 + 0.2 * metric.cost)
     if type(request.queries) is not np.ndarray:  # the shard goes to them

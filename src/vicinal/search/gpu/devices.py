@@ -8,9 +8,12 @@ import functools
 import os
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from vicinal.metrics.registry import Traits, names
+
+if TYPE_CHECKING:
+    from vicinal.search.gpu.screen import Gpu
 
 CPU = "cpu"
 # The kernels' tiles need the tensor cores and the shared memory of Ampere.
@@ -48,6 +51,12 @@ def why_absent(device: str) -> str | None:
     return _probe(device, os.getpid())
 
 
+def opened(device: str) -> "Gpu":
+    from vicinal.search.gpu.screen import Gpu  # and with it Torch
+
+    return Gpu(device)
+
+
 @functools.cache
 def _probe(device: str, _process: int) -> str | None:
     try:
@@ -61,12 +70,16 @@ def _probe(device: str, _process: int) -> str | None:
         return f"needs an NVIDIA card and a CUDA build of PyTorch, which {torch.__version__} is not"
     try:
         if int(device.partition(":")[2] or 0) >= (count := torch.cuda.device_count()):
-            return f"needs an NVIDIA card of that number, and PyTorch finds {count or 'none'}"
+            return f"needs an NVIDIA card, and PyTorch finds {f'only {count}' if count else 'none'}"
         card = torch.cuda.get_device_properties(device)
     except RuntimeError as error:  # as in a process that was forked from one that had started CUDA
         return f"cannot start CUDA: {error}"
     if (card.major, card.minor) < _LEAST_CAPABILITY:
         return f"needs compute capability 8.0 or later, and the {card.name} has {card.major}.{card.minor}"
+    try:
+        triton.runtime.driver.active.get_current_target()
+    except Exception as error:  # it builds a module, and fails in many ways
+        return f"cannot start Triton, which needs a C compiler and Python's headers: {error}"
     return None
 
 
