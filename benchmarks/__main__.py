@@ -1,6 +1,9 @@
 """The command line."""
 
 import argparse
+import sys
+import time
+import traceback
 
 from benchmarks.blas import choose_kernels
 
@@ -19,9 +22,18 @@ def main() -> None:
         parser.error(f"unknown section {', '.join(unknown)}; choose from {', '.join(SECTIONS)}")
 
     print(f"## Machine\n\n{machine.describe()}", flush=True)
+    failed = []
     for name in arguments.sections or SECTIONS:
         print(f"\n## {name.capitalize()}\n", flush=True)
-        SECTIONS[name](arguments.only)
+        start = time.monotonic()
+        try:
+            SECTIONS[name](arguments.only)
+        except Exception:  # A whole run takes an hour, which one section's fault should not waste.
+            traceback.print_exc()
+            failed.append(name)
+        print(f"\nThis section took {time.monotonic() - start:.0f} s.", flush=True)
+    if failed:
+        sys.exit(f"Failed: {', '.join(failed)}.")
 
 
 if __name__ == "__main__":

@@ -43,6 +43,15 @@ def timed(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
     return time.perf_counter() - start, result
 
 
+def best_of(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
+    """The least time and its result, from several runs if they are short. The caller has had it compiled."""
+    settle()
+    runs = [timed(function, *arguments)]
+    while len(runs) < MOST_REPEATS and sum(seconds for seconds, _ in runs) < REPEAT_FOR:
+        runs.append(timed(function, *arguments))
+    return min(runs, key=lambda run: run[0])
+
+
 def run_once(contender: Contender, problem: Problem) -> Timing:
     settle()
     fit, search = timed(contender.fit, problem.X)

@@ -9,7 +9,7 @@ import numpy as np
 import vicinal
 from benchmarks.datasets import MissingDataError, labelled
 from benchmarks.markdown import Table, duration, times
-from benchmarks.timing import MOST_REPEATS, REPEAT_FOR, settle, timed
+from benchmarks.timing import best_in_turn, best_of
 from vicinal.editing import METHODS
 
 REAL = ("letter", "pendigits", "optdigits", "usps", "mnist")
@@ -56,8 +56,8 @@ def resampling(only: str) -> None:
         speed_ups = {}
         for name, (X, y, _, _) in _load_each((*REAL[:4], "shuttle", "magic", "waveform", "spambase"), only, table):
             X, y = X[:size].astype(np.float64), np.unique(y[:size], return_inverse=True)[1]
-            own = _best_time(vicinal.select_prototypes, X, y, method)
-            theirs = min(_best_time(peer(n_jobs=n_jobs).fit_resample, X, y, compiles=False) for n_jobs in jobs)
+            [(own, _)] = best_in_turn(partial(vicinal.select_prototypes, X, y, method))
+            theirs = min(best_of(peer(n_jobs=n_jobs).fit_resample, X, y)[0] for n_jobs in jobs)
             speed_ups[name] = theirs / own
             row = {"method": method, "data": name, "rows": f"{len(X):,}", "imbalanced-learn": duration(theirs)}
             table.add(row | {"Vicinal": duration(own), "speed-up": times(speed_ups[name])})
@@ -73,8 +73,8 @@ def growth(only: str) -> None:
             y = rng.integers(2, size=10 * GROWTH_ROWS)
             X = rng.standard_normal((len(y), width)) + np.outer(y, np.eye(width)[0] * gap)
             for method in METHODS:
-                few = _best_time(vicinal.select_prototypes, X[:GROWTH_ROWS], y[:GROWTH_ROWS], method)
-                many = _best_time(vicinal.select_prototypes, X, y, method, compiles=False)
+                [(few, _)] = best_in_turn(partial(vicinal.select_prototypes, X[:GROWTH_ROWS], y[:GROWTH_ROWS], method))
+                many = best_of(vicinal.select_prototypes, X, y, method)[0]
                 row[method] = f"{duration(many)}, {times(many / few)}"
             table.add(row)
     table.close()
@@ -86,13 +86,3 @@ def _load_each(names: tuple[str, ...], only: str, table: Table) -> Iterator[tupl
             yield name, labelled(name)
         except MissingDataError as error:
             table.remarks.append(f"Skipped {name}: {error}.")
-
-
-def _best_time(function, *arguments, compiles: bool = True) -> float:
-    if compiles:
-        function(*arguments)
-    settle()
-    runs: list[float] = []
-    while len(runs) < MOST_REPEATS and sum(runs) < REPEAT_FOR:
-        runs.append(timed(function, *arguments)[0])
-    return min(runs)

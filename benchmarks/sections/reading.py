@@ -14,7 +14,7 @@ import polars as pl
 import vicinal
 from benchmarks import odd_tables
 from benchmarks.markdown import Table, duration, times
-from benchmarks.timing import MOST_REPEATS, REPEAT_FOR, timed
+from benchmarks.timing import best_in_turn
 from vicinal.tables import TableEncoder
 
 INTRODUCTION = """\
@@ -57,7 +57,8 @@ def run(only: str) -> None:
                 continue
             for n_rows in (size for size in sizes if only in f"{name}-{size}-rows"):
                 save(make(n_rows), path := Path(folder, name))
-                own, peer, encoded = _best_in_turn(path, vicinal.read_table, read, _encode)
+                readers = (partial(reader, path) for reader in (vicinal.read_table, read, _encode))
+                own, peer, encoded = (seconds for seconds, _ in best_in_turn(*readers))
                 figures = {"pandas": duration(peer), "Vicinal": duration(own), "speed-up": times(peer / own)}
                 table.add({"file": name, "rows": f"{n_rows:,}", **figures, "to points": duration(encoded)})
     table.close()
@@ -66,10 +67,3 @@ def run(only: str) -> None:
 def _encode(path: Path) -> object:
     table = vicinal.read_table(path)
     return TableEncoder.learn(table, target="last").transform(table)
-
-
-def _best_in_turn(path: Path, *readers: Callable[[Path], object]) -> list[float]:
-    runs: list[list[float]] = []
-    while len(runs) < 2 or (len(runs) < MOST_REPEATS and sum(map(sum, runs)) < REPEAT_FOR):
-        runs.append([timed(read, path)[0] for read in readers])
-    return np.min(runs, axis=0).tolist()

@@ -17,7 +17,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 from benchmarks.datasets import clusters, uniform
 from benchmarks.markdown import Table, duration, times
-from benchmarks.timing import REPEAT_FOR, settle, timed
+from benchmarks.timing import best_of
 from vicinal import neighbors as ours
 
 # A program takes the module of neighbours and its `n_jobs`. A workload makes the data, and then gives the program.
@@ -135,14 +135,6 @@ WORKLOADS: dict[str, Callable[[], Program]] = {
 }
 
 
-def _best_time(program: Program, module: ModuleType, n_jobs: int | None) -> float:
-    settle()
-    runs = [timed(program, module, n_jobs)[0]]
-    while len(runs) < 5 and sum(runs) < REPEAT_FOR:
-        runs.append(timed(program, module, n_jobs)[0])
-    return min(runs)
-
-
 def run(only: str) -> None:
     report = Table("Fit and predict, with k = 5. scikit-learn's time is the better of `n_jobs=None` and `n_jobs=-1`.")
     ratios = {}
@@ -150,8 +142,8 @@ def run(only: str) -> None:
         program = WORKLOADS[name]()
         with warnings.catch_warnings(action="ignore"):
             program(ours, None)  # compiles
-            our_time = _best_time(program, ours, None)
-            their_time = min(_best_time(program, theirs, n_jobs) for n_jobs in (None, -1))
+            our_time = best_of(program, ours, None)[0]
+            their_time = min(best_of(program, theirs, n_jobs)[0] for n_jobs in (None, -1))
         ratios[name] = their_time / our_time
         cells = {"scikit-learn": duration(their_time), "Vicinal": duration(our_time), "speed-up": times(ratios[name])}
         report.add({"program": name, **cells})

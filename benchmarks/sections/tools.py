@@ -13,7 +13,7 @@ from sklearn.datasets import make_blobs
 import vicinal
 from benchmarks.datasets import MissingDataError, clusters, real, uniform
 from benchmarks.markdown import Table, duration, megabytes, times
-from benchmarks.timing import MOST_REPEATS, REPEAT_FOR, settle, timed
+from benchmarks.timing import best_of
 
 # Ours and then theirs, each with its defaults. Their answers are compared.
 Pair = list[Callable[[], np.ndarray]]
@@ -101,14 +101,6 @@ WORKLOADS: dict[str, Callable[[], Pair]] = {
 }
 
 
-def _best(call: Callable[[], np.ndarray]) -> tuple[float, np.ndarray]:
-    settle()
-    runs = [timed(call)]
-    while len(runs) < MOST_REPEATS and sum(seconds for seconds, _ in runs) < REPEAT_FOR:
-        runs.append(timed(call))
-    return min(runs, key=lambda run: run[0])
-
-
 def run(only: str) -> None:
     report = Table("Fit and answer, each library with its default threads.")
     for name in (name for name in WORKLOADS if only in name):
@@ -118,7 +110,7 @@ def run(only: str) -> None:
             report.remarks.append(f"Skipped {name}: {error}.")
             continue
         ours()  # compiles
-        (our_time, found), (their_time, expected) = _best(ours), _best(theirs)
+        (our_time, found), (their_time, expected) = best_of(ours), best_of(theirs)
         cells = {"peer": duration(their_time), "Vicinal": duration(our_time), "speed-up": times(their_time / our_time)}
         report.add({"program": name, **cells, "values that differ": f"{(~np.isclose(found, expected)).sum():,}"})
     if only in "DBSCAN, dense blobs":
