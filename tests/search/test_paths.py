@@ -13,7 +13,8 @@ from vicinal.search import shard as shard_module
 from vicinal.search import sweep
 from vicinal.search.lists import merged
 from vicinal.search.request import Request
-from vicinal.search.scan import ScanEngine, uses_bytes
+from vicinal.search.scan import ScanEngine
+from vicinal.search.screens import uses_bytes
 from vicinal.search.sweep import Guess
 
 
@@ -22,9 +23,9 @@ def scans(monkeypatch):
     """(queries, kind of guess) for each batch that the scan starts on."""
     calls, search = [], ScanEngine.search
 
-    def recording(engine, request, visit, guess=Guess.BOLD):
-        calls.append((len(request.numbers), guess))
-        return search(engine, request, visit, guess)
+    def recording(engine, request, visit, queries=None, guess=None):
+        calls.append((len((queries or request).numbers), guess))
+        return search(engine, request, visit, queries, guess)
 
     monkeypatch.setattr(ScanEngine, "search", recording)
     return calls

@@ -2,18 +2,19 @@
 
 import itertools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from vicinal._data.sampling import middle_of, sample_of
-from vicinal._kernels.search.blocks import PANEL
+from vicinal._kernels.search.cells import LEVELS, Members, arrange, stride
 from vicinal._kernels.search.counting_sort import sorted_by_key
-from vicinal._kernels.search.norms import Mismatches
+from vicinal._kernels.search.norms import Mismatches, Norm
+from vicinal._kernels.search.tiles import PANEL
 from vicinal._kernels.simd.target import BLOCK
 from vicinal._runtime.arrays import Array, round_up
 from vicinal._runtime.threads import run_in_pieces
-from vicinal.metrics.products import Products
+from vicinal.metrics.products import Centres
 from vicinal.search.space import Space
 
 # With more rows, shuffling them costs more than early guesses save.
@@ -32,7 +33,15 @@ class Layout(NamedTuple):
     shuffled: bool = False
 
 
-def _centres(space: Space, points: Array, count: int) -> Array:
+def nearest_centres(centres: Array, norm: Norm, points: Any, n_jobs: int | None) -> tuple[Array, Array]:
+    """For each point, its nearest centre and the key to that."""
+    fixed, places, keys = Centres(centres, norm), np.empty(len(points), np.int32), np.empty(len(points), points.dtype)
+    cost = (len(centres) // 16 + 2) * (points.shape[1] + 8)
+    run_in_pieces(lambda at: fixed.nearest(points[at], places[at], keys[at]), len(points), cost // 2, n_jobs)
+    return places, keys
+
+
+def _centres(space: Space, points: Array, count: int, n_jobs: int | None) -> Array:
     """A rough k-means of a sample. Seeds are drawn far from earlier ones, so that no cluster is missed."""
     sample, random = sample_of(points, count * _SAMPLES_PER_CELL), np.random.default_rng(0)
     batch, seeds = -(-count // _SEEDING_ROUNDS), list[Array]()
@@ -41,7 +50,7 @@ def _centres(space: Space, points: Array, count: int) -> Array:
         # The largest of weight / exponential noise are a weighted draw without replacement.
         weights = space.norm.length(keys) ** 4 if seeds else 1
         drawn = np.argsort(-weights / random.standard_exponential(len(sample)))[:batch]
-        places, new_keys = Products(sample[drawn], space.norm).nearest(sample)
+        places, new_keys = nearest_centres(sample[drawn], space.norm, sample, n_jobs)
         cell_of, keys = np.where(new_keys < keys, places + batch * len(seeds), cell_of), np.minimum(keys, new_keys)
         seeds.append(drawn)
     order, ends = sorted_by_key(cell_of, batch * _SEEDING_ROUNDS)
@@ -58,46 +67,43 @@ def _panel_size(row_bytes: int) -> int:
 
 def one_cell(space: Space, points: Array, row_bytes: int) -> Layout:
     size, sample = len(points), sample_of(points, 32)
-    order, shuffled = np.minimum(np.arange(round_up(size, BLOCK)), size - 1), size <= _MOST_SHUFFLED
-    if shuffled:  # steps of the golden ratio spread any first part evenly over all rows
-        order = order * next(step for step in itertools.count(int(0.618 * size)) if math.gcd(step, size) == 1) % size
+    order, shuffled = np.empty(round_up(size, BLOCK), np.int32), size <= _MOST_SHUFFLED
+    # Steps of the golden ratio spread any first part evenly over all rows.
+    steps = itertools.count(int(0.618 * size) if shuffled else 1)
+    stride(next(step for step in steps if math.gcd(step, size) == 1), size, order)
     panel = _panel_size(row_bytes)
     spans = np.array([(first, min(first + panel, size), 0) for first in range(0, size, panel)])
     centre = sample[0].copy() if isinstance(space.norm, Mismatches) else middle_of(sample)
-    return Layout(centre[None], order.astype(np.int32), spans, np.full((len(spans), 2), [0, np.inf]), shuffled)
+    return Layout(centre[None], order, spans, np.full((len(spans), 2), [0, np.inf]), shuffled)
 
 
 def many_cells(space: Space, points: Array, count: int, row_bytes: int, n_jobs: int | None) -> Layout:
     """Each point goes to its nearest centre. Within a cell, points go outward, so that each panel is a thin shell."""
-    centres, size = _centres(space, points, count), len(points)
-    fixed, cell_of, keys = Products(centres, space.norm), np.empty(size, np.int32), np.empty(size, points.dtype)
-
-    def assign(piece: slice) -> None:
-        cell_of[piece], keys[piece] = fixed.nearest(points[piece])
-
-    run_in_pieces(assign, size, fixed.slots * (points.shape[1] // 64 + 1), n_jobs)
-    # A float's leading bits order it well enough, and sort by counting.
-    with np.errstate(over="ignore"):
-        outward = sorted_by_key(keys.astype(np.float32).view(np.int32) >> 18, 1 << 13)[0]
-    by_cell, ends = sorted_by_key(cell_of[outward], len(centres))
-    members, sizes = outward[by_cell], np.diff(ends)
-
+    centres = _centres(space, points, count, n_jobs)
+    cell_of, keys = nearest_centres(centres, space.norm, points, n_jobs)
+    by_cell, ends = sorted_by_key(cell_of, len(centres))
+    sizes = np.diff(ends)
     padded = -(-sizes // BLOCK) * BLOCK
-    starts = np.cumsum(padded) - padded
-    repeats = np.ones(size, np.intp)
-    repeats[ends[1:][sizes > 0] - 1] += (padded - sizes)[sizes > 0]
-    order = np.repeat(members, repeats)
+    starts = np.append(0, padded.cumsum())
 
     panels = -(-sizes // _panel_size(row_bytes))
     cells = np.repeat(np.arange(len(centres)), panels)
     lengths = (-(-padded // BLOCK // np.maximum(panels, 1)) * BLOCK)[cells]
     firsts = starts[cells] + (np.arange(len(cells)) - (np.cumsum(panels) - panels)[cells]) * lengths
-    lasts = np.minimum(firsts + lengths, (starts + sizes)[cells])
+    lasts = np.minimum(firsts + lengths, (starts[:-1] + sizes)[cells])
     spans = np.column_stack([firsts, lasts, cells])[lasts > firsts]
 
-    slot_keys = keys[order]
-    extremes = [reduce.reduceat(slot_keys, spans[:, 0]).astype(np.float64) for reduce in (np.minimum, np.maximum)]
-    inner, outer = (space.norm.length(extreme) for extreme in extremes)
+    with np.errstate(over="ignore"):
+        key_bits = keys.astype(np.float32, copy=False).view(np.int32)
+    first_panels = spans[:, 2].searchsorted(np.arange(len(starts)))
+    members = Members(by_cell, ends, starts, first_panels, keys, key_bits)
+    order, extremes = np.empty(starts[-1], np.int32), np.empty((len(spans), 2))
+
+    def fill(some: slice) -> None:
+        arrange(members, some.start, some.stop, spans, order, extremes, np.zeros(LEVELS, np.int32))
+
+    run_in_pieces(fill, len(centres), 16 * len(points) // len(centres), n_jobs)
+    inner, outer = space.norm.length(extremes).T
     inner = np.minimum(inner, space.ceiling) / (1 + 4 * space.tolerance)
     outer = np.where(outer < space.ceiling, outer * (1 + 4 * space.tolerance), np.inf)
     return Layout(centres, order, spans, np.column_stack([inner, outer]))

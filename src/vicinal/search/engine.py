@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from vicinal._data.compact import from_kernels
-from vicinal._data.sampling import sample_of
 from vicinal._kernels.search.blocks import pack
 from vicinal._kernels.search.distances import Distance, Rescaled, scratch_for
+from vicinal._kernels.search.gathering import narrow
 from vicinal._kernels.search.measuring import (
     WIDEST_BYTES,
     Pairs,
@@ -96,7 +96,7 @@ class Engine(abc.ABC):
         """Queries as `measured` takes them: bytes if they and the rows are, where that is quicker."""
         metric, in_bytes = self.space.metric, self.rows.values.itemsize == 1 and self.rows.width <= WIDEST_BYTES
         small = (
-            copy_as_bytes(queries, 1, self.rows.values.dtype)
+            copy_as_bytes(queries, self.rows.values.dtype)
             if in_bytes and metric.exact.norm is EUCLIDEAN and type(metric.exact) is Distance
             else None
         )
@@ -174,19 +174,10 @@ def packed(points: Array, order: Array, shift: int, n_jobs: int | None) -> Array
     return blocks
 
 
-def copy_as_bytes(rows: Array, n_jobs: int | None, dtype: Any = np.uint8) -> Array | None:
+def copy_as_bytes(rows: Array, dtype: Any = np.uint8) -> Array | None:
     """Pixels and the like as bytes, if that loses nothing: measuring wide rows waits on memory."""
-
-    def convert(source: Array, target: Array) -> bool:
-        with np.errstate(invalid="ignore"):
-            np.copyto(target, source, "unsafe")
-        return np.array_equal(source, target)
-
-    sample, copy, lossless = sample_of(rows, 8), np.empty(rows.shape, dtype), list[bool]()
-    if not convert(sample, copy[: len(sample)]):
-        return None
-    run_in_pieces(lambda at: lossless.append(convert(rows[at], copy[at])), len(rows), 2 * rows.shape[1], n_jobs)
-    return copy if all(lossless) else None
+    copy = np.empty(rows.shape, dtype)
+    return copy if narrow(frozen(rows), copy) else None
 
 
 def pairs_for(count: int) -> Pairs:

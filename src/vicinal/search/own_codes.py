@@ -19,7 +19,7 @@ from vicinal._kernels.search.words import WordRows
 from vicinal._kernels.simd.byte_dot import NARROW_SUMS, flip_for
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.threads import run_in_pieces
-from vicinal.metrics.products import BLOCK_SHIFT, Products
+from vicinal.metrics.products import BLOCK_SHIFT, Centres
 from vicinal.search.cells import Layout
 from vicinal.search.engine import packed
 from vicinal.search.space import Space
@@ -42,7 +42,7 @@ def own_codes(space: Space, rows: Any, layout: Layout, n_jobs: int | None) -> tu
     else:
         origins = np.tile(space.origin, (len(layout.centres), 1))
         zeros = np.zeros((len(origins), metric.width), source.dtype)
-        keys = Products(layout.centres, space.norm).nearest(space.points(sample_of(rows, 64), are_queries=True))[1]
+        keys = Centres(layout.centres, space.norm).nearest(space.points(sample_of(rows, 64), are_queries=True))[1]
         coarseness = space.scale / max(math.sqrt(np.median(keys)), SMALLEST_STEP)
     if coarseness > _COARSEST:
         return None

@@ -17,7 +17,8 @@ from vicinal.metrics.hamming import Hamming, PackedHamming
 from vicinal.metrics.screened import Metric
 from vicinal.search.bits import BitSpace, hamming_space
 from vicinal.search.engine import Engine
-from vicinal.search.scan import ProjectedEngine, ScanEngine, uses_bytes
+from vicinal.search.scan import ProjectedEngine, ScanEngine
+from vicinal.search.screens import uses_bytes
 from vicinal.search.space import Space
 from vicinal.search.statistics import SampleStatistics, principal_axes
 from vicinal.search.tree import TreeEngine

@@ -30,6 +30,7 @@ _LIMIT = 1e15
 class Space:
     # Under the Manhattan norm, how far from a centre bytes are to reach, if they are used.
     byte_range: float | None = None
+    _needs_no_placing = False
     # Whether the metric measures the points themselves, from which `rows_from` gives the rows back.
     points_hold_rows = False
 
@@ -41,6 +42,7 @@ class Space:
         self._axes: Products | None = None
         self._factors = np.ones(self.width) if metric.factors is None else metric.factors
         self._median, spread = _middle(transformed, self._factors)
+        self._spread = spread
         plain = not metric.transforms and metric.factors is None
         moderate = spread > 1e-6
         if isinstance(self.norm, norms.Minkowski):  # half of the powers' range is left for near and far rows
@@ -85,7 +87,9 @@ class Space:
         space.tolerance += stretch - 1 + product_error
         space.rounding += product_error
         space.could_use_rows = space.points_are_rows = False
-        space._centre = self._median
+        # Rounding grows with the distance from the centre. Rows near the origin are projected as they are.
+        space._needs_no_placing = self.points_are_rows and float(np.linalg.norm(self._median)) < 8 * self._spread
+        space._centre = self._centre if space._needs_no_placing else self._median
         return space
 
     @property
@@ -98,6 +102,8 @@ class Space:
         return (self._centre * -self.scale).astype(self.dtype)
 
     def points(self, rows: Array, are_queries: bool = False) -> Array:
+        if self._needs_no_placing and not are_queries:
+            return self._project(rows)
         return self.queries(rows)[0] if self.points_are_rows else self._project(self._placed(rows, None, are_queries))
 
     def rows_from(self, stored: Array) -> Array:

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vicinal._kernels.search.blocks import PITCH, Tile
 from vicinal._kernels.search.norms import Norm
+from vicinal._kernels.search.tiles import RUN, Tile, TileKeys, write_keys
 from vicinal._kernels.simd import (
     Lanes,
     convert,
     item,
+    lane_numbers,
     lane_sum,
     largest,
     load,
@@ -24,9 +25,9 @@ from vicinal._kernels.simd import (
     maximum,
     minimum,
     nearest_integer,
-    prefetch,
     spread,
     store,
+    where,
 )
 from vicinal._kernels.simd.byte_dot import LIMIT, NARROW_SUMS, OFFSET, add_products, cancelling, finished, larger_bytes
 from vicinal._kernels.simd.methods import with_methods
@@ -44,7 +45,6 @@ OFFSET_WORD = int(np.full(4, OFFSET, np.uint8).view(np.int32)[0])
 
 # A 16-bit sum takes 32 coordinates. It fits if their norms are at most 181 after rounding, which adds up to √32 / 2.
 _PER_NORM, _PER_LIMIT = np.float32(1 / 178), np.float32(1 / max(LIMIT, 1))
-_HALVES = np.array([1, 1, 0, 0, 1, 1, 0, 0, 1, 1], np.float32)
 
 
 class Residual(NamedTuple):
@@ -63,15 +63,37 @@ class CodeScratch(NamedTuple):
 
 
 def code_scratch(width: int) -> CodeScratch:
-    code = np.empty(-(-width // 8) * 8, np.int8)
+    code = np.empty(-(-width // 16) * 16, np.int8)
     return CodeScratch(np.zeros(len(code), np.float32), code, code.view(np.int32))
 
 
 @inline
-def _eight(residual: Residual, at: int) -> Lanes:
-    width = residual.points.shape[1]
-    x = load_first(residual.points, residual.point * width + at, width - at, 8)
-    return convert(x - load_first(residual.centres, residual.cell * width + at, width - at, 8), np.float32)
+def _subtract(residual: Residual, out: Array) -> float:
+    """Write the residual, padded with zeros, and return its largest magnitude."""
+    width, peaks = residual.points.shape[1], spread(np.float32, 0, 16)
+    start, centre, at = residual.point * width, residual.cell * width, 0
+    while at < width:
+        if at + 16 <= width:
+            exact = load(residual.points, start + at, 16) - load(residual.centres, centre + at, 16)
+        else:
+            exact = load_first(residual.points, start + at, width - at, 16)
+            exact -= load_first(residual.centres, centre + at, width - at, 16)
+        lanes = convert(exact, np.float32)
+        store(out, at, lanes)
+        peaks, at = maximum(peaks, magnitude(lanes)), at + 16
+    return largest(peaks)
+
+
+@inline
+def _fullest_sum(residual: Array, width: int) -> float:
+    """The largest norm of the coordinates that go into one 16-bit sum."""
+    fullest, half = np.float32(0), lane_numbers(16) & 2
+    for start in range(0, width, 4 * SEGMENT):
+        squares = spread(np.float32, 0, 16)
+        for at in range(start, min(start + 4 * SEGMENT, width), 16):
+            squares += load(residual, at, 16) * load(residual, at, 16)
+        fullest = max(fullest, lane_sum(where(half == 0, squares, 0)), lane_sum(where(half == 2, squares, 0)))
+    return math.sqrt(fullest)
 
 
 @with_methods
@@ -87,20 +109,14 @@ class EuclideanCoder(NamedTuple):
 
         The square is lowered by more than float32 rounding can add to a key.
         """
-        width, peaks, fullest = residual.points.shape[1], spread(np.float32, 0, 8), np.float32(0)
-        for start in range(0, width, 4 * SEGMENT):
-            squares = spread(np.float32, 0, 8)
-            for at in range(start, min(start + 4 * SEGMENT, width), 8):
-                lanes = _eight(residual, at)
-                store(scratch.residual, at, lanes)
-                peaks, squares = maximum(peaks, magnitude(lanes)), squares + lanes * lanes
-            if NARROW_SUMS:
-                fullest = max(fullest, lane_sum(squares * load(_HALVES, 0, 8)), lane_sum(squares * load(_HALVES, 2, 8)))
-        step = max(largest(peaks) * self.per_limit, math.sqrt(fullest) * self.per_norm, np.float32(self.least_step))
+        width = residual.points.shape[1]
+        step = max(_subtract(residual, scratch.residual) * self.per_limit, np.float32(self.least_step))
+        if NARROW_SUMS:
+            step = max(step, _fullest_sum(scratch.residual, width) * self.per_norm)
         inverse = np.float32(1) / step
-        squares = misses = spread(np.float32, 0, 8)
-        for at in range(0, width, 8):
-            lanes = load(scratch.residual, at, 8) * inverse
+        squares = misses = spread(np.float32, 0, 16)
+        for at in range(0, width, 16):
+            lanes = load(scratch.residual, at, 16) * inverse
             rounded = nearest_integer(lanes)
             squares, misses = squares + rounded * rounded, misses + (lanes - rounded) * (lanes - rounded)
             store(scratch.code, at, convert(convert(rounded, np.int32) + (0 if is_query else OFFSET), np.int8))
@@ -126,9 +142,10 @@ class ManhattanCoder(EuclideanCoder):
 
     def encoded(self, residual: Residual, is_query: bool, scratch: CodeScratch) -> Any:
         width, step = residual.points.shape[1], self.least_step
-        sums = misses = excesses = spread(np.float32, 0, 8)
-        for at in range(0, width, 8):
-            lanes = _eight(residual, at) * (1 / step)
+        sums = misses = excesses = spread(np.float32, 0, 16)
+        _subtract(residual, scratch.residual)
+        for at in range(0, width, 16):
+            lanes = load(scratch.residual, at, 16) * (1 / step)
             held = minimum(maximum(lanes, -LIMIT), LIMIT)
             rounded = nearest_integer(held)
             sums, misses, excesses = (
@@ -166,16 +183,18 @@ def segments_for(width: int) -> int:
 
 
 @kernel
-def encode(screen: Any, points: Array, order: Array, span: Array, scratch: CodeScratch) -> None:
-    """For each (first slot, last slot, cell) in `span`, put the code of point order[slot] in each slot."""
-    codes, words = screen.codes, screen.codes.words.shape[1]
-    for panel in range(len(span)):
-        for slot in range(span[panel, 0], span[panel, 1]):
-            point, ahead = item(order, slot), item(order, min(slot + 6, len(order) - 1)) * points.shape[1]
-            for column in range(0, min(points.shape[1], 128), 16):
-                prefetch(points, ahead + column)
+def encode(screen: Any, points: Array, first: int, spans: Array, scratch: CodeScratch) -> None:
+    """Code the points of the slots from `first` on. `spans` holds every panel's (first slot, last slot, cell)."""
+    codes, words, stop, panel, beyond = screen.codes, screen.codes.words.shape[1], first + len(points), 0, len(spans)
+    while panel + 1 < beyond:
+        middle = panel + beyond >> 1
+        panel, beyond = (middle, beyond) if spans[middle, 0] <= first else (panel, middle)
+    while panel < len(spans) and spans[panel, 0] < stop:
+        start, last, cell = spans[panel, 0], spans[panel, 1], spans[panel, 2]
+        panel += 1
+        for slot in range(max(start, first), min(last, stop)):
             step, square, error = screen.coder.encoded(
-                Residual(points, point, screen.centres, span[panel, 2]), False, scratch
+                Residual(points, slot - first, screen.centres, cell), False, scratch
             )
             store(codes.steps, slot, step)
             store(codes.squares, slot, square)
@@ -186,15 +205,17 @@ def encode(screen: Any, points: Array, order: Array, span: Array, scratch: CodeS
 
 
 @inline
-def _segment_sums(coder: EuclideanCoder, rows: Array, at: int, tile: Array, words: int, segment: int) -> Any:
-    first, opening = segment * SEGMENT, 4 * (words + segment)
-    a, b = spread(rows, item(tile, opening), BLOCK), spread(rows, item(tile, opening + 1), BLOCK)
-    c, d = spread(rows, item(tile, opening + 2), BLOCK), spread(rows, item(tile, opening + 3), BLOCK)
+def _segment_sums(
+    coder: EuclideanCoder, rows: Array, at: int, queries: Array, starts: Tile, words: int, segment: int
+) -> Any:
+    first, opening, (p, q, r, s) = segment * SEGMENT, words + segment, starts
+    a, b = spread(rows, item(queries, p + opening), BLOCK), spread(rows, item(queries, q + opening), BLOCK)
+    c, d = spread(rows, item(queries, r + opening), BLOCK), spread(rows, item(queries, s + opening), BLOCK)
     word, stop = first, min(first + SEGMENT, words)
     while True:
         x = load(rows, at + word * BLOCK, BLOCK)
-        a, b = coder.add_words(a, x, item(tile, 4 * word)), coder.add_words(b, x, item(tile, 4 * word + 1))
-        c, d = coder.add_words(c, x, item(tile, 4 * word + 2)), coder.add_words(d, x, item(tile, 4 * word + 3))
+        a, b = coder.add_words(a, x, item(queries, p + word)), coder.add_words(b, x, item(queries, q + word))
+        c, d = coder.add_words(c, x, item(queries, r + word)), coder.add_words(d, x, item(queries, s + word))
         word += 1
         if word >= stop:
             return finished(a), finished(b), finished(c), finished(d)
@@ -202,20 +223,22 @@ def _segment_sums(coder: EuclideanCoder, rows: Array, at: int, tile: Array, word
 
 @subroutine
 def _tile_keys(
-    coder: EuclideanCoder, rows: Codes, first: int, count: int, tile: Array, steps: Any, keys: Array
+    coder: EuclideanCoder, rows: Codes, first: int, count: int, queries: Array, tile: Any, out: TileKeys
 ) -> None:
-    words, segments = rows.words.shape[1], len(tile) // 4 - rows.words.shape[1]
+    """`tile` holds the members' places in `queries`, their steps and their limits."""
+    words, (starts, steps, limits) = rows.words.shape[1], tile
     for slot in range(0, count, BLOCK):
         at = (first + slot) * words
-        a, b, c, d = _segment_sums(coder, rows.words, at, tile, words, 0)
-        for segment in range(1, segments):
-            more = _segment_sums(coder, rows.words, at, tile, words, segment)
-            a, b, c, d = a + more[0], b + more[1], c + more[2], d + more[3]
+        a, b, c, d = _segment_sums(coder, rows.words, at, queries, starts, words, 0)
+        if NARROW_SUMS:
+            for segment in range(1, queries.shape[1] - words):
+                more = _segment_sums(coder, rows.words, at, queries, starts, words, segment)
+                a, b, c, d = a + more[0], b + more[1], c + more[2], d + more[3]
         row_steps, squares = load(rows.steps, first + slot, BLOCK), load(rows.squares, first + slot, BLOCK)
-        store(keys, slot, convert(a, keys) * row_steps * steps[0] + squares)
-        store(keys, PITCH + slot, convert(b, keys) * row_steps * steps[1] + squares)
-        store(keys, 2 * PITCH + slot, convert(c, keys) * row_steps * steps[2] + squares)
-        store(keys, 3 * PITCH + slot, convert(d, keys) * row_steps * steps[3] + squares)
+        write_keys(out, 0, slot, convert(a, out.keys) * row_steps * steps[0] + squares, limits[0])
+        write_keys(out, 1, slot, convert(b, out.keys) * row_steps * steps[1] + squares, limits[1])
+        write_keys(out, 2, slot, convert(c, out.keys) * row_steps * steps[2] + squares, limits[2])
+        write_keys(out, 3, slot, convert(d, out.keys) * row_steps * steps[3] + squares, limits[3])
 
 
 @with_methods
@@ -240,30 +263,29 @@ class ByteScreen(NamedTuple):
         store(codes.errors, query, error)
         at, zero = query * codes.words.shape[1], min(cell, len(self.zeros) - 1) * words
         for segment in range(codes.words.shape[1] - words):
-            sums = spread(np.int32, 0, BLOCK)
+            sums = spread(np.int32, 0, 16)
             for word in range(segment * SEGMENT, min(segment * SEGMENT + SEGMENT, words)):
                 store(codes.words, at + word, item(batch.scratch.code_words, word))
-                offsets = spread(np.int32, item(self.zeros, zero + word), BLOCK)
+                offsets = spread(np.int32, item(self.zeros, zero + word), 16)
                 sums = self.coder.add_offset(sums, offsets, item(batch.scratch.code_words, word))
             store(codes.words, at + words + segment, cancelling(sums))
 
-    def fill(self, batch: Any, tile: Tile, reach: Array, first: int, count: int, keys: Array) -> None:
-        """Row i of `keys` gets tile[i]'s keys to `count` slots."""
-        queries, pitch = batch.codes, batch.codes.words.shape[1]
-        # Side by side, the four queries' words need one pointer.
-        for word in range(pitch):
-            for member in range(4):
-                store(batch.tile, 4 * word + member, item(queries.words, tile[member] * pitch + word))
-        steps = queries.steps
-        four_steps = item(steps, tile[0]), item(steps, tile[1]), item(steps, tile[2]), item(steps, tile[3])
-        _tile_keys(self.coder, self.codes, first, count, batch.tile, four_steps, keys)
+    def fill(self, batch: Any, tile: Tile, limits: Any, first: int, count: int, out: TileKeys) -> None:
+        """Write each member's keys to `count` slots."""
+        (a, b, c, d), steps, pitch = tile, batch.codes.steps, batch.codes.words.shape[1]
+        members = (
+            (a * pitch, b * pitch, c * pitch, d * pitch),
+            (item(steps, a), item(steps, b), item(steps, c), item(steps, d)),
+            limits,
+        )
+        _tile_keys(self.coder, self.codes, first, count, batch.codes.words, members, out)
 
     def budget(self) -> int:
         """Terms that take some tens of milliseconds at most."""
-        return 2_000_000_000
+        return BLOCK * 100_000_000
 
     def errors_from(self, slot: int) -> Any:
-        return load(self.codes.errors, slot, 32)
+        return load(self.codes.errors, slot, RUN)
 
     def key_limits(self, errors: Any, reach: float) -> Any:
         return self.norm.key(errors + reach)

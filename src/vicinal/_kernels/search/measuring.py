@@ -52,11 +52,13 @@ class Pairs(NamedTuple):
 
 @inline
 def _fetch(rows: StoredRows, pairs: Pairs, start: int, stop: int) -> None:
-    """Rows that lie by slot were sorted along with their neighbours, and are mostly in the cache."""
-    if not rows.by_slot:
-        last, line = min(rows.width, _FETCHED // rows.values.itemsize) - 1, 64 // rows.values.itemsize
+    """Narrow rows that lie by slot were mostly sorted along with their neighbours, and are in the cache."""
+    if not rows.by_slot or (not rows.shift and rows.width >= 16):
+        line = 64 >> lowest_bit(rows.values.itemsize)
+        last = min(rows.width, line * (_FETCHED // 64)) - 1
         for at in range(start, stop):
-            first, column = item(rows.ids, item(pairs.slots, at)) * rows.width, 0
+            slot = item(pairs.slots, at)
+            first, column = (slot if rows.by_slot else item(rows.ids, slot)) * rows.width, 0
             while column < last:
                 prefetch(rows.values, first + column)
                 column += line

@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from vicinal._kernels.search.blocks import PITCH, Tile, add_columns
 from vicinal._kernels.search.norms import Norm
-from vicinal._kernels.simd import bits, item, spread, store
+from vicinal._kernels.search.tiles import RUN, Tile, TileKeys, add_columns, write_keys
+from vicinal._kernels.simd import bits, spread
 from vicinal._kernels.simd.methods import with_methods
 from vicinal._kernels.simd.target import BLOCK
 from vicinal._runtime.arrays import Array
@@ -22,17 +22,11 @@ class FloatScreen(NamedTuple):
     def aim(self, batch: Any, query: int, cell: int) -> None:
         """Nothing here depends on the cell."""
 
-    def fill(self, batch: Any, tile: Tile, reach: Array, first: int, count: int, keys: Array) -> None:
-        """Row i of `keys` gets tile[i]'s keys to `count` slots, or lower ones that are still out of its reach."""
+    def fill(self, batch: Any, tile: Tile, limits: Any, first: int, count: int, out: TileKeys) -> None:
+        """Write each member's keys to `count` slots, or lower ones that are still above its limit."""
         width = batch.points.shape[1]
         starts = tile[0] * width, tile[1] * width, tile[2] * width, tile[3] * width
-        zero, norm, stretch = spread(keys, 0, BLOCK), self.norm, min(self.stretch, self.norm.longest_stretch())
-        limits = (
-            norm.key(item(reach, tile[0])),
-            norm.key(item(reach, tile[1])),
-            norm.key(item(reach, tile[2])),
-            norm.key(item(reach, tile[3])),
-        )
+        zero, norm, stretch = spread(out.keys, 0, BLOCK), self.norm, min(self.stretch, self.norm.longest_stretch())
         for slot in range(0, count, BLOCK):
             totals, done, alive = (zero, zero, zero, zero), 0, 1
             while done < width and alive:
@@ -44,17 +38,17 @@ class FloatScreen(NamedTuple):
                 if done < width:
                     alive = bits(totals[0] <= limits[0]) | bits(totals[1] <= limits[1])
                     alive |= bits(totals[2] <= limits[2]) | bits(totals[3] <= limits[3])
-            store(keys, slot, totals[0])
-            store(keys, PITCH + slot, totals[1])
-            store(keys, 2 * PITCH + slot, totals[2])
-            store(keys, 3 * PITCH + slot, totals[3])
+            write_keys(out, 0, slot, totals[0], limits[0])
+            write_keys(out, 1, slot, totals[1], limits[1])
+            write_keys(out, 2, slot, totals[2], limits[2])
+            write_keys(out, 3, slot, totals[3], limits[3])
 
     def budget(self) -> int:
         """Terms that take some tens of milliseconds at most, even if they are powers."""
         return 100_000_000
 
     def errors_from(self, slot: int) -> Any:
-        return spread(self.blocks, 0, 32)
+        return spread(self.blocks, 0, RUN)
 
     def key_limits(self, errors: Any, reach: float) -> Any:
         return self.norm.key(reach)

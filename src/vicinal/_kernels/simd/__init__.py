@@ -14,7 +14,7 @@ from numba.core import cgutils
 from numba.extending import lower_builtin, type_callable
 
 from vicinal._kernels.simd.lowering import I1, I8, I16, I32, I64, Emitter, Vector, operation
-from vicinal._kernels.simd.target import FEATURES, HAS_AVX2
+from vicinal._kernels.simd.target import FEATURES, HAS_AVX2, HAS_AVX512
 
 # A vector inside a kernel, which only Numba can check.
 Lanes = Any
@@ -325,8 +325,13 @@ def append_lanes(array: Any, offset: Any, vector: Any, chosen: Any) -> Any:
 
     def emit(e: Emitter, values: Any, at: Any, value: Any, mask: Any) -> Any:
         step = 8 if HAS_AVX2 and vector.element.bitwidth == 32 else 1
+        step = 16 if step == 8 and HAS_AVX512 and vector.lanes >= 16 else step
         for number, piece in enumerate(e.pieces(value, step)):
             part = e.ir.and_(e.ir.lshr(mask, I64(number * step)), I64((1 << step) - 1))
+            if step == 16:
+                lanes = e.ir.bitcast(e.ir.trunc(part, I16), ir.VectorType(I1, 16))
+                words = e.ir.bitcast(piece, ir.VectorType(I32, 16))
+                piece = e.call("llvm.x86.avx512.mask.compress.v16i32", words.type, words, words, lanes)
             if step == 8:
                 words = ir.VectorType(I32, 8)
                 order = e.ir.load(e.ir.gep(_packing_orders(e), [part]), align=1)
