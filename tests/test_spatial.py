@@ -111,3 +111,9 @@ def test_a_negative_radius_holds_no_pairs():
 def test_scikit_learn_is_not_imported():
     code = "import sys, vicinal.spatial as s; s.KDTree([[0.]]).query([1.]); assert 'sklearn' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_number_is_a_point_on_a_line():
+    ours, theirs = (kind([[0.0], [1.0], [3.0]]) for kind in (KDTree, spatial.KDTree))
+    assert ours.query(2.5) == theirs.query(2.5)
+    assert ours.query_ball_point(0.25, 1) == theirs.query_ball_point(0.25, 1, return_sorted=True)

@@ -134,3 +134,10 @@ def test_one_huge_target_does_not_spoil_the_space():
 def test_a_constant_target_is_predicted_exactly(value):
     model = LearnedNeighborsRegressor(max_steps=5).fit(X[:50], np.full(50, value))
     assert model.error_ == 0 and (model.predict(Q[:9]) == value).all()
+
+
+def test_neighbors_among_some_rows(classifier):
+    chosen = np.flatnonzero(X[:, 2] > 1)
+    expected = chosen[cdist(classifier.transform(Q[:20]), classifier.transform(X)[chosen]).argsort(axis=1)[:, :3]]
+    for where in (chosen, X[:, 2] > 1):
+        assert (classifier.kneighbors(Q[:20], 3, False, where=where) == expected).all()

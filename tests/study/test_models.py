@@ -5,10 +5,11 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_array
 from sklearn.metrics import log_loss, r2_score
 from sklearn.model_selection import cross_val_score
 
-from vicinal import TableClassifier, TableRegressor, load, save
+from vicinal import KNeighborsClassifier, TableClassifier, TableRegressor, load, save
 from vicinal.study import Predictor
 from vicinal.study.predictions import FAR
 from vicinal.tables import TableError
@@ -133,11 +134,66 @@ def test_intervals_cover_as_stated_where_the_noise_is_low_and_high(options, tmp_
 
 
 @pytest.mark.parametrize(
-    ("y", "message"), [(list("abcab"), "must hold numbers"), ([2] * 5, "always 2"), ([1, 2, 3, 4, 1e200], "limit")]
+    ("y", "message"),
+    [
+        (list("abcab"), "must hold numbers"),
+        ([2] * 5, "always 2"),
+        ([1, 2, 3, 4, 1e100], "larger units"),
+        ([0, 0, 0, 0, 1e-200], "smaller units"),
+    ],
 )
 def test_a_target_that_is_no_number_to_predict_is_named(y, message):
     with pytest.raises(TableError, match=message):
         TableRegressor().fit({"x": [0.5, 1, 2, 3, 4]}, y)
+
+
+def test_one_wild_target_spoils_neither_the_digits_nor_the_intervals_of_other_rows():
+    (rows, values), (queries, _) = fan(0, 400), fan(1, 100)
+    values /= 1000
+    clean = TableRegressor(5, **QUICK).fit(rows, values)
+    values[0] = 99_999_999
+    model = TableRegressor(5, **QUICK).fit(rows, values)
+    answers = Predictor(model)(queries)
+    assert_allclose(answers["prediction"], model.predict(queries), rtol=1e-3)
+    assert (answers["high"] - answers["low"]).median() < 2 * np.median(np.diff(clean.predict_interval(queries)))
+
+
+def test_the_largest_float_beside_a_blank_is_one_odd_value():
+    rows, values = fan(0, 50)
+    rows[0, 1], rows[1, 1] = np.finfo(float).min, np.nan
+    model = TableRegressor(1, **QUICK).fit(rows, values)
+    assert_array_equal(model.predict(rows), values)
+
+
+def test_a_constant_date_is_refused_only_as_the_time():
+    rows, values = fan(0, 50)
+    data = {"x": rows[:, 0], "day": ["2024-01-01"] * 50}
+    assert TableRegressor(columns=["x", "day"], **QUICK).fit(data, values).time_ is None
+    with pytest.raises(TableError, match="single value"):
+        TableRegressor(time="day", **QUICK).fit(data, values)
+
+
+def test_a_series_of_priors_or_costs_goes_by_its_index():
+    rows, labels, _ = rare_class(0, 200)
+    priors = pd.Series({"good": 0.75, "bad": 0.25})
+    model = TableClassifier(priors=priors, costs=pd.Series({"bad": 3}), **QUICK).fit(rows, labels)
+    assert model.priors_.tolist() == [0.25, 0.75] and model.costs_.tolist() == [3, 1]
+    first, *others = (
+        KNeighborsClassifier(priors=each).fit(rows, labels) for each in ([1, 3], priors, pd.Series([1, 3]))
+    )
+    for other in others:
+        assert_allclose(other.predict_proba(rows), first.predict_proba(rows))
+
+
+def test_errors_name_a_sparse_table_a_label_taken_for_a_blank_and_nothing_to_score():
+    rows, values = fan(0, 20)
+    with pytest.raises(TableError, match="sparse"):
+        TableRegressor().fit(csr_array(rows), values)
+    with pytest.raises(TableError, match='"null" marks a missing value'):
+        TableClassifier().fit(rows, ["null", "alternative"] * 10)
+    for model in (TableRegressor(**QUICK).fit(rows, values), TableClassifier(**QUICK).fit(rows, values > 5)):
+        with pytest.raises(TableError, match="No row has a value"):
+            model.score(rows, [None] * 20)
 
 
 def test_a_column_that_gives_the_target_away_is_found():

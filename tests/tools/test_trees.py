@@ -97,5 +97,6 @@ def test_swapped_columns_and_merging_integers_are_refused(kind):
         assert tree.query(frame)[1].tolist() == [[0], [1]]
         with pytest.raises(ValueError, match="in that order"):
             tree.query(frame[["x", "time"]])
+        assert tree.query(frame.rename(columns={"time": "when"}))[1].tolist() == [[0], [1]]
         with pytest.raises(ValueError, match="cannot tell"):
             tree.query_radius(frame.assign(time=frame.time + 1), 1)

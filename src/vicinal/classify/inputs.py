@@ -249,6 +249,14 @@ def check_priors(priors: Any, classes_by_output: list[Array]) -> list[Floats | N
     return list(map(_check_priors_of_output, priors, classes_by_output))
 
 
+def keyed_by_class(values: Any, classes: Array) -> Any:
+    """A pandas Series whose index holds classes, as `value_counts` gives, as a dict. Anything else as it is."""
+    if not (hasattr(values, "to_dict") and hasattr(values, "index")):
+        return values
+    keys, names = set(map(str, values.index)), set(map(str, classes.tolist()))
+    return values.to_dict() if keys <= names or names <= keys else values
+
+
 def _check_priors_of_output(priors: Priors, classes: Array) -> Floats | None:
     if priors is None:
         return None
@@ -256,7 +264,7 @@ def _check_priors_of_output(priors: Priors, classes: Array) -> Floats | None:
         if priors != "uniform":
             raise ValueError(f"priors must be 'uniform', a number for each class or a dict of them, not {priors!r}.")
         return np.ones(len(classes))
-    if isinstance(priors, Mapping):
+    if isinstance(priors := keyed_by_class(priors, classes), Mapping):
         # Further keys are allowed, since a rare class may be absent from one fold of a cross-validation.
         if missing := [label for label in classes.tolist() if label not in priors]:
             raise ValueError(f"priors has no value for the classes {missing}.")

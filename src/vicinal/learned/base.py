@@ -20,6 +20,7 @@ from vicinal.learned.targets import Targets
 from vicinal.learned.training import train
 from vicinal.learned.window import WINDOWS, Lists, Voters, Window, best_without_each
 from vicinal.search.request import whole_number
+from vicinal.search.subset import Choice
 from vicinal.selection.copies import copy_ids
 from vicinal.selection.folds import deal_folds, join_groups
 
@@ -41,10 +42,16 @@ class LearnedNeighbors(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         """Return the queries' places in the learned space, where distances are Euclidean, as float32."""
         return self._images_of(X)
 
-    def kneighbors(self, X: ArrayLike, n_neighbors: int = 5, return_distance: bool = True) -> Any:
-        """Return the distances and numbers of the nearest training rows in the learned space, which weigh most."""
+    def kneighbors(
+        self, X: ArrayLike, n_neighbors: int = 5, return_distance: bool = True, *, where: ArrayLike | None = None
+    ) -> Any:
+        """Return the distances and numbers of the nearest training rows in the learned space, which weigh most.
+
+        `where` is a mask or the numbers of the rows to search among.
+        """
         images, k = self._images_of(X), inputs.check_neighbor_count(n_neighbors)
-        found = self._voters.nearest(images, k, self.n_jobs)
+        mask = None if where is None else Choice.checked(where, len(self._order)).mask()[self._order]
+        found = self._voters.nearest(images, k, self.n_jobs, mask)
         return found if return_distance else found[1]
 
     def __sklearn_tags__(self) -> Tags:

@@ -71,9 +71,9 @@ class Voters:
         self._k = min(NEIGHBORS, len(rows))
         self._index = Index(images, n_jobs=n_jobs, expected_k=self._k)
 
-    def nearest(self, images: Array, k: int, n_jobs: int | None) -> tuple[Array, Array]:
+    def nearest(self, images: Array, k: int, n_jobs: int | None, where: Array | None = None) -> tuple[Array, Array]:
         self._index.n_jobs = n_jobs
-        distances, places = self._index.query(images, k)
+        distances, places = self._index.query(images, k, where=where)
         return distances, self.rows[places]
 
     def vote(self, images: Array, window: Window, n_jobs: int | None) -> Array:

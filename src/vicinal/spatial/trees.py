@@ -232,7 +232,7 @@ class cKDTree:
     def _points(self, x: ArrayLike) -> tuple[Array, tuple[int, ...]]:
         """The points as rows, and the shape in which they came."""
         refuse_masked(x, "x")
-        points = np.asarray(x)
+        points = np.atleast_1d(x)
         if points.shape[-1:] != (self.m,):
             raise ValueError(f"x must consist of vectors of length {self.m}, but has shape {points.shape}")
         return _finite_rows(points.reshape(-1, self.m), "x").astype(np.float64, copy=False), points.shape[:-1]

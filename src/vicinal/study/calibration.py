@@ -67,7 +67,8 @@ class Intervals(NamedTuple):
     def fit(cls, votes: Array, values: Array, floor: float) -> "Intervals":
         means, residuals = votes[:, 0], values - votes[:, 0]
         bands = np.array_split(means.argsort(kind="stable"), np.clip(len(means) // _ROWS_IN_BAND, 1, _MOST_BANDS))
-        levels, misses = (np.array([each[band].mean() for band in bands]) for each in (means, np.abs(residuals)))
+        levels = np.array([means[band].mean() for band in bands])
+        misses = np.array([_usual(np.abs(residuals[band])) for band in bands])
         draft = cls(levels, misses + (misses.mean() / 100 or 1.0), np.empty(0), floor)
         return draft._replace(scores=sample_of(np.sort(residuals / draft._units(votes)), _MOST_SCORES))
 
@@ -79,3 +80,8 @@ class Intervals(NamedTuple):
 
     def _units(self, votes: Array) -> Array:
         return votes[:, 1] + np.interp(votes[:, 0], self.levels, self.misses)
+
+
+def _usual(misses: Array) -> float:
+    """Their mean, in which one wild value cannot outweigh all the others."""
+    return float(misses.clip(max=10 * np.quantile(misses, COVERAGE) or np.inf).mean())

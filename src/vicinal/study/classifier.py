@@ -15,7 +15,7 @@ from vicinal.study.calibration import Calibration
 from vicinal.study.model import TableModel
 from vicinal.study.rules import PrototypeRule, Training, Trial, make_neighbors
 from vicinal.study.target import Target, read_labels
-from vicinal.tables import TableEncoder
+from vicinal.tables import TableEncoder, TableError
 from vicinal.tables.columns import category_cells, category_codes
 from vicinal.tables.values import read_categories
 
@@ -134,6 +134,8 @@ class TableClassifier(ClassifierMixin, TableModel):
         winners = self._decide(self.predict_proba(data))
         table, name, *_ = Target.of(data, self.target_ if target is None else target)
         cells = category_cells(table, name, self.class_names_)
+        if not cells.count():
+            raise TableError(f"No row has a value of {quoted(name)} to be scored by.")
         weights = cells.is_not_null().to_numpy() * np.asarray(1 if sample_weight is None else sample_weight)
         return float(np.average(category_codes(cells, self.class_names_) == winners, weights=weights))
 
@@ -174,6 +176,7 @@ class TableClassifier(ClassifierMixin, TableModel):
 
     def _by_class(self, given: Any, name: str) -> Array:
         """A positive number for each class, or NaN for those that a dict leaves out."""
+        given = inputs.keyed_by_class(given, self.classes_)
         names, values = self.class_names_, list(given.values()) if isinstance(given, Mapping) else given
         if isinstance(given, str) or np.ndim(values) != 1 or not all(0 < each < np.inf for each in values):
             raise ValueError(f"{name} must hold a positive number for each class, not {given!r}.")

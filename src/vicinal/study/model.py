@@ -122,7 +122,7 @@ class TableModel(Estimator):
         _, self.group_, self.time_, self.id_ = roles
         self.n_rows_, self.remarks_ = len(table), []
         encoders = [self._scaled(each, table) for each in encoders[: 1 if self.metric == "haversine" else 2]]
-        trainings = [Training(each.transform(table), labels, table.lines) for each in encoders]
+        trainings = [Training(_clipped(each.transform(table)), labels, table.lines) for each in encoders]
         self.split_ = self._make_split(table, encoders[0], trainings[0])
         fits = list(map(self._try_rules, encoders, trainings))
         self._adopt(fit := min(fits, key=lambda fit: self._loss(fit.forecast or fit.best)))
@@ -205,7 +205,7 @@ class TableModel(Estimator):
 
     def _encode(self, table: Table) -> tuple[Array, Array, dict[str, list[str]]]:
         points, unknown, unseen = self.encoder_.encode(table)
-        return points.clip(-_FARTHEST, _FARTHEST, out=points), unknown, unseen
+        return _clipped(points), unknown, unseen
 
     def _calibrated(self, votes: Array) -> Array:
         return votes if self.calibration_ is None else self.calibration_.apply(votes)
@@ -373,3 +373,7 @@ class TableModel(Estimator):
             self._rule = LearnedRule.of(learned, training, are_scaled=bool(self.encoder_.nominals))
         else:
             self._rule = PlainRule.fitted(self.map_, self.choice_, training, self.n_jobs, self.device)
+
+
+def _clipped(points: Array) -> Array:
+    return points.clip(-_FARTHEST, _FARTHEST, out=points)

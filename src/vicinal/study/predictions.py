@@ -179,9 +179,11 @@ class _Numbers:
         return pl.Series(labels).cast(pl.String).str.strip_suffix(".0")
 
     def columns(self, answers: Array) -> dict[str, Any]:
-        """Rounded far below the error, which suits a target of any size and offset."""
-        digits = 4 - int(np.floor(np.log10(self._model.error_ or self._model.baseline_error_ or 1)))
-        return dict(zip(("prediction", "low", "high"), answers.round(min(max(digits, 0), 300)).T, strict=True))
+        """Rounded far below the error, which a few wild rows may rule, and below the row's own interval."""
+        sizes = np.where(answers[:, 2] > answers[:, 1], answers[:, 2] - answers[:, 1], np.abs(answers[:, 0]))
+        sizes = np.where(sizes > 0, sizes, 1).clip(max=self._model.error_ or self._model.baseline_error_ or 1)
+        factors = 10 ** (4 - np.floor(np.log10(sizes))).clip(0, 200)[:, None]
+        return dict(zip(("prediction", "low", "high"), (np.rint(answers * factors) / factors + 0.0).T, strict=True))
 
     def score(self, table: Table, answers: Array) -> list[str]:
         values = self._model._read_truths(table, self._model.target_)

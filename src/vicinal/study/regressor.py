@@ -8,11 +8,12 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
 from vicinal._runtime.arrays import Array
+from vicinal._runtime.text import quoted
 from vicinal.study.calibration import COVERAGE, Intervals
 from vicinal.study.model import TableModel
 from vicinal.study.rules import Trial
 from vicinal.study.target import Target, read_values
-from vicinal.tables import Table
+from vicinal.tables import Table, TableError
 from vicinal.tables.columns import read_measures
 
 
@@ -48,6 +49,8 @@ class TableRegressor(RegressorMixin, TableModel):
         predictions = self.predict(data)
         table, name, *_ = Target.of(data, self.target_ if target is None else target)
         is_known = ~np.isnan(values := self._read_truths(table, name))
+        if not is_known.any():
+            raise TableError(f"No row has a value of {quoted(name)} to be scored by.")
         weights = None if sample_weight is None else np.asarray(sample_weight)[is_known]
         return float(r2_score(values[is_known], predictions[is_known], sample_weight=weights))
 

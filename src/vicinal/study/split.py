@@ -7,7 +7,7 @@ import numpy as np
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.text import quoted
 from vicinal.selection.folds import N_FOLDS, deal_folds, join_groups, strata
-from vicinal.tables import Table, TableEncoder, TableError
+from vicinal.tables import Column, Table, TableEncoder, TableError
 from vicinal.tables.columns import DATE, NUMBER, category_cells, infer_column, read_measures
 
 _PERIODS, _FEWEST_FOR_FORECAST = 16, 30
@@ -66,9 +66,13 @@ def read_times(table: Table, name: str) -> Array:
     column = infer_column(table, name, is_chosen=True)
     if column.kind not in (NUMBER, DATE):
         raise TableError(f"--time needs a column of dates or numbers, and {quoted(name)} is read as {column.kind}.")
-    times = read_measures(table, column)
-    if np.nanmin(times) == np.nanmax(times):
+    if not np.ptp(times := _times(table, column)):
         raise TableError(f"{quoted(name)} has a single value, so it cannot put the rows in order of time.")
+    return times
+
+
+def _times(table: Table, column: Column) -> Array:
+    times = read_measures(table, column)
     return np.nan_to_num(times, nan=np.nanmin(times))
 
 
@@ -76,7 +80,8 @@ def find_times(table: Table, encoder: TableEncoder, labels: Array) -> tuple[str 
     """The column of dates that best follows the rows' order; or that order, unless target or category sorts it."""
     if len(table) < _FEWEST_FOR_FORECAST:
         return None, None
-    if dates := {each.name: read_times(table, each.name) for each in encoder.measures if each.kind == DATE}:
+    dates = {each.name: _times(table, each) for each in encoder.measures if each.kind == DATE}
+    if dates := {name: times for name, times in dates.items() if np.ptp(times)}:
         name = max(dates, key=lambda name: abs(np.sign(np.diff(dates[name])).mean()))
         return name, dates[name]
     runs = [(int(np.count_nonzero(np.diff(classes := strata(labels)))), int(classes.max()) + 1)]

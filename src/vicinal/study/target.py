@@ -22,8 +22,8 @@ from vicinal.tables.encoder import remark_on_marks
 from vicinal.tables.values import read_numbers
 
 MOST_CLASSES = 1_000
-# Sums of the squares of larger targets could overflow.
-_LARGEST = 1e140
+# The margin of a squared error takes fourth powers, which must stay within float64's range.
+_LARGEST = 1e70
 
 
 class Target(NamedTuple):
@@ -90,9 +90,10 @@ def read_labels(target: Target, *, is_nominal: bool) -> LabelColumn:
     is_declared = is_nominal or table.declared.get(name) == CATEGORY
     names = pl.Series(list_categories(cells, is_declared=is_declared), dtype=pl.String).sort()
     if len(names) < 2:
-        raise TableError(
-            f"{subject} has {'only ' + quoted(names[0]) if len(names) else 'no values'}; two classes are needed."
-        )
+        marks = table.cells(name).filter(cells.is_null()).cast(pl.String).replace(["", "NaN"], None).drop_nulls()
+        advice = f" {quoted(marks[0])} marks a missing value, unless --not-missing names it." if len(marks) else ""
+        held = f"only {quoted(names[0])}" if len(names) else "no values"
+        raise TableError(f"{subject} has {held}; two classes are needed.{advice}")
     numbers = read_numbers(names, table.options.decimal or ".")
     if is_numeric := not numbers.has_nulls():
         names = names.gather(numbers.arg_sort())
@@ -134,6 +135,8 @@ def read_values(target: Target) -> tuple[Column, Array]:
         raise TableError(f"{subject} is always {np.nanmin(values):g}, so there is nothing to predict.")
     if np.nanmax(np.abs(values)) > _LARGEST:
         raise TableError(f"{subject} has values beyond ±{_LARGEST:g}, which is the limit. Use larger units.")
+    if np.nanmax(values) - np.nanmin(values) < 1 / _LARGEST:
+        raise TableError(f"{subject} varies by less than {1 / _LARGEST:g}, which is the limit. Use smaller units.")
     return column, values
 
 

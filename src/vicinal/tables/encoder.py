@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from vicinal._runtime.arrays import Array
+from vicinal._runtime.arrays import Array, unit_for
 from vicinal._runtime.text import counted, listed, quoted
 from vicinal.tables.columns import CATEGORY, Column, category_cells, category_codes, infer_column, read_measures
 from vicinal.tables.table import Table, TableError, as_table, check_size
@@ -95,7 +95,7 @@ class TableEncoder:
         medians = np.array([np.nanmedian(read_measures(table, column)) for column in _measures(found)])
         centres, units = np.zeros(len(medians)), np.ones(len(medians))
         gappy = [column for column in _measures(found) if mark_blanks and column.n_missing]
-        marks = {column.name: float(np.nanstd(read_measures(table, column))) or 1.0 for column in gappy}
+        marks = {column.name: _deviation(read_measures(table, column)) or 1.0 for column in gappy}
         codes = {column.name: _draw_codes(column, len(table)) for column in found if column.kind == CATEGORY}
         return cls(found, medians, centres, units, table.has_names, tuple(table.options.missing), marks, codes)
 
@@ -244,6 +244,11 @@ def remark_on_marks(name: str, categories: Sequence[str]) -> list[str]:
 
 def _measures(columns: list[Column]) -> list[Column]:
     return [column for column in columns if column.is_used and column.kind != CATEGORY]
+
+
+def _deviation(numbers: Array) -> float:
+    unit = unit_for(float(np.nanmax(np.abs(numbers))))  # Some files mark odd values by the largest floats.
+    return float(np.nanstd(numbers * unit)) / unit
 
 
 def _draw_codes(column: Column, n_rows: int) -> Array:

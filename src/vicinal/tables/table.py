@@ -176,6 +176,8 @@ def as_table(data: Any) -> Table:
     if isinstance(data, Table):
         return data
     refuse_dask(data, "data")
+    if hasattr(data, "toarray"):
+        raise TableError("A table cannot be sparse. Pass data.toarray(), or use an estimator that takes sparse rows.")
     has_names = isinstance(data, Mapping) or hasattr(data, "columns")
     if not has_names:
         if (array := data if np.ma.isMaskedArray(data) else np.asarray(data)).ndim != 2:

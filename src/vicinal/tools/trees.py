@@ -142,7 +142,13 @@ class _Tree:
 
     def _queries(self, X: ArrayLike) -> Array:
         rows = as_rows(X, "X", may_be_empty=True)
-        self._columns.check(X, "X")
+        # Programs name a tree's queries as they like, so only a name that has changed its place shows a mistake.
+        columns = self._columns
+        if names := columns.names:
+            pairs = zip(Columns.of(X).names or (), names, strict=False)
+            if not any(given != own and given in names for given, own in pairs):
+                columns = columns._replace(names=None)
+        columns.check(X, "X")
         return rows
 
     def __reduce__(self) -> tuple[Any, ...]:
