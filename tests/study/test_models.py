@@ -11,7 +11,9 @@ from sklearn.model_selection import cross_val_score
 
 from vicinal import KNeighborsClassifier, TableClassifier, TableRegressor, load, save
 from vicinal.study import Predictor
+from vicinal.study.models import model_for
 from vicinal.study.predictions import FAR
+from vicinal.study.target import Target
 from vicinal.tables import TableError
 
 QUICK = {"scaling": "standard", "metric": "euclidean"}
@@ -194,6 +196,23 @@ def test_errors_name_a_sparse_table_a_label_taken_for_a_blank_and_nothing_to_sco
     for model in (TableRegressor(**QUICK).fit(rows, values), TableClassifier(**QUICK).fit(rows, values > 5)):
         with pytest.raises(TableError, match="No row has a value"):
             model.score(rows, [None] * 20)
+
+
+@pytest.mark.parametrize(("form", "odd"), [("{}", "unknown"), ("{}", "-"), ("{}%", ""), ("${}", "."), ("{} kg", "")])
+def test_a_unit_or_a_word_for_a_blank_does_not_turn_numbers_into_classes(form, odd):
+    values = np.arange(200) % 50 + 20
+    data = {"x": values / 7, "y": [odd, *map(form.format, values[1:])]}
+    model = model_for(Target.of(data, "y"), **QUICK).fit(data, "y")
+    assert isinstance(model, TableRegressor)
+    assert_array_equal(model.training_.labels, values[1:])
+
+
+def test_codes_stay_classes_and_many_numbered_ones_are_pointed_out():
+    numbers = np.arange(300) % 50
+    for labels in ([f"V{n}" if n < 5 else f"{n}.5" for n in numbers], [f"{n % 5} stars" for n in numbers]):
+        assert not Target.of({"y": labels}, "y").is_number()
+    model = TableClassifier(1, **QUICK).fit({"x": numbers / 7, "y": numbers}, "y")
+    assert any("--numeric" in remark for remark in model.remarks_)
 
 
 def test_a_column_that_gives_the_target_away_is_found():

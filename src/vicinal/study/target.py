@@ -12,6 +12,7 @@ from vicinal.tables import Column, Table, TableError, as_table
 from vicinal.tables.columns import (
     CATEGORY,
     NUMBER,
+    as_measure,
     category_cells,
     category_codes,
     infer_column,
@@ -22,6 +23,7 @@ from vicinal.tables.encoder import remark_on_marks
 from vicinal.tables.values import read_numbers
 
 MOST_CLASSES = 1_000
+_MOST_WORDS, _MOST_DIGITS = 3, 10
 # The margin of a squared error takes fourth powers, which must stay within float64's range.
 _LARGEST = 1e70
 
@@ -63,10 +65,14 @@ class Target(NamedTuple):
         """Whether it measures something, and does not name classes."""
         cells = category_cells(self.table, self.name)
         names = cells.drop_nulls().unique()
-        numbers = read_numbers(names, self.table.options.decimal or ".")
         if _are_too_many(len(names), cells.count()):
             return infer_column(self.table, self.name, is_chosen=True).kind == NUMBER
-        return len(names) > 1 and not numbers.has_nulls() and _is_continuous(numbers.to_numpy(), cells.count())
+        numbers = read_numbers(names, decimal := self.table.options.decimal or ".")
+        if numbers.has_nulls():  # Measures may have a unit, and a few words such as "unknown" among them.
+            column = None if self.table.declared.get(self.name) == CATEGORY else as_measure(self.table, self.name)
+            if column is None or (numbers := read_numbers(names, decimal, column.unit)).null_count() > _MOST_WORDS:
+                return False
+        return numbers.count() > 1 and _is_continuous(numbers.drop_nulls().to_numpy(), cells.count())
 
     def remark_on_blanks(self, is_blank: Array) -> list[str]:
         if not (lines := self.table.lines[is_blank].tolist()):
@@ -117,6 +123,8 @@ def read_labels(target: Target, *, is_nominal: bool) -> LabelColumn:
             names, classes = names.gather(classes.argsort()), np.sort(classes)
     codes = category_codes(cells, texts := names.to_list())
     remarks = remark_on_marks(name, texts) + target.remark_on_blanks(codes < 0)
+    if is_numeric and not is_declared and len(texts) > _MOST_DIGITS:
+        remarks.append(f"The {len(texts):,} numbers in {quoted(name)} are taken for classes. Otherwise give --numeric.")
     if others := sorted(set(cells.drop_nulls().unique()) - set(texts)):
         remarks.append(f"Labels taken for other spellings of a class: {listed(others)}.")
     if rare := [text for text, size in zip(texts, np.bincount(codes[codes >= 0]), strict=True) if size == 1]:

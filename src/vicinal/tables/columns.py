@@ -63,7 +63,7 @@ def infer_column(table: Table, name: str, *, is_nominal: bool = False, is_chosen
     declared = CATEGORY if is_nominal else table.declared.get(name, "row number" if _INDEX_NAME.fullmatch(name) else "")
     if declared == "metadata" and not is_chosen:
         return Column(name, declared)
-    if declared != CATEGORY and (column := _as_measure(table, name)):
+    if declared != CATEGORY and (column := as_measure(table, name)):
         numbers, style = _read(table, column)
         present = numbers[~np.isnan(numbers)]
         # Integers that floats would merge are codes.
@@ -119,7 +119,8 @@ def read_measures(table: Table, column: Column) -> Array:
     return _read(table, column)[0]
 
 
-def _as_measure(table: Table, name: str) -> Column | None:
+def as_measure(table: Table, name: str) -> Column | None:
+    """The column as numbers or dates, if most of its cells can be read so."""
     if (cells := table.cells(name)).dtype.is_temporal() or "%" in table.declared.get(name, ""):
         return Column(name, DATE)
     if cells.dtype != pl.String or not cells.cast(pl.Float64, strict=False).has_nulls():
