@@ -66,7 +66,7 @@ def test_the_examples_run(page, readers_data):
     matplotlib.use("agg")
     if page.name == "large-data.md":
         readers_data["scheduler"] = LocalCluster(
-            processes=False, protocol="tcp", host="127.0.0.1", dashboard_address=None
+            processes=False, threads_per_worker=1, protocol="tcp", host="127.0.0.1", dashboard_address=None
         )
     try:
         for example in examples_in(page):

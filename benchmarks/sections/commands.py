@@ -16,8 +16,7 @@ from benchmarks.datasets import MissingDataError, path_of
 from benchmarks.markdown import Table, duration, megabytes, times
 
 INTRODUCTION = """\
-Wall time and peak memory of a new `vicinal` process. Kernels are in the cache, except in the first report. Help and
-the penguins are the better of two runs."""
+Wall time and peak memory of a new `vicinal` process. Help and the penguins are the better of two runs."""
 
 PATIENCE = 20
 ODD_INTRODUCTION = f"""\
@@ -123,12 +122,6 @@ def _penguins(folder: Path) -> Measured:
     yield "predict on penguins", _best(folder, "predict", "model.vicinal", data), ""
 
 
-def _first(folder: Path) -> Measured:
-    arguments, cache = ("report", _file("penguins.csv"), "-t", "species"), str(folder / "cache")
-    cold, warm = (_once(folder, *arguments, NUMBA_CACHE_DIR=cache) for _ in range(2))
-    yield "first report on penguins", cold, f"compilation adds {duration(cold.seconds - warm.seconds)}"
-
-
 def _letter(folder: Path) -> Measured:
     yield "report on letter, 16,000 rows", _once(folder, "report", path_of("letter"), "-t", "y"), ""
 
@@ -160,7 +153,6 @@ def _stream(folder: Path) -> Measured:
 WORKLOADS: dict[str, Callable[[Path], Measured]] = {
     "help": _help,
     "penguins": _penguins,
-    "first": _first,
     "letter": _letter,
     "adult-report": _adult_report,
     "adult-error": _adult_error,

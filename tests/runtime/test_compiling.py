@@ -1,88 +1,15 @@
-"""Each test runs real processes on a copy of the runtime, with two tiny kernel files in place of the real ones."""
-
 import os
 import shutil
-import subprocess
 import sys
-import textwrap
-from pathlib import Path
 
 import pytest
 
-import vicinal
-
-HELPER = """
-from vicinal._runtime.compiling import inline
-
-@inline
-def offset():
-    return 1
-"""
-
-KERNELS = """
-from vicinal._kernels.helper import offset
-from vicinal._runtime.compiling import kernel
-
-@kernel
-def shifted(values, position):
-    return values[position] + offset()
-
-def make_constant(value):
-    @kernel
-    def constant():
-        return value
-    return constant
-"""
-
-PRELUDE = """
-import os, signal, sys, threading, time
-import numpy as np
-from vicinal._kernels.sample import make_constant, shifted
-
-def call(dtype="int64"):
-    hits = shifted.stats.cache_hits.total()
-    value = shifted(np.array([41], dtype), 0)
-    print(value, "loaded" if shifted.stats.cache_hits.total() > hits else "compiled")
-"""
-
-
-class Installation:
-    def __init__(self, root):
-        self.root = root
-        self.kernels = root / "vicinal" / "_kernels"
-        self.user_cache = root / "user-cache"
-
-    def start(self, code="call()", **variables):
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
-        environment |= {"XDG_CACHE_HOME": str(self.user_cache), "PYTHONPATH": str(self.root), **variables}
-        command = [sys.executable, "-B", "-c", PRELUDE + textwrap.dedent(code)]
-        return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
-
-    def run(self, code="call()", **variables):
-        return output_of(self.start(code, **variables))
-
-    def entries(self):
-        return sorted(self.root.rglob("*.kernel*"))
-
-
-def output_of(process):
-    try:
-        output, errors = process.communicate(timeout=120)
-    finally:
-        process.kill()
-    assert (process.returncode, errors) == (0, "")
-    return ", ".join(output.splitlines())
+from runtime.installation import HELPER, Installation, output_of
 
 
 @pytest.fixture
 def cold(tmp_path):
-    installation = Installation(tmp_path)
-    installation.kernels.mkdir(parents=True)
-    shutil.copytree(Path(vicinal.__file__).parent / "_runtime", tmp_path / "vicinal" / "_runtime")
-    (tmp_path / "vicinal" / "__init__.py").touch()
-    (installation.kernels / "helper.py").write_text(HELPER)
-    (installation.kernels / "sample.py").write_text(KERNELS)
-    return installation
+    return Installation(tmp_path)
 
 
 @pytest.fixture

@@ -21,6 +21,7 @@ from vicinal._runtime.locks import PATIENCE, try_to_lock
 
 KERNEL_FOLDER = Path(__file__).resolve().parents[1] / "_kernels"
 PREBUILT_FOLDER = KERNEL_FOLDER / "prebuilt"
+_CONTENTS = "contents.txt"
 # Seconds to wait for another process to compile a kernel. It may have been suspended.
 _LONGEST_WAIT = 60
 _SEAL_SIZE = hashlib.sha256().digest_size
@@ -59,7 +60,7 @@ def save(name: str, key: str, contents: bytes) -> None:
     """Keep an entry in the first folder that takes it, if any does."""
     if _STAMP is None or _digest_sources() != _STAMP:
         return  # The sources changed under this process, which may have imported some of each version.
-    for folder in writable_folders():
+    for folder in _writable_folders():
         with contextlib.suppress(OSError):
             _remove_stale_entries(folder)
             _write_atomically(folder / _file_name(name, key), _seal(name, key, contents) + contents)
@@ -71,7 +72,7 @@ def claim(name: str, key: str) -> Iterator[None]:
     """Wait until no other process is making this entry, and keep them waiting meanwhile. This only saves work."""
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError, StopIteration):
-            path = next(writable_folders()) / f"{_file_name(name, key)}.lock"
+            path = next(_writable_folders()) / f"{_file_name(name, key)}.lock"
             stack.callback(_remove, path)
             descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
             stack.callback(os.close, descriptor)
@@ -81,7 +82,20 @@ def claim(name: str, key: str) -> Iterator[None]:
         yield
 
 
-def writable_folders() -> Iterator[Path]:
+def export(folder: Path, contents: list[str]) -> None:
+    """Move the entries to what will be a wheel's PREBUILT_FOLDER, with the lines that describe them."""
+    next(_writable_folders()).rename(folder)
+    (folder / _CONTENTS).write_text("\n".join(contents), encoding="utf-8")
+
+
+def prebuilt_contents() -> list[str]:
+    try:
+        return (PREBUILT_FOLDER / _CONTENTS).read_text(encoding="utf-8").splitlines()
+    except OSError:
+        return []
+
+
+def _writable_folders() -> Iterator[Path]:
     for folder in _folders():
         try:
             # Those in the package serve every user of the installation.

@@ -29,6 +29,9 @@ _ABI = EXTENSION_SUFFIXES[0]
 # Every kernel that has been defined, by its module and name.
 KERNELS: dict[tuple[str, str], Any] = {}
 
+# Whether a terminal has yet to be told why this process pauses.
+owes_explanation = True
+
 
 @contextlib.contextmanager
 def jit_enabled() -> Iterator[None]:
@@ -121,21 +124,21 @@ def _target(context: Any) -> Any:
     return level.name if level and target[1:] == (level.processor, level.listed) else target
 
 
-@functools.cache
 def _explain_pause() -> None:
-    if not os.isatty(2):
+    global owes_explanation
+    if not owes_explanation or not os.isatty(2):
         return
-    try:
-        toolchain, *names = (cache.PREBUILT_FOLDER / "contents.txt").read_text().splitlines()
-    except OSError:
+    owes_explanation = False
+    toolchain, *names = cache.prebuilt_contents() or [""]
+    if not toolchain:
         reason = "none came with this installation"
+    elif toolchain != TOOLCHAIN:
+        reason = f"those that came are for {toolchain}, not {TOOLCHAIN}"
+    elif not levels.LEVEL or levels.LEVEL.name not in names:
+        reason = "those that came are for other processors"
     else:
-        reason = "this call needs one that was not prebuilt"
-        if toolchain != TOOLCHAIN:
-            reason = f"those that came are for {toolchain}, not {TOOLCHAIN}"
-        elif not levels.LEVEL or levels.LEVEL.name not in names:
-            reason = "those that came are for other processors"
-    print(f"vicinal: compiling kernels, once, because {reason}.", file=sys.stderr, flush=True)
+        reason = "this call needs one that is not prebuilt"
+    print(f"vicinal: compiling kernels, which are then kept, because {reason}", file=sys.stderr, flush=True)
 
 
 def compile_off_main_thread(dispatcher: Any) -> None:

@@ -1,6 +1,6 @@
 """The `vicinal` command. Heavy imports happen inside the commands, so that help comes at once.
 
-commands  the five commands
+commands  the commands
 options   the options that they share
 terminal  remarks, progress and errors, on standard error
 outputs   where results go

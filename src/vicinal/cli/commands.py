@@ -238,6 +238,20 @@ def outliers(
     remark(found.remarks)
 
 
+@app.command("compile")
+def compile_(
+    all_levels: Annotated[
+        bool, Option("--all-levels", help="Also for other processors, as for an image that will run elsewhere.")
+    ] = False,
+) -> None:
+    """Compile now the kernels that would otherwise be compiled on first use."""
+    with progress("starting") as show:
+        from vicinal._ahead.workers import compile_ahead
+
+        counts = compile_ahead(all_levels, True, lambda level: show(f"compiling for {level}"))
+    remark(f"{count} kernels are ready for {level}" for level, count in counts.items())
+
+
 def _scan(path: Path, reading: Group) -> Iterator[Any]:
     for batch in vicinal.scan_table(path, **reading):
         yield batch
