@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from vicinal._kernels.search.codes import ByteScreen, Codes
-from vicinal._kernels.search.round_robin import BLOCKED, FINISHED, MAIL_ROOM, Mail, Tournament, aim_all, play
-from vicinal._kernels.search.scan import PAIRS_HEADROOM
+from vicinal._kernels.search.round_robin import BLOCKED, FINISHED, TILE_MAIL, Mail, Tournament, aim_all, play
 from vicinal._kernels.search.shortlists import HEADROOM, Shortlists
 from vicinal._kernels.search.tiles import PANEL
 from vicinal._runtime.arrays import frozen
@@ -23,6 +22,8 @@ if TYPE_CHECKING:
 _WORKSPACE = 1 << 28
 # Terms that each row must be spared for each of its neighbours, to repay listing them one at a time.
 _WORTH_A_NEIGHBOR = 6000
+# Entries that wait for each row, on average, before a group's are delivered.
+_MAIL = 16
 
 
 def own_shortlists(engine: "ScanEngine", request: Request) -> Shortlists | None:
@@ -31,12 +32,11 @@ def own_shortlists(engine: "ScanEngine", request: Request) -> Shortlists | None:
     if not (isinstance(screen, ByteScreen) and space.metric.is_symmetric and k and request.radii is None):
         return None
     capacity = 2 * k + min(space.width // 8, 256) + 24 + HEADROOM
-    is_small = size * (12 * capacity + space.width) <= max(_WORKSPACE, 4 * engine.rows.values.nbytes)
+    is_small = size * (12 * capacity + 24 * _MAIL + space.width) <= max(_WORKSPACE, 4 * engine.rows.values.nbytes)
     if space.is_projected or not is_small or size * (space.width + 16) < _WORTH_A_NEIGHBOR * (k + 12):
         return None
 
     lists, codes = shortlists_for(engine, np.empty(size), capacity), codes_for(size, space.width)
-    lists.reach[size:] = np.nan  # the slots that pad the last run reach nothing
 
     def aim(slots: slice) -> None:
         points, lists.slack[slots] = space.queries(engine.rows_in(slots, request))
@@ -50,11 +50,13 @@ def own_shortlists(engine: "ScanEngine", request: Request) -> Shortlists | None:
     errors = np.append(np.maximum.reduceat(screen.codes.errors, np.arange(0, size, group_size)).astype(float), 0)
     ranks = likely_ranks(k - 1, groups, engine.shuffled) + 1  # each row meets itself first
     tournament = Tournament(np.zeros(1, np.int64), np.zeros(groups, np.int64), errors, ranks, group_size)
+    room = _MAIL * group_size + TILE_MAIL
+    (rows, slots), (keys, sums) = np.empty((2, groups * room), np.int32), np.empty((2, groups * room), np.float32)
+    mail = Mail(rows, slots, keys, sums, np.arange(groups) * room, room)
 
     def take_part() -> None:
         batch, own = unaimed(frozen(np.empty((0, space.width), space.dtype)), codes), lists_of(lists, slice(0, size))
-        tile_keys, spilled = tile_keys_for(lists), pairs_for(4 * capacity + PAIRS_HEADROOM)
-        mail = Mail(np.empty(MAIL_ROOM, np.int32), np.empty(MAIL_ROOM, np.int32), np.empty(MAIL_ROOM, np.float32))
+        tile_keys, spilled = tile_keys_for(lists), pairs_for(capacity)
         while (outcome := play(screen, batch, own, tournament, tile_keys, mail, spilled)) != FINISHED:
             checkpoint()
             if outcome == BLOCKED:

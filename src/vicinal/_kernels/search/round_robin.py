@@ -11,13 +11,13 @@ import numpy as np
 
 from vicinal._kernels.search.measuring import Pairs
 from vicinal._kernels.search.scan import ScanQueries
-from vicinal._kernels.search.shortlists import Panel, Shortlists, fetch_end, is_any_marked, marked_runs, sift, trim
-from vicinal._kernels.search.tiles import PANEL, PITCH, RUN, Tile, TileKeys
-from vicinal._kernels.simd import convert, item, load, lowest_bit, store
+from vicinal._kernels.search.shortlists import Panel, Shortlists, mark, marked_runs, trim
+from vicinal._kernels.search.tiles import PANEL, PITCH, RUN, RUNS, Tile, TileKeys
+from vicinal._kernels.simd import convert, item, load, lowest_bit, maximum, prefetch, store
 from vicinal._kernels.simd.atomics import advance_from, shared_item
 from vicinal._kernels.simd.marks import store_bits
 from vicinal._runtime.arrays import Array
-from vicinal._runtime.compiling import inline, kernel
+from vicinal._runtime.compiling import inline, kernel, subroutine
 
 # Why `play` returns.
 FINISHED, PAUSED, BLOCKED = range(3)
@@ -25,8 +25,8 @@ FINISHED, PAUSED, BLOCKED = range(3)
 _GIVEN_UP = -1e-30
 # Looks at a match whose groups are busy, before the core is left to whoever has them.
 _PATIENCE = 50_000
-_MAIL_DUE = 32
-MAIL_ROOM = _MAIL_DUE + 4 * PANEL
+# The most that one tile writes to a group's mail.
+TILE_MAIL = 4 * PANEL + 1
 
 
 class Tournament(NamedTuple):
@@ -38,11 +38,14 @@ class Tournament(NamedTuple):
 
 
 class Mail(NamedTuple):
-    """Entries that wait while the ends of their rows' lists are fetched. There is room for MAIL_ROOM."""
+    """Entries on their way to the lists. Those are rarely in the cache, so each group's are served all at once."""
 
-    rows: Array
+    rows: Array  # `room` for each group
     slots: Array
     keys: Array
+    errors: Array
+    ends: Array
+    room: int
 
 
 @kernel
@@ -69,56 +72,71 @@ def _panel(tournament: Tournament, group: int, rows: int, played: int) -> Panel:
 
 
 @inline
-def _give_up(lists: Shortlists, spilled: Pairs, count: int) -> None:
-    for at in range(count):
-        store(lists.reach, item(spilled.queries, at), _GIVEN_UP)
-
-
-@inline
-def _mark_back(screen: Any, codes: Any, reach: Array, tile: Tile, panel: Panel, out: TileKeys) -> None:
-    """Mark the keys that are within the reach of the panel's rows."""
+def _mark_both(screen: Any, codes: Any, reach: Array, tile: Tile, limits: Any, panel: Panel, out: TileKeys) -> None:
+    """Mark the keys that are within a member's limit, or within the reach of the panel's row."""
     (a, b, c, d), squares, errors = tile, codes.squares, codes.errors
     own_squares = item(squares, a), item(squares, b), item(squares, c), item(squares, d)
-    own_errors = item(errors, a), item(errors, b), item(errors, c), item(errors, d)
+    error = max(item(errors, a), item(errors, b), item(errors, c), item(errors, d))
     for at in range(0, panel.size, RUN):
         lengths = convert(load(reach, panel.first + at, RUN), np.float32) + screen.errors_from(panel.first + at)
+        theirs = screen.key_limits(lengths, error)
         for member in range(4):
-            limits = screen.key_limits(lengths, own_errors[member]) - own_squares[member]
-            store_bits(out.marks, member * PANEL + at, load(out.keys, member * PITCH + at, RUN) <= limits)
+            either = maximum(theirs - own_squares[member], limits[member])
+            store_bits(out.marks, member * PANEL + at, load(out.keys, member * PITCH + at, RUN) <= either)
 
 
 @inline
-def _post(
-    codes: Any, lists: Shortlists, slot: int, member: int, panel: Panel, out: TileKeys, mail: Mail, end: int
-) -> int:
-    """Note a member's keys to the panel's marked rows, from `end` on, and return the new end."""
-    marked = marked_runs(out, member, panel)
-    while marked:
-        run = member * (PANEL // RUN) + lowest_bit(marked)
-        marks = item(out.marks, run)
-        at, marks = lowest_bit(marked) * RUN + lowest_bit(marks), marks & marks - 1
-        store(out.marks, run, marks)
-        marked &= marked - (marks == 0)  # one loop for runs and bits has half the branches to foresee
-        fetch_end(lists, panel.first + at)
-        store(mail.rows, end, panel.first + at)
-        store(mail.slots, end, slot)
-        store(mail.keys, end, item(out.keys, member * PITCH + at) + item(codes.squares, slot))
-        end += 1
-    return end
+def _write(mail: Mail, at: int, row: int, slot: int, key: float, error: float) -> None:
+    store(mail.rows, at, row)
+    store(mail.slots, at, slot)
+    store(mail.keys, at, key)
+    store(mail.errors, at, error)
 
 
 @inline
-def _deliver(screen: Any, codes: Any, lists: Shortlists, mail: Mail, count: int, rank: int, spilled: Pairs) -> None:
-    for at in range(count):
-        row, slot = item(mail.rows, at), item(mail.slots, at)
+def _post(screen: Any, codes: Any, reach: Array, asking: Any, asked: Any, out: TileKeys, mail: Mail) -> None:
+    """Put a tile's marked pairs in the mail of the rows that they are in reach of."""
+    (a, first, members), (b, panel) = asking, asked
+    a_end, b_end = item(mail.ends, a), item(mail.ends, b)
+    for two in range(0, members, 2):
+        marked = marked_runs(out, two, panel) | marked_runs(out, two + 1, panel) * (two + 1 < members) << RUNS
+        while marked:
+            run = two * RUNS + lowest_bit(marked)
+            marks, member = item(out.marks, run), run // RUNS
+            at, marks = run % RUNS * RUN + lowest_bit(marks), marks & marks - 1
+            store(out.marks, run, marks)
+            marked &= marked - (marks == 0)  # one loop for runs and bits has half the branches to foresee
+            query, slot = first + member, panel.first + at
+            key = item(out.keys, member * PITCH + at) + item(codes.squares, query)
+            error = item(codes.errors, query) + item(screen.codes.errors, slot)
+            if a != b:
+                _write(mail, b_end, slot, query, key, error)
+                b_end += (key <= screen.key_limits(error, item(reach, slot))) & (at < panel.size)
+            _write(mail, a_end, query, slot, key, error)
+            a_end += (key <= screen.key_limits(error, item(reach, query))) & (at < panel.size)
+    store(mail.ends, b, b_end)
+    store(mail.ends, a, a_end)
+
+
+@subroutine
+def _deliver(screen: Any, lists: Shortlists, mail: Mail, group: int, panel: Panel, spilled: Pairs) -> None:
+    """Move a group's mail to its rows' lists."""
+    for row in range(panel.first, panel.first + panel.size):
+        for entry in range(row * lists.capacity, row * lists.capacity + item(lists.sizes, row) + 16, 16):
+            prefetch(lists.keys, entry)
+            prefetch(lists.errors, entry)
+            prefetch(lists.slots, entry)
+    for at in range(group * mail.room, item(mail.ends, group)):
+        row = item(mail.rows, at)
         size = item(lists.sizes, row)
         entry = row * lists.capacity + size
         store(lists.keys, entry, item(mail.keys, at))
-        store(lists.errors, entry, item(screen.codes.errors, row) + item(codes.errors, slot))
-        store(lists.slots, entry, slot)
+        store(lists.errors, entry, item(mail.errors, at))
+        store(lists.slots, entry, item(mail.slots, at))
         store(lists.sizes, row, size + 1)
-        if size >= item(lists.crowds, row):
-            _give_up(lists, spilled, trim(screen, lists, row, rank, spilled, 0, False))
+        if size >= item(lists.crowds, row) and trim(screen, lists, row, panel.rank, spilled, 0, False):
+            store(lists.reach, row, _GIVEN_UP)
+    store(mail.ends, group, group * mail.room)
 
 
 @kernel
@@ -145,21 +163,23 @@ def play(
             if not patience:
                 return BLOCKED
             continue
-        asking, asked = _panel(tournament, a, rows, a_played), _panel(tournament, b, rows, a_played)
-        stop, posted = asking.first + asking.size * (asked.size > 0), 0
+        asking, asked = _panel(tournament, a, rows, a_played), _panel(tournament, b, rows, b_played)
+        stop = asking.first + asking.size * (asked.size > 0)
         for first in range(asking.first, stop, 4):
-            members = min(4, stop - first)
             tile = first, min(first + 1, stop - 1), min(first + 2, stop - 1), min(first + 3, stop - 1)
-            for query in range(first, first + members):
-                fetch_end(lists, query)
-            _give_up(lists, spilled, sift(screen, batch, lists, tile, members, asked, out, spilled, 0))
+            members = min(4, stop - first)
+            limits = mark(screen, batch, lists, tile, members * (a == b), asked, out)
             if a != b:
-                _mark_back(screen, batch.codes, lists.reach, tile, asked, out)
-                for member in range(members * is_any_marked(out)):
-                    posted = _post(batch.codes, lists, first + member, member, asked, out, mail, posted)
-            if posted >= _MAIL_DUE or first + 4 >= stop:
-                _deliver(screen, batch.codes, lists, mail, posted, item(tournament.ranks, b_played), spilled)
-                posted = 0
+                _mark_both(screen, batch.codes, lists.reach, tile, limits, asked, out)
+            _post(screen, batch.codes, lists.reach, (a, first, members), (b, asked), out, mail)
+            if item(mail.ends, a) > (a + 1) * mail.room - TILE_MAIL:
+                _deliver(screen, lists, mail, a, asking, spilled)
+            if item(mail.ends, b) > (b + 1) * mail.room - TILE_MAIL:
+                _deliver(screen, lists, mail, b, asked, spilled)
+        if a_played == groups - 1:
+            _deliver(screen, lists, mail, a, asking, spilled)
+        if b_played == groups - 1:
+            _deliver(screen, lists, mail, b, asked, spilled)
         advance_from(tournament.played, a, a_played)
         if a != b:
             advance_from(tournament.played, b, b_played)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from vicinal._kernels.search.codes import Codes, CodeScratch
 from vicinal._kernels.search.measuring import Pairs
 from vicinal._kernels.search.norms import Norm
-from vicinal._kernels.search.shortlists import Panel, Shortlists, sift, trim
+from vicinal._kernels.search.shortlists import Panel, Shortlists, is_any_marked, list_marked, mark, trim
 from vicinal._kernels.search.tiles import PANEL, RUN, TileKeys
 from vicinal._kernels.simd import append_lanes, bits, item, lane_numbers, load, maximum, minimum, store
 from vicinal._runtime.arrays import Array
@@ -121,7 +121,10 @@ def scan(
                 screen.aim(batch, item(visitors, at + member), cell)
             a, b = item(visitors, at), item(visitors, min(at + 1, due - 1))
             c, d = item(visitors, min(at + 2, due - 1)), item(visitors, min(at + 3, due - 1))
-            end = sift(screen, batch, lists, (a, b, c, d), members, panel, tile_keys, pairs, end)
+            mark(screen, batch, lists, (a, b, c, d), members, panel, tile_keys)
+            for member in range(members * is_any_marked(tile_keys)):
+                query = item(visitors, at + member)
+                end = list_marked(screen, lists, batch.codes, query, member, panel, tile_keys, pairs, end)
         step, resume = step + 1, 0
     store(ends, 0, end)
     for query in range(queries):

@@ -8,7 +8,7 @@ import numpy as np
 from vicinal._kernels.search.measuring import Pairs
 from vicinal._kernels.search.ranking import Entries
 from vicinal._kernels.search.selection import kth_smallest
-from vicinal._kernels.search.tiles import PANEL, PITCH, RUN, Tile, TileKeys
+from vicinal._kernels.search.tiles import PANEL, PITCH, RUN, RUNS, Tile, TileKeys
 from vicinal._kernels.simd import (
     append_lanes,
     bits,
@@ -17,7 +17,6 @@ from vicinal._kernels.simd import (
     load,
     lowest_bit,
     minimum,
-    prefetch,
     spread,
     store,
 )
@@ -27,7 +26,6 @@ from vicinal._runtime.compiling import inline, kernel
 
 # A list has room for this many entries beyond the size at which it is trimmed.
 HEADROOM = RUN + 8
-_RUNS = PANEL // RUN
 
 
 class Shortlists(NamedTuple):
@@ -128,15 +126,6 @@ def _guess_first(
 
 
 @inline
-def fetch_end(lists: Shortlists, query: int) -> None:
-    """A store that misses the cache holds up all later ones, and so the next tile."""
-    entry = query * lists.capacity + item(lists.sizes, query)
-    prefetch(lists.keys, entry)
-    prefetch(lists.errors, entry)
-    prefetch(lists.slots, entry)
-
-
-@inline
 def is_any_marked(out: TileKeys) -> bool:
     """Marks that an earlier, longer panel has left may count too."""
     return bits((load(out.marks, 0, 64) | load(out.marks, 64, 64)) != 0) != 0
@@ -144,11 +133,11 @@ def is_any_marked(out: TileKeys) -> bool:
 
 @inline
 def marked_runs(out: TileKeys, member: int, panel: Panel) -> int:
-    return bits(load(out.marks, member * _RUNS, _RUNS) != 0) & (1 << (panel.size + RUN - 1) // RUN) - 1
+    return bits(load(out.marks, member * RUNS, RUNS) != 0) & (1 << (panel.size + RUN - 1) // RUN) - 1
 
 
 @inline
-def _list_marked(
+def list_marked(
     screen: Any,
     lists: Shortlists,
     codes: Any,
@@ -159,6 +148,7 @@ def _list_marked(
     pairs: Pairs,
     end: int,
 ) -> int:
+    """List the marked rows that are in a member's reach, and return the new end of the pairs."""
     marked = marked_runs(out, member, panel)
     square, error, start = item(codes.squares, query), item(codes.errors, query), query * lists.capacity
     while marked:
@@ -184,18 +174,11 @@ def _list_marked(
 
 
 @inline
-def sift(
-    screen: Any,
-    batch: Any,
-    lists: Shortlists,
-    tile: Tile,
-    members: int,
-    panel: Panel,
-    out: TileKeys,
-    pairs: Pairs,
-    end: int,
-) -> int:
-    """Screen a panel for a tile's first `members`, and list the rows in reach. Return the new end of the pairs."""
+def mark(screen: Any, batch: Any, lists: Shortlists, tile: Tile, members: int, panel: Panel, out: TileKeys) -> Any:
+    """Write a tile's keys to a panel and mark those in reach. Its first `members` guess a reach if they have none.
+
+    Return the limits on the keys from before any guess.
+    """
     codes = batch.codes
     limits = (
         _key_limit(screen, lists, codes, tile[0], panel),
@@ -208,9 +191,7 @@ def sift(
         for member in range(members):
             if item(lists.reach, tile[member]) == math.inf:
                 _guess_first(screen, lists, codes, tile[member], member, panel, out)
-    for member in range(members * is_any_marked(out)):
-        end = _list_marked(screen, lists, codes, tile[member], member, panel, out, pairs, end)
-    return end
+    return limits
 
 
 @kernel

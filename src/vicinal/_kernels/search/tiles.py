@@ -13,6 +13,7 @@ PANEL = 512
 PITCH = PANEL + 48
 # Slots whose marks make one element.
 RUN = 16
+RUNS = PANEL // RUN
 
 Tile = tuple[int, int, int, int]
 
