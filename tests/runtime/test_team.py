@@ -65,6 +65,27 @@ def test_a_failure_stops_inner_regions_and_is_the_one_raised():
     assert len(set(on_each(3))) == 3
 
 
+def test_ctrl_c_as_the_caller_joins_an_inner_region_strands_no_helper(monkeypatch):
+    caller, plain, struck, ended = threading.current_thread(), team.Team._help, threading.Event(), threading.Event()
+
+    def interrupted(self, region, freed):
+        if threading.current_thread() is caller:
+            struck.set()
+            raise KeyboardInterrupt
+        plain(self, region, freed)
+
+    def open_inner():
+        try:
+            run(lambda _: struck.wait(60), range(3), 2)
+        finally:
+            ended.set()
+
+    monkeypatch.setattr(team.Team, "_help", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        on_each(2, lambda: threading.current_thread() is caller or open_inner())
+    assert ended.wait(60)
+
+
 def test_a_task_may_catch_an_inner_failure():
     def task(_):
         with pytest.raises(ZeroDivisionError):
@@ -107,7 +128,10 @@ def test_the_caller_does_it_all_where_no_thread_can_start(as_new_caller, monkeyp
 def test_a_fork_finds_no_helpers_and_both_sides_get_new_ones():
     code = """
         import os, threading
+        from vicinal._runtime import team
         from vicinal._runtime.threads import run
+
+        team._LINGER = 600
 
         def meet():
             everyone = threading.Barrier(3, timeout=60)

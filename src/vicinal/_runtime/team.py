@@ -43,7 +43,7 @@ class Region:
     def __init__(self, task: Callable[[Any], object], items: list[Any], threads: int, context: Context) -> None:
         self.task, self.pending, self.threads, self.outer = task, items[::-1], threads, _here.region
         self.failures: list[BaseException] = []
-        self.context, self.helpers, self.bell = context, 0, SimpleQueue[None]()
+        self.context, self.helpers, self.bell, self.is_dropped = context, 0, SimpleQueue[None](), False
 
     def run(self) -> None:
         """Do the tasks, with help. The first exception ends the run and is raised here."""
@@ -55,7 +55,7 @@ class Region:
         except BaseException as error:
             # After Ctrl-C, helpers stop by themselves; one may be compiling, which takes too long to wait for.
             self.failures.append(error)
-            _here.team = None
+            _here.team, self.is_dropped = None, True
             raise
         del self.task, self.context  # A helper may still hold the region, and must not keep the caller's arrays.
         if self.failures:
@@ -83,8 +83,8 @@ class Region:
         finally:
             _here.region = before
 
-    def is_within(self, other: "Region") -> bool:
-        return self.outer is other or (self.outer is not None and self.outer.is_within(other))
+    def outers(self) -> "list[Region]":
+        return [self.outer, *self.outer.outers()] if self.outer else []
 
 
 class Team:
@@ -99,10 +99,8 @@ class Team:
         with self._lock:
             self._regions.append(region)
             self._wake(min(region.threads - self._busy, len(region.pending) - 1))
-        outer = region.outer
-        while outer:
+        for outer in region.outers():
             outer.bell.put(None)
-            outer = outer.outer
         self._hire()
 
     def finish(self, region: Region) -> None:
@@ -112,10 +110,12 @@ class Team:
                 if not region.helpers:
                     self._regions.remove(region)
                     return
-                if inner := next((each for each in self._regions if each.pending and each.is_within(region)), None):
+                if inner := next((each for each in self._regions if each.pending and region in each.outers()), None):
                     inner.helpers += 1
             if inner:
                 self._help(inner, 0)
+            elif any(outer.is_dropped for outer in region.outers()):
+                raise _Abandoned  # Ctrl-C may have struck a thread that was still counted as helping.
             else:
                 with contextlib.suppress(Empty):
                     region.bell.get(timeout=PATIENCE)
