@@ -7,7 +7,8 @@ sparse_rows      the same for sparse rows, beside their singular components
 learners         the base learners: rules in spaces, and their out-of-fold probabilities
 local            k-nearest-neighbour and Parzen posteriors
 mixtures         parametric class densities
-discriminative   logistic regression, boosting and kernel ridge regression
+discriminative   logistic regression and kernel ridge regression
+boosting         gradient boosting of trees
 stacking         one posterior from all base learners
 noise            the noise matrix, and the classes that can be judged
 denoising        stacking under a noise matrix, for the posteriors of the true classes

@@ -1,4 +1,4 @@
-"""Rules that fit the posteriors directly: logistic regression, boosting and kernel ridge regression."""
+"""Rules that fit the posteriors directly: logistic regression and kernel ridge regression."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 from scipy.special import softmax
-from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 
 from vicinal._runtime.arrays import Array, spans
@@ -18,7 +17,6 @@ _FARTHEST = 8.0
 # The prior variance of the logit that the columns add up to. Each is a base learner, so stacking does the tuning.
 _LOGIT_VARIANCES = {"stiff": 2.0, "medium": 40.0, "free": 2000.0}
 _MOST_WEIGHTS = 500_000
-_MOST_TREES, _FEWEST_ROUNDS, _ROWS_FOR_SCREENING = 400, 10, 5000
 _CENTRES, _ROWS_FOR_METRIC, _PROBES, _MOST_OUTPUTS = 400, 4000, 600, 10
 # The metric of kernel ridge regression has a cubic cost.
 _MOST_STRETCHED = 1024
@@ -69,54 +67,12 @@ def sparse_logistic_posteriors(fold: Fold) -> Iterator[tuple[str, Array]]:
         yield f"{name} logistic regression", _fit_and_predict(model.set_params(C=variance), fold)
 
 
-def boosted_posteriors(fold: Fold) -> Iterator[tuple[str, Array]]:
-    """A round grows a tree for each class, so more classes get fewer and longer steps, and very many get none."""
-    rounds = min(_MOST_TREES // (fold.n_classes if fold.n_classes > 2 else 1), 150)
-    if rounds < _FEWEST_ROUNDS:
-        return
-    columns = _telling_columns(fold, max(64, 1024 // fold.n_classes))
-    points, labels = fold.points[:, columns], fold.labels
-    # Whole groups decide when to stop. A class must be left something to learn from.
-    is_check = np.random.default_rng(0).random(fold.groups.max() + 1)[fold.groups] < 0.12
-    is_check &= np.isin(labels, labels[~is_check])
-    stops = bool(is_check.sum() >= 30)
-    is_check &= stops
-    model = HistGradientBoostingClassifier(
-        learning_rate=float(np.clip(8 / rounds, 0.2, 0.4)),
-        max_iter=rounds if stops else min(rounds, 20),
-        max_leaf_nodes=int(np.clip(np.sqrt(len(labels)) / 4, 4, 31)),
-        min_samples_leaf=int(np.clip(len(labels) // 20, 2, 10)),
-        l2_regularization=1.0,
-        max_bins=255 if len(columns) < 64 else 63,
-        early_stopping=stops,
-        n_iter_no_change=8,
-        random_state=0,
-    )
-    check = {"X_val": points[is_check], "y_val": labels[is_check]} if stops else {}
-    fold = fold._replace(points=points[~is_check], labels=labels[~is_check], queries=fold.queries[:, columns])
-    yield "boosting", _fit_and_predict(model, fold, **check)
-
-
-def _telling_columns(fold: Fold, count: int) -> Array:
-    """The columns whose octiles depend most on the class, by Pearson's χ²."""
-    points, labels = fold.points[:_ROWS_FOR_SCREENING], fold.labels[:_ROWS_FOR_SCREENING]
-    if points.shape[1] <= count:
-        return np.arange(points.shape[1])
-    shares, scores = np.bincount(labels, minlength=fold.n_classes) / len(labels), []
-    for column in points.T:
-        bins = np.searchsorted(np.sort(column)[np.arange(1, 8) * len(column) // 8], column)
-        seen = np.bincount(bins * fold.n_classes + labels, minlength=8 * fold.n_classes).reshape(8, -1)
-        expected = seen.sum(axis=1, keepdims=True) * shares
-        scores.append(((seen - expected) ** 2 / (expected + 1)).sum())
-    return np.sort(np.argsort(scores, kind="stable")[-count:])
-
-
-def _fit_and_predict(model: Any, fold: Fold, **options: Array) -> Array:
+def _fit_and_predict(model: Any, fold: Fold) -> Array:
     present, posteriors = np.unique(fold.labels), np.zeros((fold.queries.shape[0], fold.n_classes), np.float32)
     if len(present) == 1:
         posteriors[:, present] = 1
     else:
-        posteriors[:, present] = model.fit(fold.points, fold.labels, **options).predict_proba(fold.queries)
+        posteriors[:, present] = model.fit(fold.points, fold.labels).predict_proba(fold.queries)
     return posteriors
 
 

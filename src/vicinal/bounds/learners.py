@@ -11,14 +11,9 @@ from scipy.stats import rankdata
 
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.blas import single_threaded, without_openmp
+from vicinal.bounds.boosting import boosted_posteriors
 from vicinal.bounds.cross_fitting import CrossFitting, Learner, Representation, Rule
-from vicinal.bounds.discriminative import (
-    Fold,
-    boosted_posteriors,
-    kernel_posteriors,
-    logistic_posteriors,
-    sparse_logistic_posteriors,
-)
+from vicinal.bounds.discriminative import Fold, kernel_posteriors, logistic_posteriors, sparse_logistic_posteriors
 from vicinal.bounds.local import KS, WIDTHS, local_posteriors, neighbor_table
 from vicinal.bounds.mixtures import parametric_posteriors
 from vicinal.learned import LearnedNeighborsClassifier
