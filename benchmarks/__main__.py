@@ -12,10 +12,12 @@ def main() -> None:
     choose_kernels()
     # Imported late because OpenBLAS reads its environment once, as it loads.
     from benchmarks import machine
-    from benchmarks.sections import SECTIONS
+    from benchmarks.sections import AIDS, SECTIONS
 
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Print the benchmark as Markdown.")
-    parser.add_argument("sections", nargs="*", metavar="section", help=f"of {', '.join(SECTIONS)} (default: all)")
+    parser.add_argument(
+        "sections", nargs="*", metavar="section", help=f"of {', '.join(SECTIONS)} (default: all figures)"
+    )
     parser.add_argument("--only", default="", metavar="SUBSTRING", help="run the workloads whose names contain this")
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.sections if name not in SECTIONS]:
@@ -23,7 +25,7 @@ def main() -> None:
 
     print(f"## Machine\n\n{machine.describe()}", flush=True)
     failed = []
-    for name in arguments.sections or SECTIONS:
+    for name in arguments.sections or [name for name in SECTIONS if name not in AIDS]:
         print(f"\n## {name.capitalize()}\n", flush=True)
         start = time.monotonic()
         try:

@@ -83,7 +83,7 @@ class _Open:
 class Trace:
     """One run. Times are CPU seconds, and shares are of `work`."""
 
-    def __init__(self, call: Call, n_jobs: int = THREADS, by_function: bool = False) -> None:
+    def __init__(self, call: Call, by_function: bool = False) -> None:
         self.steps: list[float | Region] = []
         self.gil, self.regions, self.functions = 0.0, 0, Counter[str]()
         self._current = self.steps
@@ -94,7 +94,7 @@ class Trace:
             sampler.sampling(self._observe if by_function else None),
         ):
             self._clock = time.thread_time()
-            call(n_jobs)
+            call(THREADS)
             self._book()
         self._whole = Region("", 1, [self.steps])
         self.work = self._whole.work

@@ -77,3 +77,5 @@ SECTIONS: dict[str, Callable[[str], None]] = {
     "sweep": sweep.run,
     "commands-odd": commands.run_odd,
 }
+# Aids to tuning, which run only when they are named.
+AIDS = {"cores-profile"}

@@ -12,7 +12,7 @@ from benchmarks.amdahl import THREADS, Call, Trace, kernel_calls
 from benchmarks.datasets import Arrays, clusters, noise
 from benchmarks.machine import THREADS as CORES
 from benchmarks.markdown import Table, duration, times
-from benchmarks.timing import best_in_turn
+from benchmarks.timing import best_of
 
 REPEAT_FOR = 1.0  # CPU seconds, for 4,000 samples
 ROWS = 20_000
@@ -76,55 +76,40 @@ WORKLOADS: dict[str, Callable[[], Call]] = {
 def run(only: str) -> None:
     table = Table(INTRODUCTION)
     for name, call in _calls(only):
-        row, alone = measured(call)
-        (one, _), (every, _) = best_in_turn(partial(call, 1), partial(call, CORES))
-        modelled = alone / min(trace.elapsed(CORES) for trace in _traces(call, CORES))
-        table.add({"call": name, **row, f"gain on {CORES}": times(modelled), "measured": times(one / every)})
+        kernels = kernel_calls(call)  # also compiles
+        traces, (one, _), (every, _) = _traces(call), best_of(call, 1), best_of(call, CORES)
+        row = {"call": name, "one thread": duration(one), **_shares(traces)}
+        row |= {"regions": f"{traces[0].regions:,}", "kernel calls": f"{kernels:,}"}
+        for cores in (THREADS, CORES):
+            row[f"gain on {cores}"] = times(one / min(trace.elapsed(cores) for trace in traces))
+        table.add(row | {f"measured on {CORES}": times(one / every)})
     table.close()
 
 
 def run_profile(only: str) -> None:
+    """The functions that make up each share. Watching them adds a little to it."""
     for name, call in _calls(only):
+        Trace(call)  # compiles
+        traces, shares = _traces(call, by_function=True), Counter[str]()
+        for trace in traces:
+            shares.update({function: seconds / trace.work for function, seconds in trace.functions.items()})
+            shares.update({f"{function}, imbalance": share for function, share in trace.imbalances().items()})
+        summary = ", ".join(f"{part} {share}" for part, share in _shares(traces).items())
         print(f"\n### {name}\n")
-        profile(call)
-
-
-def measured(call: Call) -> tuple[dict[str, str], float]:
-    """The cells of a row, and the seconds on one thread."""
-    kernels = kernel_calls(call)  # also compiles
-    alone, traces = min(trace.work for trace in _traces(call, 1)), _traces(call)
-    cells = {
-        "one thread": duration(alone),
-        **_shares(traces),
-        "regions": f"{traces[0].regions:,}",
-        "kernel calls": f"{kernels:,}",
-        f"gain on {THREADS}": times(alone / min(trace.elapsed(THREADS) for trace in traces)),
-    }
-    return cells, alone
-
-
-def profile(call: Call, lines: int = 25, is_warm: bool = False) -> None:
-    """Print the share, and the functions that make it up. Watching them adds a little to it."""
-    if not is_warm:
-        Trace(call)
-    traces, shares = _traces(call, by_function=True), Counter[str]()
-    for trace in traces:
-        shares.update({name: seconds / trace.work for name, seconds in trace.functions.items()})
-        shares.update({f"{name}, imbalance": share for name, share in trace.imbalances().items()})
-    summary = ", ".join(f"{part} {share}" for part, share in _shares(traces).items())
-    table = Table(f"Of {duration(min(trace.work for trace in traces))} in {traces[0].regions:,} regions: {summary}.")
-    for name, share in shares.most_common(lines):
-        table.add({"share": f"{share / len(traces):.2%}", "function": name})
+        table = Table(f"Of {duration(min(trace.work for trace in traces))}: {summary}.")
+        for function, share in shares.most_common(25):
+            table.add({"share": f"{share / len(traces):.2%}", "function": function})
+        table.close()
 
 
 def _calls(only: str) -> Iterator[tuple[str, Call]]:
     return ((name, make()) for name, make in WORKLOADS.items() if only in name)
 
 
-def _traces(call: Call, n_jobs: int = THREADS, by_function: bool = False) -> list[Trace]:
-    traces = [Trace(call, n_jobs, by_function)]
+def _traces(call: Call, by_function: bool = False) -> list[Trace]:
+    traces = [Trace(call, by_function)]
     while sum(trace.work for trace in traces) < REPEAT_FOR:
-        traces.append(Trace(call, n_jobs, by_function))
+        traces.append(Trace(call, by_function))
     return traces
 
 

@@ -55,7 +55,7 @@ def points() -> None:
     )
     ratios = {}
     for source in (datasets.noise, datasets.clusters):
-        for d in (1, 2, 3, 4, 8, 16, 32, 64):
+        for d in (1, 2, 3, 4, 8, 12, 16, 32, 64):
             X, Q = source(ROWS, d, QUERIES)
             whitening = np.linalg.inv(np.linalg.cholesky(np.atleast_2d(np.cov(X.T)))).T
             X, Q, h = X @ whitening, Q @ whitening, ROWS ** (-1 / (d + 4))
