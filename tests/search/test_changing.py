@@ -216,6 +216,15 @@ def test_a_stream_builds_few_rows_and_ends_as_a_fresh_index(builds):
     assert [shard.n_rows for shard in index._shards] == [len(X), 0]
 
 
+def test_large_calls_do_not_build_all_rows_after_each_batch(builds):
+    X = np.random.default_rng(0).normal(size=(5000, 200))
+    index = Index(X[:500])
+    for rows in np.split(X[500:], 9):
+        index.add(rows)
+        index.query(rows[:100], 3)
+    assert sum(builds) < 3 * len(X)
+
+
 def test_a_hole_around_the_queries_is_not_searched_for_long(measured_pairs):
     X = np.random.default_rng(0).normal(size=(20_000, 3))
     index, centre = Index(X), np.zeros((1, 3))

@@ -99,7 +99,7 @@ def first_to_compact(segments: Segments, request: Request | None) -> int | None:
     if request is None or goes_to_workers or segments[-1].options.traits.depends_on_rows:
         return 0 if segments[0].n_rows else None
     count, k, metric = request.size, request.k or 1, segments[-1].metric
-    search = SHARD * (1 if count == 1 else 2.5) + count * (500 + 3 * ENTRY * k)
+    search = SHARD * (1 if count == 1 else 2.5) + count * (500 + 7 * metric.width + 3 * ENTRY * k)
     first, n_rows, cost = None, 0, 0.0
     for at in range(len(segments) - 1, -1, -1):
         if not (segment := segments[at]).n_rows:
@@ -114,7 +114,7 @@ def first_to_compact(segments: Segments, request: Request | None) -> int | None:
         # Only a lone shard can list groups of duplicates. Among several, one call must not list too many of their rows.
         risk = count * segment.largest_group * ENTRY if request.all_ties else 0
         if segment.lost_time + risk > build_cost(n_rows, metric) or cost == math.inf:
-            first, cost = at, search if cost == math.inf else cost
+            first, cost = at, search  # older segments lose nothing to what is compacted anyway
     return first
 
 

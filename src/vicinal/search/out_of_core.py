@@ -31,12 +31,12 @@ _FEW_LISTS = 32
 View = Callable[[Shard, Request], Shard]
 
 
-def build_shard(rows: AnyRows, options: Options, n_jobs: int | None) -> Shard:
-    """A shard that is ready for any search, wherever the rows are."""
+def build_shard(rows: AnyRows, options: Options, n_jobs: int | None, borrows: bool = False) -> Shard:
+    """A shard that is ready for any search, wherever the rows are. See `planner.build` for `borrows`."""
     metric = options.metric_for(rows)
     if isinstance(rows, Rows):
         return OutOfCore(metric, rows, options, n_jobs)
-    return laid_out(metric, rows, options, n_jobs, False, 0)
+    return laid_out(metric, rows, options, n_jobs, borrows, 0)
 
 
 class _Answer(NamedTuple):

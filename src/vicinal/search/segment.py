@@ -50,7 +50,8 @@ class Segment(Shard):
         """One segment of the rows that remain in some."""
         options, run = segments[0].options, range(segments[0].numbers[0], segments[-1].numbers[-1] + 1)
         numbers = run if len(run) == sum(each.n_rows for each in segments) else remaining_numbers(segments)
-        return cls(build_shard(concatenated(segments), options, n_jobs), numbers, options)
+        is_copy = len(segments) > 1  # or else the rows may be a view of a larger buffer
+        return cls(build_shard(concatenated(segments), options, n_jobs, is_copy), numbers, options)
 
     @functools.cached_property
     def largest_group(self) -> int:
