@@ -26,6 +26,14 @@ def test_only_selects_cases(capsys):
     assert len(lines) == 2 and lines[0].startswith("| robust | repeats, 20,000 × 5 |")
 
 
+def test_only_the_largest_size_is_left_out_for_lack_of_time(capsys, monkeypatch):
+    monkeypatch.setattr(sweep, "BUDGET", -1)
+    sweep.run("standard: sorted")
+    printed = capsys.readouterr().out
+    assert "| sorted, 200 × 2 |" in printed and "| sorted, 20,000 × 2 |" in printed and "200,000 ×" not in printed
+    assert "No time was left for 200,000 rows of: standard: sorted." in printed
+
+
 def test_a_slow_call_is_stopped():
     with pytest.raises(TooSlowError):
         measure(lambda: time.sleep(5), 0.02)

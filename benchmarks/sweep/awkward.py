@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
@@ -85,6 +85,7 @@ class Data:
         return {f"x{at}": column for at, column in enumerate(self.X.T)} | {"class": self.y}
 
 
+@cache
 def draw(kind: str, size: int, width: int | None, folder: Path) -> Data:
     """A wide table has a fortieth of the rows, and at least 40. `width` keeps the first columns only."""
     n = max(size // 40, 40) if kind == "wide" else size

@@ -4,6 +4,7 @@ import copy
 import pickle
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -94,7 +95,12 @@ def _knn_error(p: np.ndarray) -> np.ndarray:
 
 
 def _nca(data: Data) -> None:
-    neighbors.NeighborhoodComponentsAnalysis().fit(data.X, data.y)
+    """On columns of unlike units it would find no gradient, and stop where it starts."""
+    neighbors.NeighborhoodComponentsAnalysis().fit(preprocessing.scale(data.X), data.y)
+
+
+def _pickle(pair: tuple[Any, Path]) -> None:
+    pair[1].with_suffix(".pickle").write_bytes(pickle.dumps(pair[0]))
 
 
 _KNN = asking(neighbors.KNeighborsClassifier(3), "predict")
@@ -129,5 +135,5 @@ FORMULA = Baseline("the bare formula", lambda p: p * (2 - 2 * p), is_peer=False)
 LOCAL_ERROR = Baseline("SciPy's binomial tail", _knn_error)
 BINOMIAL = LOCAL_ERROR._replace(is_peer=False)
 PANDAS = Baseline("pandas", pd.read_csv)
-PICKLE = Baseline("pickle", lambda pair: pair[1].with_suffix(".pickle").write_bytes(pickle.dumps(pair[0])))
-UNPICKLE = Baseline("pickle", lambda path: pickle.loads(path.with_suffix(".pickle").read_bytes()))
+PICKLE = Baseline("pickle, without checksums or compression", _pickle, is_peer=False)
+UNPICKLE = PICKLE._replace(job=lambda path: pickle.loads(path.with_suffix(".pickle").read_bytes()))

@@ -1,8 +1,8 @@
 """Runs the cases, and prints every reading and then the worst of each case."""
 
 import tempfile
+import time
 import warnings
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,28 +14,56 @@ from benchmarks.sweep.cases import CASES, Case
 from benchmarks.sweep.meter import Reading, TooSlowError, measure
 
 SIZES = (200, 20_000, 200_000)
-CAP = 30  # seconds
+CAP, BUDGET = 30, 420  # seconds for a call, and for the section
 # A baseline answers so many queries, and then all if that takes less than so many seconds.
 FEW_QUERIES, QUICK = 100, 0.1
 
 INTRODUCTION = f"""\
 Fit and up to 2,000 queries. `--only` matches "case: input: rows". A time after ≈ is scaled from a part of the work. A
-speed-up in brackets is over a yardstick that does a simpler job. A call is stopped after {CAP} s."""
+speed-up in brackets is over a yardstick that does a simpler job. A call is stopped after {CAP} s. At the largest size
+the quickest cases go first, for as long as the section stays within {BUDGET // 60} minutes."""
 
 
 class Outcome(NamedTuple):
     kind: str
     size: int
+    shape: tuple[int, ...]
     ours: Reading
-    speed_up: float | None
+    theirs: Reading | None
+    is_scaled: bool
     growth: float | None  # Over the time for a tenth of the rows.
+    spent: float  # Seconds, with the baseline and all repeats.
+
+    @property
+    def speed_up(self) -> float | None:
+        return self.theirs and self.theirs.seconds / self.ours.seconds
 
 
 def run(only: str) -> None:
-    table, outcomes = Table(INTRODUCTION), {}
+    table, deadline = Table(INTRODUCTION), time.monotonic() + BUDGET
+    outcomes: dict[Case, list[Outcome]] = {case: [] for case in CASES}
+    # What each case took on each kind at the size before. One that fails drops out.
+    spent, left_out = {(case, kind): 0.0 for case in CASES for kind in case.kinds}, []
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
-        for case in CASES:
-            outcomes[case] = [each for kind in case.kinds for each in _climb(case, kind, only, Path(folder), table)]
+        for size in SIZES:
+            is_largest = size == SIZES[-1]
+            for case, kind in sorted(spent, key=spent.__getitem__) if is_largest else list(spent):
+                if only not in (label := f"{case.name}: {kind}: {size:,}") or (is_largest and kind not in case.largest):
+                    continue
+                if is_largest and time.monotonic() + 10 * spent[case, kind] > deadline:
+                    left_out.append(f"{case.name}: {kind}")
+                    continue
+                try:
+                    outcome = _compare(case, kind, size, Path(folder), outcomes[case])
+                except (TooSlowError, ValueError) as error:
+                    table.remarks.append(f"**{label}**: {str(error) or f'stopped after {CAP} s'}")
+                    del spent[case, kind]
+                    continue
+                spent[case, kind] = outcome.spent
+                outcomes[case].append(outcome)
+                table.add(_describe(case, outcome))
+    if left_out:
+        table.remarks.append(f"No time was left for {SIZES[-1]:,} rows of: {'; '.join(left_out)}.")
     table.close()
     summary = Table("\nThe worst of each case.")
     for case in filter(outcomes.get, outcomes):
@@ -43,36 +71,30 @@ def run(only: str) -> None:
     summary.close()
 
 
-def _climb(case: Case, kind: str, only: str, folder: Path, table: Table) -> Iterator[Outcome]:
-    """Run one case on growing tables of one kind, until it is stopped or refuses."""
-    seconds = {}
-    for size in SIZES if kind in case.largest else SIZES[:-1]:
-        if only not in (label := f"{case.name}: {kind}: {size:,}"):
-            continue
-        data = draw(kind, size, case.width, folder)
-        given = case.prepare(data)
-        try:
-            ours = measure(partial(_whole, case.job, given, data), CAP)
-        except (TooSlowError, ValueError) as error:
-            table.remarks.append(f"**{label}**: {str(error) or f'stopped after {CAP} s'}")
-            return
+def _compare(case: Case, kind: str, size: int, folder: Path, earlier: list[Outcome]) -> Outcome:
+    data = draw(kind, size, case.width, folder)
+    given, start = case.prepare(data), time.monotonic()
+    # A first call also imports, and may be too long to be repeated otherwise.
+    for _ in range(1 if earlier or size > SIZES[0] else 2):
+        ours = measure(partial(_whole, case.job, given, data), CAP)
         theirs, is_scaled = _baseline(case.baseline, given, data) if size <= case.baseline.most_rows else (None, False)
-        seconds[size] = ours.seconds
-        growth = ours.seconds / seconds[size // 10] if size // 10 in seconds else None
-        outcome = Outcome(kind, size, ours, theirs and theirs.seconds / ours.seconds, growth)
-        table.add(
-            {
-                "case": case.name,
-                "input": f"{kind}, {len(data.X):,} × {data.X.shape[1]}",
-                "Vicinal": duration(ours.seconds),
-                "memory": _memory(ours),
-                "baseline": "≈ " * is_scaled + duration(theirs.seconds) if theirs else "",
-                "its memory": _memory(theirs),
-                "speed-up": _speed_up(case, outcome),
-                "growth": times(growth) if growth else "",
-            }
-        )
-        yield outcome
+    tenth = next((each.ours for each in earlier if (each.kind, each.size) == (kind, size // 10)), None)
+    growth = tenth and ours.seconds / tenth.seconds
+    return Outcome(kind, size, data.X.shape, ours, theirs, is_scaled, growth, time.monotonic() - start)
+
+
+def _describe(case: Case, outcome: Outcome) -> dict[str, str]:
+    ours, theirs = outcome.ours, outcome.theirs
+    return {
+        "case": case.name,
+        "input": f"{outcome.kind}, {outcome.shape[0]:,} × {outcome.shape[1]}",
+        "Vicinal": duration(ours.seconds),
+        "memory": _memory(ours),
+        "baseline": "≈ " * outcome.is_scaled + duration(theirs.seconds) if theirs else "",
+        "its memory": _memory(theirs),
+        "speed-up": _speed_up(case, outcome),
+        "growth": times(outcome.growth) if outcome.growth else "",
+    }
 
 
 def _whole(job: Job, given: Any, data: Data) -> None:
