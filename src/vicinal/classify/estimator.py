@@ -49,6 +49,10 @@ class Estimator(BaseEstimator):
     _fixed_by_fit: ClassVar[tuple[str, ...]] = ()
     _fitted_with: State
 
+    @classmethod
+    def _get_param_names(cls) -> list[str]:
+        return list(_parameter_names(cast(Any, cls)))
+
     def __sklearn_is_fitted__(self) -> bool:
         return "_fitted_with" in self.__dict__
 
@@ -116,6 +120,12 @@ class Estimator(BaseEstimator):
     def _saved_among(cls, values: State) -> State:
         names = ("n_features_in_", "feature_names_in_", *cls._saved_attributes)
         return {name: values[name] for name in names if name in values}
+
+
+@functools.lru_cache(256)
+def _parameter_names(kind: Any) -> list[str]:
+    """scikit-learn reads the signature twice for each clone, which takes longer than a small fit."""
+    return super(Estimator, kind)._get_param_names()
 
 
 class CheckedScore:

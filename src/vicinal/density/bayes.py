@@ -12,7 +12,7 @@ from vicinal._runtime.arrays import Array
 from vicinal.classify import inputs
 from vicinal.classify.estimator import Classifier, State, atomic
 from vicinal.density.bandwidth import column_widths
-from vicinal.density.base import finite_rows
+from vicinal.density.base import Density, finite_rows
 from vicinal.density.parzen import KernelDensity
 from vicinal.density.weighted_rows import NoSpreadWarning, WeightedRows, listed, warn_of_no_spread
 from vicinal.metrics import traits_of
@@ -126,7 +126,8 @@ def _fit_classes(density: Any, classes: list[Any], rows: Array, labels: Array) -
 
 
 def _fitted(density: Any, rows: Array, name: Any) -> Any:
-    fitted = copy.deepcopy(density)  # A clone reads the signature anew, which takes longer than a small fit.
+    # Our own fits edit no parameter, so the classes can share them. A deep copy takes a fifth of a small fit.
+    fitted = density._snapshot() if isinstance(density, Density) else copy.deepcopy(density)
     try:
         fitted.fit(rows)
     except ValueError as error:

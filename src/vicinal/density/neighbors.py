@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vicinal._data import rows_of
+from vicinal._data import Rows
 from vicinal._runtime.arrays import Array, spans
 from vicinal.classify.estimator import State, atomic
 from vicinal.classify.inputs import check_neighbor_count
@@ -100,8 +100,9 @@ class KNeighborsDensity(Density):
         return 2 if np.any(getattr(self, "_quanta", 0)) else super()._format_version
 
     def _points(self, rows: Any) -> Any:
-        points = rows_of(rows).map(functools.partial(rounded, self._quanta)).map(self._geometry.points)
-        return points.read() if points.in_memory else points
+        if isinstance(rows, Rows):
+            return rows.map(functools.partial(rounded, self._quanta)).map(self._geometry.points)
+        return self._geometry.points(rounded(self._quanta, rows))
 
     def _log_peaks(self, points: Array) -> Array:
         """At points that hold k rows or more: their share of the rows, in a ball that reaches halfway to the next."""
