@@ -69,15 +69,15 @@ def truncated(found: Neighborhoods, k: int) -> Neighborhoods:
 
 
 def with_members(found: Neighborhoods, duplicates: Duplicates | None, k: int) -> Neighborhoods:
-    """Lists of groups, if there are any, as lists of rows: at least the first k, or all if k is 0."""
+    """Ranked lists of groups, if there are any, as lists of rows: at least the first k, or all if k is 0."""
     if duplicates is None:
         return found
     ends, room = np.empty_like(found.offsets), len(found.rows) + k * len(found.queries)
     while True:
         listed = entries_for(room)
-        list_members(found, duplicates, k, ends, listed)
+        list_members(found, duplicates, k, ends, listed, listed.distances.view(np.int64))
         if ends[-1] <= room:
-            return ranked(found.queries, ends, listed, np.full(len(found.queries), np.inf), 0)
+            return Neighborhoods(found.queries, ends, listed.distances[: ends[-1]], listed.rows[: ends[-1]])
         room = int(ends[-1])
 
 

@@ -177,7 +177,8 @@ class Ball:
 
     def is_within(self, batch: Request) -> Array:
         space, radii, rows = self._space, batch.limits(), batch.rows()
-        if space.metric.lengths(radii.max(), rows).max() <= self._least_radius / space.scale:
+        # Less could cover the ball only from near its centre. In many columns even near rows are √2 radii apart.
+        if space.metric.lengths(radii.max(), rows).max() <= 1.5 * self._least_radius / space.scale:
             return np.zeros(len(radii), bool)
         points, slack = space.queries(rows)
         farthest = (self._lengths(points) + self._radius + 2 * space.floor) * (1 + 4 * space.tolerance)

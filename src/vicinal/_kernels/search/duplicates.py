@@ -1,6 +1,5 @@
 """Identical rows, which a search visits once for all of them."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from vicinal._kernels.search.ranking import OVERRUN, Entries, Neighborhoods
 from vicinal._kernels.simd import item, store
 from vicinal._runtime.arrays import Array
-from vicinal._runtime.compiling import kernel
+from vicinal._runtime.compiling import inline, kernel, subroutine
 
 
 class Duplicates(NamedTuple):
@@ -49,25 +48,60 @@ def number_groups(words: Array, first: int, last: int, table: Array, group_of: A
     return groups
 
 
-@kernel
-def list_members(found: Neighborhoods, copies: Duplicates, k: int, ends: Array, out: Entries) -> None:
-    """Replace groups by their members: those that can be among the first k, or all if k is 0.
+@inline
+def _end_of_run(values: Array, start: int, stop: int) -> int:
+    """Where the values stop ascending."""
+    at = min(start + 1, stop)
+    while at < stop and item(values, at - 1) <= item(values, at):
+        at += 1
+    return at
 
-    If `out` is too short, only `ends` comes out whole, and tells the room that is needed.
+
+@inline
+def _merge_runs(source: Array, target: Array, start: int, stop: int) -> None:
+    """Merge ascending runs in pairs."""
+    while start < stop:
+        middle = _end_of_run(source, start, stop)
+        left, right, end = start, middle, _end_of_run(source, middle, stop)
+        for at in range(start, end):
+            a, b = item(source, min(left, middle - 1)), item(source, min(right, end - 1))
+            takes_left = (right == end) | ((left < middle) & (a < b))
+            store(target, at, a if takes_left else b)
+            left, right = left + takes_left, right + 1 - takes_left
+        start = end
+
+
+@subroutine
+def _sort_tied(rows: Array, spare: Array, start: int, stop: int) -> None:
+    while _end_of_run(rows, start, stop) < stop:
+        _merge_runs(rows, spare, start, stop)
+        _merge_runs(spare, rows, start, stop)
+
+
+@kernel
+def list_members(found: Neighborhoods, copies: Duplicates, k: int, ends: Array, out: Entries, spare: Array) -> None:
+    """Replace groups by their members, ranked: those that can be among the first k, or all if k is 0.
+
+    `spare` is `out.distances` seen as integers. If `out` is too short, only `ends` comes out whole, and tells the room
+    that is needed.
     """
-    at = 0
+    at, room = 0, len(out.rows) - OVERRUN
     store(ends, 0, 0)
     for query in range(len(found.queries)):
-        start, previous, wanted = at, math.nan, 0
-        for entry in range(item(found.offsets, query), item(found.offsets, query + 1)):
-            distance, group = item(found.distances, entry), item(found.rows, entry)
-            # Tied groups come in the order of their first rows, so each one stands in for a member of the next.
-            wanted = wanted - 1 if distance == previous else k - (at - start)
-            first, last = item(copies.offsets, group), item(copies.offsets, group + 1)
-            for position in range(first, min(last, first + wanted) if k else last):
-                if at + OVERRUN < len(out.rows):
-                    store(out.distances, at, distance)
-                    store(out.rows, at, item(copies.members, position))
-                at += 1
-            previous = distance
+        start, entry, stop = at, item(found.offsets, query), item(found.offsets, query + 1)
+        while entry < stop:
+            distance, tied, first_entry, wanted = item(found.distances, entry), at, entry, k - (at - start)
+            while entry == first_entry or (entry < stop and item(found.distances, entry) == distance):
+                group = item(found.rows, entry)
+                first, last = item(copies.offsets, group), item(copies.offsets, group + 1)
+                count = max(min(last - first, wanted), 0) if k else last - first
+                for place in range(count if at + count <= room else 0):
+                    store(out.rows, at + place, item(copies.members, first + place))
+                # Tied groups come in the order of their first rows, so each one stands in for a member of the next.
+                at, entry, wanted = at + count, entry + 1, wanted - 1
+            if at <= room:
+                if entry > first_entry + 1:
+                    _sort_tied(out.rows, spare, tied, at)
+                for place in range(tied, at):
+                    store(out.distances, place, distance)
         store(ends, query + 1, at)
