@@ -302,5 +302,12 @@ def test_large_integers_stay_apart(values):
     assert first == again != second and gap is None
 
 
+def test_large_integers_that_stay_numbers_are_said_to_be_rounded():
+    encoder = TableEncoder.learn({"t": 2**60 + np.array([0, 1, 900, 5000]), "x": [1e20, 3e20, 2e20, 9e20]})
+    assert [each.split(".")[0] for each in encoder.remarks()[1:]] == [
+        'Numbers in "t" are rounded to multiples of about 256'
+    ]
+
+
 def test_integers_that_floats_would_merge_are_categories():
     assert kinds(as_table({"c": LARGE, "x": [1e20, 3e20, 2e20, 9e20]})) == ["category", "number"]

@@ -223,6 +223,12 @@ class TableEncoder:
                 remarks.append(f"Dates have the {first} first in {listed(names)}.")
         if names := [column.name for column in self.measures if column.unit == BOUND]:
             remarks.append(f"A bound such as <0.5 counts as its number in {listed(names)}.")
+        for column, size in zip(self.measures, np.abs(self.medians).tolist(), strict=True):
+            if 2**53 <= size < 2**64:  # Nanosecond times, or codes.
+                remarks.append(
+                    f"Numbers in {quoted(column.name)} are rounded to multiples of about {np.spacing(size):.0f}. "
+                    "If they are codes, --categorical keeps them apart."
+                )
         for column in self.nominals:
             remarks += remark_on_marks(column.name, column.categories)
         return remarks
