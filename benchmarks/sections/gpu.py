@@ -32,7 +32,7 @@ def run(only: str) -> None:
         return
     import torch
 
-    table = Table(f"{INTRODUCTION} The card is an {torch.cuda.get_device_name()}, under PyTorch {torch.__version__}.")
+    table = Table(f"{INTRODUCTION} Card: {torch.cuda.get_device_name()}, under PyTorch {torch.__version__}.")
     for size, width in SHAPES:
         if only not in (name := f"{size}x{width}"):
             continue

@@ -49,7 +49,7 @@ class NumpyScreen:
         self.codes, self.errors = self._coded(points)
 
     def batch_size(self, k):
-        return 128
+        return 1024
 
     def pairs(self, points, k, margins):
         assert points.dtype == np.float32 and len(points) == len(margins) > 0 and 0 <= k <= self.size

@@ -11,7 +11,7 @@ class Watched:
     """Where queries go. Tests are too small to repay a card, so the costs that would divert them are set aside."""
 
     def __init__(self, patch, is_real):
-        self._patch, self.batches, self.n_on_cpu = patch, [], 0
+        self._patch, self.batches, self.on_cpu = patch, [], []
         self.kind = type(devices.opened("cuda")) if is_real else NumpyGpu
         if not is_real:
             patch.setattr(devices, "_probe", lambda device, process: None)
@@ -24,7 +24,7 @@ class Watched:
             return listing
 
         def count_on_cpu(searcher, batch, visit):
-            self.n_on_cpu += len(batch.numbers)
+            self.on_cpu.append(len(batch.numbers))
             on_cpu(searcher, batch, visit)
 
         patch.setattr(cards.Card, "listed", count_on_card)
@@ -53,7 +53,7 @@ class Watched:
 
     def take(self):
         """The queries that the card and the CPU have had since the last call."""
-        counts, self.batches, self.n_on_cpu = (sum(self.batches), self.n_on_cpu), [], 0
+        counts, self.batches, self.on_cpu = (sum(self.batches), sum(self.on_cpu)), [], []
         return counts
 
     def assert_did_all(self):

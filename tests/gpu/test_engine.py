@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from gpu.backends import few
+from gpu.backends import HAS_EXTRA, few
 from oracle import all_distances, assert_exact, assert_same, nearest
 from search.layouts import draw, islands, noise
 from vicinal import Index
@@ -131,10 +131,40 @@ def test_long_lists_come_in_batches_that_keep_to_the_budget(quick_card, monkeypa
     assert len(quick_card.batches) > 1 and quick_card.take()[1] == 4
 
 
+def test_batches_shrink_so_that_many_shards_list_no_more_than_a_few(quick_card, monkeypatch):
+    quick_card.limit_memory(150_000)
+    monkeypatch.setattr(listing, "_BUDGET", 140)
+    X, Q = draw(noise, 3000, 12, queries=20)
+    assert_nearest(index := Index(X, device="cuda"), X, Q)
+    assert len(shards_of(index)) > 16 and 3 * len(shards_of(index)) * max(quick_card.batches) <= 8 * 140 / 2
+    assert quick_card.take() == (20, 0)
+    assert_nearest(index, X, Q, 60)
+    assert quick_card.take() == (0, 20)
+
+
+def test_the_cpu_takes_its_queries_a_batch_at_a_time(quick_card, monkeypatch):
+    quick_card.heed("_pays")
+    monkeypatch.setattr(engine, "_BATCH", 7 * 12)
+    X, Q = draw(noise, 120, 12, queries=30)
+    assert_exact(index := Index(X, device="cuda"), X, Q)
+    quick_card.take()
+    index.query(Q, 3)
+    assert sorted(quick_card.on_cpu) == [2, 7, 7, 7, 7]
+
+
+def test_rows_in_a_file_are_searched_on_the_card(quick_card, tmp_path):
+    X, Q = draw(noise, 900, 12, queries=20)
+    np.save(path := tmp_path / "rows.npy", X)
+    assert_nearest(Index(np.load(path, mmap_mode="r"), device="cuda"), X, Q)
+    quick_card.assert_did_all()
+
+
 def test_host_memory_does_not_follow_the_pairs_of_repeated_rows(quick_card, monkeypatch):
     """They differ in the last digits, so the index cannot hold them as one."""
     monkeypatch.setattr(listing, "_BUDGET", 1 << 14)
     monkeypatch.setattr(listing, "_EXCESS", 256)
+    if HAS_EXTRA:
+        monkeypatch.setattr("vicinal.search.gpu.screen._DOWNLOAD", 1 << 12)
     X = noise(rng := np.random.default_rng(0), 6000, 10)
     X[:2500] = 3 + 1e-12 * noise(rng, 2500, 10)
     index, Q = Index(X, device="cuda", n_jobs=1), X[2300:2600]
@@ -142,8 +172,9 @@ def test_host_memory_does_not_follow_the_pairs_of_repeated_rows(quick_card, monk
     assert_same(expected, nearest(all_distances(X, Q), 3))
     assert 190 <= quick_card.take()[1] <= 200
     monkeypatch.setattr(engine.GpuEngine, "_on_cpu", lambda *_: None)  # the CPU's engines bound their own
+    index.visit_nearest(twice := np.tile(Q, (2, 1)), 3, id)  # so that nothing compiles below
     tracemalloc.start()
-    index.visit_nearest(np.tile(Q, (2, 1)), 3, id)
+    index.visit_nearest(twice, 3, id)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 3 << 20  # The card lists a million pairs, which would take 8 MB before they are measured.

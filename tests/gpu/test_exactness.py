@@ -42,6 +42,7 @@ def test_the_inputs_on_which_other_libraries_fail(quick_card, monkeypatch, test)
 
 
 @codings
+@pytest.mark.filterwarnings("ignore:overflow:RuntimeWarning:triton.runtime.interpreter")  # a limit may be infinite
 @pytest.mark.parametrize(("n", "d"), [(1, 5), (70, 1), (127, 32), (128, 33), (129, 128), (130, 129), (60, 300)])
 def test_the_ends_of_groups_and_tiles(card, coding, n, d):
     card.use(coding)

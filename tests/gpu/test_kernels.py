@@ -23,7 +23,8 @@ pytestmark = pytest.mark.skipif(not HAS_EXTRA, reason="needs vicinal[gpu]; run m
 def test_the_kernels_compile_for_tensor_cores_within_the_shared_memory_of_small_cards(capability):
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     script = Path(__file__).with_name("compile_for.py")
-    done = subprocess.run([sys.executable, script, str(capability)], env=environment, capture_output=True, text=True)
+    command = [sys.executable, "-W", "error::UserWarning", script, str(capability)]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     built = [line.split() for line in done.stdout.splitlines()]
     assert {name for name, *_ in built} == {"best_scores", "in_reach", "measure"}
@@ -79,3 +80,16 @@ def test_a_card_is_selected_for_its_work_and_has_finished_it_afterwards(monkeypa
         torch.cuda.device.assert_called_once_with(torch.device("cuda", number))
         assert gpu.free_bytes() == 70
     answers["current_stream"].synchronize.assert_called_once()
+
+
+@pytest.mark.parametrize(
+    ("message", "raised"),
+    [
+        ("CUDA error: out of memory", MemoryError),
+        ("Triton Error [CUDA]: out of memory", MemoryError),
+        ("CUDA error: an illegal memory access was encountered", RuntimeError),
+    ],
+)
+def test_a_full_card_is_told_from_a_failing_one(message, raised):
+    with pytest.raises(raised, match=message[-13:]), devices.opened("cuda").selected():
+        raise RuntimeError(message)

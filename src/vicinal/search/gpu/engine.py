@@ -85,22 +85,28 @@ class GpuEngine(Engine):
         if (capacity := self._capacity(batch)) is None:
             left.append(batch.numbers)
         else:
-            width = self.space.width
-            size = _LARGE_BATCH // width if capacity.n_passing else min(_BATCH // width, capacity.batch_size)
-            parts = [batch.part(span) for span in spans(len(batch.numbers), min(size, most_queries(batch.k)))]
+            parts = [batch.part(span) for span in spans(len(batch.numbers), self._batch_size(batch.k, capacity))]
             run(lambda part: self._on_card(part, capacity.bound, visit, left), parts, min(threads, _IN_FLIGHT))
-        if len(numbers := np.concatenate(left)):
-            self._on_cpu(batch.batch(numbers), visit)
+        numbers = np.concatenate(left)
+        for span in spans(len(numbers), _BATCH // self.space.width):  # the CPU's shard takes a copy of its queries
+            self._on_cpu(batch.batch(numbers[span]), visit)
 
     def _capacity(self, batch: Request) -> Capacity | None:
         """None if the whole batch is for the CPU."""
-        if batch.k > _MOST_REACHED * self.size or not most_queries(batch.k) or not self._pays(batch, 1, 0):
+        if batch.k > _MOST_REACHED * self.size or not most_queries(batch.k, 1) or not self._pays(batch, 1, 0):
             return None
         if (reason := why_absent(self._device)) is not None:
             warnings.warn(f"This search runs on the CPU, since device={self._device!r} {reason}", stacklevel=2)
             return None
         capacity = self._card.capacity(batch.k, batch.n_jobs)
-        return capacity if capacity and self._pays(batch, capacity.n_shards, capacity.n_passing) else None
+        if capacity is None or not (size := self._batch_size(batch.k, capacity)):
+            return None
+        return capacity if self._pays(batch.part(slice(size)), capacity.n_shards, capacity.n_passing) else None
+
+    def _batch_size(self, k: int, capacity: Capacity) -> int:
+        width = self.space.width
+        size = _LARGE_BATCH // width if capacity.n_passing else min(_BATCH // width, capacity.batch_size)
+        return min(size, most_queries(k, capacity.n_shards))
 
     def _pays(self, batch: Request, n_shards: int, n_passing: int) -> bool:
         """Rough costs in nanoseconds. On the CPU, even a lone query waits for all codes to come from memory."""

@@ -5,15 +5,19 @@ import numpy as np
 from vicinal._kernels.search.counting_sort import sorted_by_key
 from vicinal._runtime.arrays import Array
 
-# Pairs of one batch, for each shard.
-_BUDGET = 1 << 22
+# Pairs of one batch, for each of the first few shards: a batch that uploads rows must be large enough to repay that.
+_BUDGET, _FEW_SHARDS = 1 << 22, 8
 # A list for the k nearest that is longer than 8 k by this much shows that float32 cannot tell its rows apart.
 _EXCESS = 4096
 
 
-def most_queries(k: int) -> int:
-    """How many lists of the k nearest fit the budget with ease."""
-    return _BUDGET // (2 * k + 8)
+def most_queries(k: int, n_shards: int) -> int:
+    """For how many queries the k nearest of every shard fit the budget with ease."""
+    return _budget(n_shards) // (n_shards * (2 * k + 8))
+
+
+def _budget(n_shards: int) -> int:
+    return _BUDGET * min(n_shards, _FEW_SHARDS)
 
 
 class Listing:
@@ -21,7 +25,7 @@ class Listing:
 
     def __init__(self, count: int, k: int, n_shards: int) -> None:
         self.stop, self.crowded = count, np.zeros(count, bool)
-        self._budget, self._is_by_query, self._total = _BUDGET * n_shards, n_shards == 1, 0
+        self._budget, self._is_by_query, self._total = _budget(n_shards), n_shards == 1, 0
         self._longest = min(self._budget // 2, 8 * k * n_shards + _EXCESS) if k else self._budget // 2
         self._parts = [(np.empty(0, np.int32), np.empty(0, np.int32))]
         self._is_cut = False

@@ -28,6 +28,8 @@ _NOTHING = {torch.int8: -(1 << 30), torch.float16: -1e37}
 _DOWNLOAD = 1 << 20
 # The bytes that Triton's interpreter is taken to have.
 _INTERPRETER_MEMORY = 1 << 32
+# Whether Triton fuses products with sums by default depends on its version, and some versions warn unless told.
+_FUSED = {"enable_fp_fusion": True}
 
 
 class Gpu:
@@ -48,8 +50,11 @@ class Gpu:
             with torch.cuda.device(self.device):  # Triton launches on the current card, wherever its tensors lie
                 yield
                 torch.cuda.current_stream().synchronize()  # the next thread may have another stream
-        except torch.OutOfMemoryError as error:
-            raise MemoryError(str(error)) from None
+        except RuntimeError as error:
+            # Starting CUDA and loading a kernel take memory too, and only their messages tell when there is none.
+            if isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error):
+                raise MemoryError(str(error)) from None
+            raise
 
     def free_bytes(self) -> int:
         if self.device.type == "cpu":
@@ -140,15 +145,16 @@ class Screen:
         BM, BN, BK, warps, stages = self.tile
         out = self.bias.new_empty((len(queries.codes), len(self.errors)))
         constants = self.padded, LANES * self.group // BN, _NOTHING[self.kind], BM, BN, BK
+        options = {"num_warps": warps, "num_stages": stages, **_FUSED}
         kernels.best_scores[len(out) // BM, len(self.errors) // LANES](
-            queries.codes, self.rows.codes, self.bias, out, out.shape[1], *constants, num_warps=warps, num_stages=stages
+            queries.codes, self.rows.codes, self.bias, out, out.shape[1], *constants, **options
         )
         return out[: len(queries.points)]
 
     def _marks(self, queries: _Coded, scores: Tensor, limits: Tensor) -> Tensor:
         marks = torch.empty_like(scores, dtype=torch.bool)
         kernels.in_reach[len(scores), triton.cdiv(scores.shape[1], 2048)](
-            scores, queries.squares.float(), limits, self.errors, marks, scores.shape[1], 2048
+            scores, queries.squares.float(), limits, self.errors, marks, scores.shape[1], 2048, **_FUSED
         )
         return marks
 
@@ -161,7 +167,7 @@ class Screen:
         coded = queries.points, self.rows.points, queries.codes, self.rows.codes, self.rows.errors
         constants = self.width, self.padded, self.group, min(128, self.padded), sums
         kernels.measure[len(groups), self.group // 16](
-            *coded, limits, owners, groups, out, self.size, 1 - self.tolerance, *constants, num_warps=1
+            *coded, limits, owners, groups, out, self.size, 1 - self.tolerance, *constants, num_warps=1, **_FUSED
         )
         return out
 
