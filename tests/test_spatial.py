@@ -13,7 +13,7 @@ from scipy import spatial
 
 import vicinal
 from oracle import assert_same, nearest
-from vicinal.search.engine import Engine
+from search.watching import watch_pairs
 from vicinal.spatial import KDTree, cKDTree
 
 CASES = int(os.environ.get("VICINAL_CASES", "48"))
@@ -78,8 +78,7 @@ def test_other_powers_agree_at_the_edge():
 
 
 def test_a_bound_spares_the_search(monkeypatch):
-    X, counts, measured = np.random.default_rng(0).random((5000, 2)), [], Engine.measured
-    monkeypatch.setattr(Engine, "measured", lambda *given: counts.append(given[-1]) or measured(*given))
+    X, counts = np.random.default_rng(0).random((5000, 2)), watch_pairs(monkeypatch)
     KDTree(X).query(X[:100], 1000, distance_upper_bound=0.01)
     assert 100 <= sum(counts) < 500
 

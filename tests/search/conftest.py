@@ -2,7 +2,7 @@ import warnings
 
 import pytest
 
-from vicinal.search.engine import Engine
+from search.watching import watch_pairs
 
 
 @pytest.fixture(autouse=True)
@@ -14,12 +14,4 @@ def no_warnings():
 
 @pytest.fixture
 def measured_pairs(monkeypatch):
-    """The number of pairs in each call for exact distances."""
-    counts, measured = [], Engine.measured
-
-    def counting(engine, queries, pairs, count):
-        counts.append(count)
-        return measured(engine, queries, pairs, count)
-
-    monkeypatch.setattr(Engine, "measured", counting)
-    return counts
+    return watch_pairs(monkeypatch)

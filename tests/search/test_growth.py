@@ -8,9 +8,9 @@ import pytest
 
 from oracle import all_distances, assert_exact, assert_same
 from search.layouts import draw, noise
+from search.watching import watch_tree
 from vicinal import Index
 from vicinal.search import lists
-from vicinal.search.tree import TreeEngine
 
 
 @pytest.mark.parametrize("with_queries", [False, True])
@@ -43,13 +43,12 @@ def test_a_radius_that_covers_all_rows_measures_none(width, repeats, measured_pa
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "hamming"])
 def test_a_tree_counts_whole_boxes(metric, monkeypatch):
     X, Q = draw(noise, 40_001, 2, queries=8)
-    index, table, visits = Index(X, metric, "tree"), all_distances(X, Q, metric), np.zeros(1, np.int64)
-    search = TreeEngine.search
-    monkeypatch.setattr(TreeEngine, "search", lambda *given, **named: search(*given, **named, visits=visits))
+    index, table, visits = Index(X, metric, "tree"), all_distances(X, Q, metric), []
+    watch_tree(monkeypatch, lambda leaves, _: visits.append(leaves))
     for share in (0.5, 0.99):
-        radii, visits[0] = np.quantile(table, share, axis=1), 0
+        radii, visits[:] = np.quantile(table, share, axis=1), []
         assert index.count_radius(Q, radii).tolist() == (table <= radii[:, None]).sum(axis=1).tolist()
-    assert metric == "hamming" or visits[0] < len(Q) * len(X) / 32 / 3
+    assert metric == "hamming" or 0 < sum(visits) < len(Q) * len(X) / 32 / 3
 
 
 @pytest.mark.parametrize("width", [3, 40])

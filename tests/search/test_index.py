@@ -13,6 +13,7 @@ import scipy.sparse
 import vicinal.search.index
 from oracle import all_distances, assert_same, nearest
 from search.layouts import draw, noise, repeated
+from search.watching import watch_tree
 from vicinal import Index
 
 ROWS = np.arange(12.0).reshape(4, 3) ** 2
@@ -240,19 +241,17 @@ def test_bfloat16_is_taken_as_float32():
 @pytest.mark.parametrize("count", [1, 24])
 def test_a_plain_query_is_near_its_kernel_and_meets_no_code_for_changes_or_files(algorithm, count, monkeypatch):
     X, Q = draw(noise, 300, 9)
-    index, depths, files = Index(X, algorithm=algorithm), [], set()
+    index, depths, files, scan = Index(X, algorithm=algorithm), [], set(), vicinal.search.sweep.scan
+
+    def note(*_):
+        frame, depth = sys._getframe(2), 1
+        while frame.f_code is not Index.query.__code__:
+            frame, depth = frame.f_back, depth + 1
+        depths.append(depth)
+
+    watch_tree(monkeypatch, note)
+    monkeypatch.setattr(vicinal.search.sweep, "scan", lambda *given: note() or scan(*given))
     index.query(Q[:count])
-    for module, name in ((vicinal.search.tree, "traverse"), (vicinal.search.sweep, "scan")):
-        kernel = getattr(module, name)
-
-        def watched(*arguments, kernel=kernel):
-            frame, depth = sys._getframe(1), 1
-            while frame.f_code is not Index.query.__code__:
-                frame, depth = frame.f_back, depth + 1
-            depths.append(depth)
-            return kernel(*arguments)
-
-        monkeypatch.setattr(module, name, watched)
     sys.setprofile(lambda frame, *_: files.add(frame.f_globals.get("__name__", "").rpartition(".")[2]))
     try:
         index.query(Q[:count])

@@ -56,9 +56,11 @@ def is_real(dtype: np.dtype[Any]) -> bool:
 
 def refuse_masked(values: Any, name: str) -> None:
     """NumPy would drop the mask, also those of a list's rows, and use what lies under it."""
-    parts = values if isinstance(values, list | tuple) else [values]
-    if any(isinstance(part, np.ma.MaskedArray) and np.ma.is_masked(part) for part in parts):
-        raise ValueError(f"{name} has masked (missing) values")
+    if type(values) is np.ndarray:
+        return
+    for part in values if isinstance(values, (list, tuple)) else [values]:
+        if isinstance(part, np.ma.MaskedArray) and np.ma.is_masked(part):
+            raise ValueError(f"{name} has masked (missing) values")
 
 
 def large_integers(values: Any) -> dict[int, Array]:
@@ -105,6 +107,8 @@ class Columns(NamedTuple):
 
     @classmethod
     def of(cls, values: Any) -> "Columns":
+        if type(values) is np.ndarray and values.dtype in _FLOATS:
+            return NO_COLUMNS
         names = _column_names(values)
         is_at_hand = names is not None or type(values) in (np.ndarray, list, tuple)
         return cls(names, (is_at_hand and large_integers(values)) or None)
@@ -145,6 +149,9 @@ class Columns(NamedTuple):
         return cls(state.get("columns"), {at: np.array(list(map(int, each)), object) for at, each in pairs} or None)
 
 
+NO_COLUMNS = Columns()
+
+
 def refuse_rounding(piece: Array, name: str) -> None:
     """For rows that are only seen in pieces, where any integer that is rounded may merge with one elsewhere."""
     if piece.dtype.kind in "iu" and piece.itemsize == 8:
@@ -159,7 +166,7 @@ def refuse_rounding(piece: Array, name: str) -> None:
 
 
 def float_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
+    return dtype if dtype in _FLOATS else np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
 
 
 def is_dask(values: Any) -> bool:

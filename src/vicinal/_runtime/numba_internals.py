@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from importlib.machinery import EXTENSION_SUFFIXES
-from typing import Any
+from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 import numba
@@ -163,6 +163,20 @@ def compile_off_main_thread(dispatcher: Any) -> None:
         return result_of(compilation)
 
     dispatcher._compile_for_args = compile_and_wait
+
+
+class Compiled(NamedTuple):
+    result: Any  # its type
+    entry: Callable[..., Any]  # skips dispatch, so it trusts its caller to pass those very types
+    address: int  # of the machine code, which takes Numba's own calling convention
+
+
+def compiled_for(kernel: Any, *arguments: Any) -> Compiled:
+    """The variant of a kernel for the types of these arguments. Unlike the other services here, trees need this one."""
+    entry = kernel._compile_for_args(*arguments)
+    variant = next(each for each in list(kernel.overloads.values()) if each.entry_point is entry)
+    address = variant.library.get_pointer_to_function(variant.fndesc.llvm_func_name)
+    return Compiled(variant.signature.return_type, entry, address)
 
 
 def hold_compiler_during_forks() -> None:

@@ -140,5 +140,8 @@ def run_in_pieces(
     task: Callable[[slice], object], count: int, cost: int, n_jobs: int | None, multiple: int = 1
 ) -> None:
     """Call `task` on slices that cover range(count), where each element costs about `cost` numbers moved."""
-    pieces = 1 if count * cost < _PIECE else round_up(count * cost // _PIECE + 1, 2)
+    if 0 < count * cost < _PIECE:
+        task(slice(0, count))
+        return
+    pieces = round_up(count * cost // _PIECE + 1, 2)
     run(task, spans(count, round_up(-(-count // pieces) or 1, multiple)), n_jobs)

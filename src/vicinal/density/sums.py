@@ -22,7 +22,7 @@ from vicinal._runtime.threads import checkpoint, run, run_in_pieces, thread_coun
 from vicinal.density.geometry import Geometry, centre_of
 from vicinal.density.kernels import Kernel
 from vicinal.density.lattice import Lattice, condensed
-from vicinal.search.tree import grow, spatial_order
+from vicinal.search.growth import grown
 
 # No sum is asked for more closely than this. The rest of the promised 1e-8 is left for rounding and reflections.
 LEAST_RTOL = 4e-9
@@ -283,8 +283,7 @@ def _weighted_tree(
     points: Array, weights: Array | None, stretches: Array | None, with_moments: bool, n_jobs: int | None
 ) -> tuple[WeightedTree, Splits]:
     """The search tree, with what a sum needs to know about the rows in each box."""
-    order, splits = spatial_order(frozen(points), n_jobs)
-    tree = grow(EUCLIDEAN, frozen(points), order, n_jobs)
+    tree, order, splits = grown(EUCLIDEAN, frozen(points), n_jobs)
     slot_weights = aligned((len(order),), np.float64)
     slot_weights[:] = 1.0 if weights is None else weights[order]
     slot_weights[len(points) :] = 0

@@ -22,7 +22,7 @@ class IndefiniteMatrixError(ValueError):
 
 
 def minkowski(rows: Rows, p: Any, w: Any = None) -> Metric:
-    if not isinstance(p, numbers.Real) or not float(p) > 0:
+    if not isinstance(p, (int, float, numbers.Real)) or not float(p) > 0:
         raise ValueError(f"p must be a number above 0, not {p!r}")
     power, width = float(p), rows.shape[1]
     if w is None:

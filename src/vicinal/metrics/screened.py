@@ -18,6 +18,7 @@ NO_NUMBERS = np.empty(0)
 
 # Powers above this leave too little of float64's range to screen with.
 _LARGEST_SCREENED_P = 32
+_NAMED = {1: norms.MANHATTAN, 2: norms.EUCLIDEAN, math.inf: norms.CHEBYSHEV}
 
 
 class Metric:
@@ -36,14 +37,13 @@ class Metric:
 
     def __init__(self, name: str, width: int, p: float = 2.0, factors: Array | None = None) -> None:
         self.name, self.width, self.factors = name, width, factors
-        named = {1: norms.MANHATTAN, 2: norms.EUCLIDEAN, math.inf: norms.CHEBYSHEV}
-        norm = named.get(p) or norms.Minkowski(p)
+        norm = _NAMED.get(p) or norms.Minkowski(p)
         self.exact = exact.Distance(norm, NO_NUMBERS) if factors is None else exact.WeightedDistance(norm, factors)
         screen_p = 1 if p < 1 else math.inf if p > _LARGEST_SCREENED_P else p
-        self.screen: norms.Norm = named.get(screen_p) or norms.RoughMinkowski(p)
+        self.screen: norms.Norm = _NAMED.get(screen_p) or norms.RoughMinkowski(p)
         # Past the cap, the screen's floor alone puts every row in reach.
         self.looseness = 2.0 ** min(math.log2(width) * (1 / p - 1 / screen_p), 500)
-        self.cost = width if p in named else 100 * width  # of one exact distance, in additions
+        self.cost = width if p in _NAMED else 100 * width  # of one exact distance, in additions
         # For each column, the magnitude up to which weighted differences cannot overflow.
         self._largest = None if factors is None else self.longest / 2 / np.maximum(factors, 1)
 

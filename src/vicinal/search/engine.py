@@ -8,6 +8,7 @@ import numpy as np
 from vicinal._data.compact import from_kernels
 from vicinal._kernels.search.blocks import pack
 from vicinal._kernels.search.distances import Distance, Rescaled, scratch_for
+from vicinal._kernels.search.duplicates import Duplicates
 from vicinal._kernels.search.gathering import narrow
 from vicinal._kernels.search.measuring import (
     WIDEST_BYTES,
@@ -30,7 +31,7 @@ from vicinal.search.space import Space
 
 _LARGEST_SINGLE_K = 256
 # Additions in one call that measures distances.
-_MEASURING_BUDGET = 1 << 27
+MEASURING_BUDGET = 1 << 27
 
 
 class Engine(abc.ABC):
@@ -57,9 +58,13 @@ class Engine(abc.ABC):
         """
         return False
 
-    @abc.abstractmethod
+    def at_once(self, Q: Any, k: int, radius: float, counts: bool, duplicates: Duplicates | None) -> Any:
+        """See `Shard.at_once`."""
+        return None
+
     def single_search(self, k: int) -> "SingleSearch | None":
         """The quick way for one query, if there is one."""
+        return None
 
     def search_single(self, request: Request, visit: Visitor) -> bool:
         """Try to answer a lone query the quick way."""
@@ -106,7 +111,7 @@ class Engine(abc.ABC):
         """The exact distances and the rows of the first `count` pairs. `queries` are in their `exact_form`."""
         metric, rows, out, scratch = self.space.metric, self.rows, entries_for(count), scratch_for(self.rows.width)
         kernel = measure_bytes if queries.itemsize == 1 else self.measure
-        for part in spans(count, max(1, _MEASURING_BUDGET // metric.cost)):
+        for part in spans(count, max(1, MEASURING_BUDGET // metric.cost)):
             checkpoint()
             some, size = Pairs(pairs.queries[part.start :], pairs.slots[part.start :]), part.stop - part.start
             into = Entries(out.distances[part.start :], out.rows[part.start :])
@@ -147,7 +152,7 @@ class SingleSearch(abc.ABC):
         if not self.screen():
             return None
         count, self._limit[0] = self.ends.item(1), np.inf
-        if count * metric.cost > _MEASURING_BUDGET or self._measure(
+        if count * metric.cost > MEASURING_BUDGET or self._measure(
             metric.exact, self._rows, metric.exact_form(row), self.pairs, count, self._listed, self._scratch
         ):
             return None

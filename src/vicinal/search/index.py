@@ -1,5 +1,6 @@
 """The public face of exact search: every query, over whatever shards hold the rows."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
@@ -8,15 +9,14 @@ from numpy.typing import ArrayLike
 
 from vicinal._data import Rows, checked_rows
 from vicinal._data.compact import widened
-from vicinal._data.validation import Columns, as_rows
+from vicinal._data.validation import NO_COLUMNS, Columns, as_rows
 from vicinal._kernels.search.duplicates import Duplicates
-from vicinal._kernels.search.ranking import tabulate
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.locks import ProcessLock
 from vicinal._runtime.threads import check_n_jobs
 from vicinal.search import changes
 from vicinal.search.gpu.devices import CPU, require_device
-from vicinal.search.lists import RadiusResult, counter, truncated, with_members
+from vicinal.search.lists import RadiusResult, counter, tabulator, truncated, with_members
 from vicinal.search.out_of_core import Broadcast, OutOfCore, build_shard
 from vicinal.search.request import Options, Request, Visitor, checked_radii, whole_number
 from vicinal.search.segment import Merged, Segment, WriteBuffer, remaining_numbers
@@ -98,7 +98,8 @@ class Index:
         device: str = CPU,
     ) -> None:
         self._configure(Options.checked(metric, algorithm, p, metric_params, expected_k, device), n_jobs)
-        require_device(device, [self._options.traits])
+        if device != CPU:
+            require_device(device, [self._options.traits])
         self._build(X)
 
     def __repr__(self) -> str:
@@ -143,22 +144,20 @@ class Index:
         -------
         distances, indices : arrays of shape (n_queries, k), of float64 and int64
         """
-        shard, request = self._prepare(Q, whole_number(k, "k"), None, False, where)
+        k = whole_number(k, "k")
+        if where is None and (found := self._at_once(Q, k, math.inf)):
+            return found
+        shard, request = self._prepare(Q, k, None, False, where)
         shard, numbered = _by_places(shard, request)
         distances, indices = np.empty((request.size, k)), np.empty((request.size, k), np.int64)
-        shard.search(
-            request,
-            lambda found: tabulate(with_members(found, shard.duplicates, request.k), Q is None, distances, indices),
-        )
+        shard.search(request, tabulator(distances, indices, Q is None, shard.duplicates))
         return distances, numbered(indices)
 
     def query_within(self, Q: ArrayLike, k: int, radius: ArrayLike) -> tuple[Array, Array]:
         """As `query`, among the rows within a radius. A list of fewer than k ends in infinity and `next_number`."""
         shard, request = self._prepare(Q, min(whole_number(k, "k"), self.n_rows), radius, False)
         distances, indices = np.full((request.size, k), np.inf), np.full((request.size, k), self.next_number, np.int64)
-        shard.search(
-            request, lambda found: tabulate(with_members(found, shard.duplicates, k), False, distances, indices)
-        )
+        shard.search(request, tabulator(distances, indices, False, shard.duplicates))
         return distances, indices
 
     def query_radius(
@@ -171,6 +170,8 @@ class Index:
         distances, indices, offsets : 1-D arrays
             Query i's neighbours, nearest first, lie at `offsets[i] : offsets[i + 1]` of the other two.
         """
+        if where is None and (found := self._at_once(Q, 0, radius)):
+            return found
         shard, request = self._prepare(Q, 0, radius, True, where)
         shard, numbered = _by_places(shard, request)
         result = RadiusResult(request, shard.duplicates)
@@ -184,6 +185,8 @@ class Index:
         self, Q: ArrayLike | None = None, radius: ArrayLike = 1.0, *, where: ArrayLike | None = None
     ) -> Array:
         """How many rows `query_radius` would list for each query, without the memory for the lists."""
+        if where is None and (found := self._at_once(Q, 0, radius, True)) is not None:
+            return found
         shard, request = self._prepare(Q, 0, radius, False, where)
         counts = np.full(request.size, -request.are_own, np.int64)
         shard.search(request._replace(counts=counts), counter(counts, shard.duplicates))
@@ -247,6 +250,13 @@ class Index:
             request = None if Q is None else Request(Q, slice(0, Q.shape[0]), min(k, self.n_rows), None, None, None)
             shard = self._compacted(request)
         return self._with(_shards=(shard.for_votes(),), is_lent=True)
+
+    def _at_once(self, Q: Any, k: int, radius: Any, counts: bool = False) -> Any:
+        """The checks and records of `_prepare` would take longer than a small search."""
+        if self.n_jobs is not None:
+            check_n_jobs(self.n_jobs)
+        is_number = isinstance(radius, float) or (type(radius) is int and radius < 1 << 53)
+        return self._shards[0].at_once(Q, k, radius, counts) if is_number and radius >= 0 else None
 
     def _prepare(
         self, Q: Any, k: int, radius: Any = None, all_ties: bool = True, where: Any = None
@@ -314,7 +324,7 @@ class Index:
 
     def _configure(self, options: Options, n_jobs: int | None) -> None:
         check_n_jobs(n_jobs)
-        self._options, self.n_jobs, self.lock, self._columns = options, n_jobs, ProcessLock(), Columns()
+        self._options, self.n_jobs, self.lock, self._columns = options, n_jobs, ProcessLock(), NO_COLUMNS
 
     def _build(self, X: Any) -> None:
         rows = checked_rows(X, "X", compact=True)

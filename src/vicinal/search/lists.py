@@ -6,6 +6,7 @@ import numpy as np
 
 from vicinal._kernels.search.duplicates import Duplicates, list_members
 from vicinal._kernels.search.ranking import OVERRUN, RUN, Entries, Neighborhoods, append_lists, presort, rank, scatter
+from vicinal._kernels.search.tables import WIDEST_OF_GROUPS, Table
 from vicinal._runtime.arrays import Array, spans
 from vicinal._runtime.threads import run
 from vicinal.search.request import Request, Visitor
@@ -79,6 +80,15 @@ def with_members(found: Neighborhoods, duplicates: Duplicates | None, k: int) ->
         if ends[-1] <= room:
             return Neighborhoods(found.queries, ends, listed.distances[: ends[-1]], listed.rows[: ends[-1]])
         room = int(ends[-1])
+
+
+def tabulator(distances: Array, rows: Array, skips_own: bool, duplicates: Duplicates | None) -> Visitor:
+    """A visitor that fills the two tables. An engine that is handed a `Table` may write to it by itself."""
+    if duplicates is None:
+        return Table(distances, rows, skips_own)
+    if (k := rows.shape[1]) <= WIDEST_OF_GROUPS:
+        return Table(distances, rows, skips_own, duplicates.offsets, duplicates.members)
+    return lambda found: Table(distances, rows, skips_own)(with_members(found, duplicates, k + skips_own))
 
 
 def visit_members(found: Neighborhoods, duplicates: Duplicates, visit: Visitor) -> None:

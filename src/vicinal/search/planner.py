@@ -47,7 +47,7 @@ def build(
     algorithm: str, metric: Metric, rows: Array, peak: float, k: int, n_jobs: int | None, borrows: bool = False
 ) -> tuple[str, Engine]:
     """The algorithm that is used, and its engine. One that `borrows` may keep the rows instead of a copy."""
-    sample = sample_of(rows, 15)
+    sample = sample_of(rows, 15) if len(rows) > _FEW_ROWS else rows[:: len(rows) // 8 + 1]  # that is quicker
 
     def precise() -> Space:
         return Space(metric, sample, peak, np.float64)

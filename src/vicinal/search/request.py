@@ -9,11 +9,12 @@ import numpy as np
 from vicinal._data import AnyRows
 from vicinal._data.validation import refuse_masked
 from vicinal._kernels.search.ranking import Neighborhoods
+from vicinal._kernels.search.tables import Table
 from vicinal._runtime.arrays import Array
 from vicinal.metrics import METRICS, Metric, Traits, make_metric, traits_of
 from vicinal.search.gpu.devices import CPU, check_name
 
-Visitor = Callable[[Neighborhoods], object]
+Visitor = Callable[[Neighborhoods], object] | Table
 
 _ALGORITHMS = {name: name for name in ("auto", "brute", "partial", "tree")} | {"kd_tree": "tree", "ball_tree": "tree"}
 
@@ -87,6 +88,12 @@ class Request(NamedTuple):
         """A batch's queries."""
         return self.queries.take(self.numbers, 0)
 
+    def radius(self) -> float | None:
+        """The radius of all queries, unless each has its own."""
+        if self.radii is None:
+            return np.inf
+        return None if self.radii.strides[0] and len(self.radii) > 1 else self.radii.item(0)
+
     def limits(self) -> Array:
         """A batch's radii, in an array of their own."""
         return np.full(len(self.numbers), np.inf) if self.radii is None else self.radii[self.numbers]
@@ -99,8 +106,8 @@ def whole_number(value: Any, name: str) -> int:
 
 
 def checked_radii(radius: Any, count: int, metric: Any = None) -> Array:
-    if type(radius) is float and radius >= 0 and count < 1 << 10:  # the checks would take longer than a small search
-        return np.full(count, radius)
+    if type(radius) is float and radius >= 0:  # the checks, and `broadcast_to`, would take longer than a small search
+        return np.ndarray(count, np.float64, np.float64(radius), 0, 0)
     refuse_masked(radius, "radius")
     radii = np.asarray(radius)
     if radii.dtype.kind not in "iuf" or radii.shape not in ((), (count,)):

@@ -13,6 +13,7 @@ from vicinal._kernels.search.changes import append_near
 from vicinal._kernels.search.distances import Distance, scratch_for
 from vicinal._kernels.search.duplicates import Duplicates
 from vicinal._kernels.search.ranking import Neighborhoods
+from vicinal._kernels.search.tables import Table
 from vicinal._runtime.arrays import Array, frozen, spans
 from vicinal._runtime.threads import run, run_in_pieces
 from vicinal.metrics import Metric
@@ -28,6 +29,8 @@ from vicinal.search.space import Ball
 MOST_ROWS = 2_000_000_000
 # Queries that are put in order together; this bounds the workspace.
 _ROUND = 1 << 19
+# The rows of a group are written in one call, which is not to keep Ctrl-C waiting.
+_LARGEST_GROUP = 1 << 15
 _NO_RADII, _NO_PLACES = np.empty(0), np.empty(0, np.int64)
 
 
@@ -47,6 +50,13 @@ class Shard(abc.ABC):
     @abc.abstractmethod
     def search(self, request: Request, visit: Visitor) -> None:
         """Visit each query's list once, perhaps from several threads. When counting, a list may come in parts."""
+
+    def at_once(self, Q: Any, k: int, radius: float, counts: bool = False) -> Any:
+        """For a few queries that have not been checked: what `Index.query`, `query_radius` or `count_radius` returns.
+
+        None leaves them to `search`, as it does all that is unusual or wrong.
+        """
+        return None
 
     def checked(self, Q: Any, n_jobs: int | None) -> Any:
         """Q as the queries of a request. Those that are out of core have their values checked as they are searched."""
@@ -101,6 +111,9 @@ class Indexed(Shard):
     def own_rows(self) -> Any:
         return _OwnRows(self.engine, self.duplicates, self._compact_type) if self._rows is None else self._rows
 
+    def at_once(self, Q: Any, k: int, radius: float, counts: bool = False) -> Any:
+        return self.engine.at_once(Q, k, radius, counts, self.duplicates)
+
     def search(self, request: Request, visit: Visitor) -> None:
         engine, (start, stop) = self.engine, (request.span.start, request.span.stop)
         if request.k > engine.size:
@@ -137,6 +150,8 @@ class Indexed(Shard):
             return False
         unique = request._replace(queries=_OwnRows(engine, None), span=slice(0, engine.size))
         unique = unique._replace(radii=None if radii is None else radii[: engine.size])
+        if type(visit) is Table and np.diff(duplicates.offsets).max() <= _LARGEST_GROUP:
+            return engine.search_own(unique, visit._replace(is_by_group=True))
         return engine.search_own(unique, lambda found: visit_members(found, duplicates, visit))
 
     def _count(self, batch: Request, visit: Visitor) -> None:
@@ -156,12 +171,16 @@ class _OwnRows:
     """An engine's rows in their first order, read from its copy as they are needed: as floats, or as `dtype`."""
 
     def __init__(self, engine: Engine, duplicates: Duplicates | None, dtype: np.dtype[Any] | None = None) -> None:
-        self._engine, self.dtype, places = engine, dtype, engine.places_of_rows()
-        self._places = places if duplicates is None else places[duplicates.group_of]
-        self.shape = len(self._places), engine.space.metric.width
+        self._engine, self._duplicates, self.dtype = engine, duplicates, dtype
+        self.shape = engine.size if duplicates is None else len(duplicates.group_of), engine.space.metric.width
+
+    @functools.cached_property
+    def _places(self) -> Array:
+        places = self._engine.places_of_rows()
+        return places if self._duplicates is None else places[self._duplicates.group_of]
 
     def __len__(self) -> int:
-        return len(self._places)
+        return self.shape[0]
 
     def __getitem__(self, chosen: slice | Array, /) -> Array:
         rows = self._engine.rows_at(self._places[chosen])

@@ -16,6 +16,7 @@ from vicinal._data.compact import Converted
 from vicinal._data.sampling import middle_of, sample_of
 from vicinal._kernels.search import norms
 from vicinal._kernels.search.blocks import place, slacks
+from vicinal._kernels.search.frame import LIMIT, Frame, find_middle
 from vicinal._kernels.simd import rough_power
 from vicinal._runtime.arrays import Array, frozen, spans
 from vicinal._runtime.threads import run_in_pieces
@@ -23,8 +24,13 @@ from vicinal.metrics import Metric
 from vicinal.metrics.products import Products
 from vicinal.search.request import Request
 
-# Coordinates are held within ±_LIMIT, which keeps squares finite in float32 and only ever shortens a length.
-_LIMIT = 1e15
+# The greatest number, the precision and the least normal number.
+_RANGES = {n.dtype.type: (float(n.max), float(n.eps), float(n.tiny)) for n in (np.finfo(np.float32), np.finfo(float))}
+
+
+@functools.lru_cache(16)
+def _ones(width: int) -> Array:
+    return frozen(np.ones(width))
 
 
 class Space:
@@ -40,41 +46,41 @@ class Space:
         transformed = metric.transform(sample)
         self.width = self.full_width = transformed.shape[1]
         self._axes: Products | None = None
-        self._factors = np.ones(self.width) if metric.factors is None else metric.factors
-        self._median, spread = _middle(transformed, self._factors)
+        self._factors = _ones(self.width) if metric.factors is None else frozen(metric.factors)
+        self._median = np.empty(self.width)
+        spread = find_middle(frozen(transformed.astype(float, "C")), self._factors, self._median, np.empty(len(sample)))
         self._spread = spread
         plain = not metric.transforms and metric.factors is None
         moderate = spread > 1e-6
         if isinstance(self.norm, norms.Minkowski):  # half of the powers' range is left for near and far rows
             moderate = abs(math.log2(spread)) * self.norm.p < rough_power.exponent_limit(np.finfo(dtype).bits) / 2
         # Then the index needs no points besides its rows.
-        self.could_use_rows = plain and moderate and peak < _LIMIT / 100
+        self.could_use_rows = plain and moderate and peak < LIMIT / 100
         self.points_are_rows = self.could_use_rows and sample.dtype == dtype
         self._centre = np.zeros(self.width) if self.points_are_rows else self._median
         self.scale = 1.0 if self.points_are_rows else 2.0 ** min(max(-math.frexp(spread)[1], -1000), 1000)
 
-        number = np.finfo(dtype)
-        self.largest_key, self.tolerance = float(number.max), (self.width + 16) * float(number.eps)
+        self.largest_key, eps, tiny = _RANGES[dtype]
+        self.tolerance = (self.width + 16) * eps
         if isinstance(metric.exact.norm, norms.Minkowski):
             # The exact root multiplies its key's error by 1 / p, and that of 1 / p by the length's logarithm.
             self.tolerance += ((self.width + 16) / metric.exact.norm.p + 750) * 2.0**-52
         # Twice the relative error of a coordinate: one rounding to the type, and a few in float64 before it.
-        self.rounding = (
-            (float(number.eps) + 1e-15) * (1 + self.tolerance) * (math.sqrt(self.width) if self.norm.p < 2 else 1)
-        )
+        self.rounding = (eps + 1e-15) * (1 + self.tolerance) * (math.sqrt(self.width) if self.norm.p < 2 else 1)
         if metric.measures_unit_rows and dtype == np.float64:
             # Uncentred, their points are not rounded at all, so a screen parts rows that differ only in the last bit.
             self._centre, self.scale, self.rounding = np.zeros(self.width), 2.0**40, 0.0
-        least_term, most_key = float(number.tiny), self.largest_key
+        least_term, most_key = tiny, self.largest_key
         if isinstance(self.norm, norms.RoughMinkowski):
             self.tolerance += 2 * rough_power.RELATIVE_ERROR
-            most_key = 2.0 ** (rough_power.exponent_limit(number.bits) - 1)
+            most_key = 2.0 ** (rough_power.exponent_limit(np.finfo(dtype).bits) - 1)
             least_term = 1 / most_key
         # Underflow in a key, in a point, and in the exact distance.
-        self.floor = float(self.norm.length(4 * self.width * least_term)) + self.width * math.sqrt(number.tiny)
-        self.floor += metric.shortest * self.scale * self.width * max(1.0, float(self._factors.max()))
+        self.floor = float(self.norm.length(4 * self.width * least_term)) + self.width * math.sqrt(tiny)
+        gain = 1.0 if metric.factors is None else max(1.0, float(metric.factors.max()))
+        self.floor += metric.shortest * self.scale * self.width * gain
         # Longer lengths may have been cut short, by the limit on coordinates or by overflow.
-        self.ceiling = min(_LIMIT / 2, float(self.norm.length(most_key)) / 2, metric.longest * self.scale)
+        self.ceiling = min(LIMIT / 2, float(self.norm.length(most_key)) / 2, metric.longest * self.scale)
 
     def projected(self, axes: Array) -> Self:
         """The same space, seen along the given rows of `axes`, which are nearly orthonormal."""
@@ -91,6 +97,12 @@ class Space:
         space._needs_no_placing = self.points_are_rows and float(np.linalg.norm(self._median)) < 8 * self._spread
         space._centre = self._centre if space._needs_no_placing else self._median
         return space
+
+    @property
+    def frame(self) -> Frame:
+        margins = self.rounding, self.floor, self.ceiling, 1 + 4 * self.tolerance, self.metric.looseness
+        power = self.norm.p if isinstance(self.norm, (norms.Euclidean, norms.Minkowski)) else 1.0
+        return Frame(self._centre, self._factors, self.scale, self.points_are_rows, *margins, self.largest_key, power)
 
     @property
     def is_projected(self) -> bool:
@@ -135,32 +147,30 @@ class Space:
         if (
             self.points_are_rows
             and rows.dtype == self.dtype
-            and slacks(frozen(rows), 0.0, self.floor, _LIMIT / 4, slack)
+            and slacks(frozen(rows), 0.0, self.floor, LIMIT / 4, slack)
         ):
             return frozen(rows), slack
         points = self._placed(rows, None, True)
         # A row within L of the query is at most L further from the centre, so its rounding is covered too.
-        slacks(points, self.rounding, self.floor, _LIMIT / 4, slack)
+        slacks(points, self.rounding, self.floor, LIMIT / 4, slack)
         if self.metric.transforms:
             slack += self.metric.transform_error(rows) * self.scale
         return self._project(points), slack
 
     def reach(self, distances: Any, queries: Array, slack: Any) -> Any:
         """The screened length beyond which rows are certainly further than these distances: numbers, or arrays."""
-        length = np.minimum(self.metric.lengths(distances, queries), self.ceiling / self.scale)
-        reach = length * (self.scale * (1 + 4 * self.tolerance)) + 2 * slack
+        reach = self.frame.reach(self.metric.lengths(distances, queries), slack)
         return np.where(reach < self.ceiling, reach, np.inf)
 
     def certainty(self, distances: Array, queries: Array, slack: Array) -> Array:
         """The screened length below which rows are certainly within these distances."""
-        length = np.minimum(self.metric.lengths(distances, queries), self.ceiling / self.scale) * self.scale
-        certainty: Array = np.maximum(length / self.metric.looseness / (1 + 4 * self.tolerance) - 2 * slack, 0)
+        certainty: Array = self.frame.certainty(self.metric.lengths(distances, queries), slack)
         return certainty
 
     def _placed(self, rows: Array, out: Array | None = None, are_queries: bool = False) -> Array:
         points = np.empty((len(rows), self.full_width), self.dtype) if out is None else out
         transformed = self.metric.transform_queries(rows) if are_queries else self.metric.transform(rows)
-        place(frozen(transformed), self._centre, self._factors, self.scale, _LIMIT, points)
+        place(frozen(transformed), self._centre, self._factors, self.scale, LIMIT, points)
         return frozen(points)
 
     def _project(self, points: Array) -> Array:
@@ -191,13 +201,3 @@ class Ball:
 
     def _lengths(self, points: Array) -> Array:
         return self._space.norm.length(Products(points, self._space.norm).keys(self._centre)[0].astype(np.float64))
-
-
-def _middle(rows: Array, factors: Array) -> tuple[Array, float]:
-    """The median of each column, and a typical distance from it. Outliers move neither."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        median = np.sort(rows, axis=0)[len(rows) // 2].astype(np.float64)
-        median[~np.isfinite(median)] = 0
-        sizes = np.sort(np.abs((rows - median) * factors).max(axis=1))
-    sizes = sizes[(sizes > 0) & (sizes < np.inf)]
-    return median, float(sizes[len(sizes) // 2]) if len(sizes) else 1.0

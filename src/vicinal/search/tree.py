@@ -1,194 +1,250 @@
 """The search tree: sixteen boxes in a node and thirty-two rows in a leaf, each tested in one vector operation."""
 
+import functools
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
+from vicinal._data.compact import as_floats
 from vicinal._data.sampling import sample_of
-from vicinal._kernels.search.blocks import pack
-from vicinal._kernels.search.build_tree import FAN, LEAF, LEAF_SHIFT, Splits, SplitScratch, bound_leaves, locate, split
-from vicinal._kernels.search.counting_sort import sorted_by_key
+from vicinal._kernels.search.answering import Searcher, lay_out
+from vicinal._kernels.search.build_tree import FAN, LEAF, LEAF_SHIFT, Tree, copy_rows
+from vicinal._kernels.search.duplicates import Duplicates
+from vicinal._kernels.search.groups import LANES
 from vicinal._kernels.search.measuring import BlockRows, StoredRows
-from vicinal._kernels.search.norms import Norm
-from vicinal._kernels.search.selection import SPARE
-from vicinal._kernels.search.traverse import GROUP, Goal, Tree, WalkScratch, traverse
-from vicinal._runtime.arrays import Array, aligned, spans
+from vicinal._kernels.search.queries import STRETCHES, Queries, Sorted, arrange, distribute, find_homes, list_slots
+from vicinal._kernels.search.ranking import Neighborhoods
+from vicinal._kernels.search.tables import WIDEST_OF_GROUPS, Table
+from vicinal._runtime.arrays import Array, aligned, even_spans, frozen, round_up
 from vicinal._runtime.threads import checkpoint, run, run_in_pieces, thread_count
-from vicinal.search.engine import Engine, SingleSearch, packed, pairs_for
-from vicinal.search.lists import ranked
+from vicinal.metrics import Metric
+from vicinal.search.engine import MEASURING_BUDGET, Engine
+from vicinal.search.growth import grown
+from vicinal.search.lists import entries_for, ranked
 from vicinal.search.request import Request, Visitor
+from vicinal.search.searcher import (
+    NO_BOUNDS,
+    NO_HOMES,
+    NO_LISTS,
+    NO_NUMBERS,
+    NO_TABLE,
+    Types,
+    program_for,
+    workspace_size,
+)
 from vicinal.search.space import Space
 
-# Pairs listed at a time: few enough to stay in the cache from the walk to the ranking.
-_PAIRS = 1 << 16
-# Runs of slots that one thread splits all the way down are between these sizes.
-_SMALLEST_SUBTREE, _LARGEST_SUBTREE = 1 << 12, 1 << 19
-# Nanoseconds of searching that repay sorting the queries and starting a thread.
-_WORTH_A_THREAD = 500_000
+# Pairs that a chunk of queries has room for at first, and entries that a visitor is handed at a time.
+_PAIRS, _ENTRIES = 1 << 14, 1 << 17
+# The same two in a call that is answered at once.
+_FEW_PAIRS = 1 << 12
+# Nanoseconds of searching that repay sorting the queries, and handing a batch to a thread.
+_WORTH_SORTING, _WORTH_A_BATCH = 150_000, 100_000
+_FEW_QUERIES, _LARGEST_BATCH = 64, 1 << 16
+_FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
-
-def _power_of_two_above(count: int) -> int:
-    return 1 << (count - 1).bit_length()
-
-
-def spatial_order(points: Array, n_jobs: int | None) -> tuple[Array, Splits]:
-    size, leaves = len(points), -(-len(points) // LEAF)
-    order = np.arange(size + LEAF + SPARE, dtype=np.int32)
-    entries = max(_power_of_two_above(leaves), 2)
-    splits = Splits(np.zeros(entries, np.int32), np.full(entries, np.inf, points.dtype))
-
-    def halve(span: slice, length: int, shortest: int) -> None:
-        room = span.stop - span.start + SPARE
-        keys, rows = np.empty((2, room), points.dtype), np.empty((2, room), np.int32)
-        scratch = SplitScratch(keys[0], keys[1], rows[0], rows[1], np.empty(points.shape[1] + 8, points.dtype))
-        split(points, order, span.start, span.stop, length, shortest, splits, scratch)
-
-    length = entries * LEAF
-    threads = thread_count(n_jobs) if size > 2 * _SMALLEST_SUBTREE else 1
-    subtree = min(max(size // (2 * threads), _SMALLEST_SUBTREE) if threads > 1 else length, _LARGEST_SUBTREE)
-    while length > subtree:
-        run(lambda span: halve(span, length, length // 2), spans(size, length), n_jobs if length > 1 << 15 else 1)  # noqa: B023
-        length //= 2
-    run(lambda span: halve(span, length, LEAF), spans(size, length), n_jobs)
-    order[size:] = order[size - 1]
-    return order[: leaves * LEAF], splits
-
-
-def grow(norm: Norm, points: Array, order: Array, n_jobs: int | None) -> Tree:
-    width, children = points.shape[1], [len(order) // LEAF]
-    while children[-1] > FAN:
-        children.append(-(-children[-1] // FAN))
-    firsts = np.cumsum([0, *children[1:], 1])
-    leaves, boxes = aligned((len(order) * width,), points.dtype), aligned((firsts[-1], width, 2, FAN), points.dtype)
-
-    def clear(level: int) -> None:
-        """Children missing from a level's last node must not widen its box."""
-        boxes[firsts[level + 1] - 1] = [[np.inf], [-np.inf]]
-
-    def fill(span: slice) -> None:
-        pack(points, order, span.start, span.stop, LEAF_SHIFT, leaves)
-        bound_leaves(leaves, span.start // LEAF, span.stop // LEAF, boxes)
-
-    clear(0)
-    run_in_pieces(fill, len(order), 2 * width, n_jobs, LEAF * FAN)
-    for level in range(1, len(children)):
-        clear(level)
-        below, child = boxes[firsts[level - 1] : firsts[level]], np.arange(children[level])
-        boxes[firsts[level] + child // FAN, :, 0, child % FAN] = below[:, :, 0].min(axis=2)
-        boxes[firsts[level] + child // FAN, :, 1, child % FAN] = below[:, :, 1].max(axis=2)
-    return Tree(norm, leaves, boxes, np.column_stack([firsts[:-1], children]), len(points))
+# `answer`, with its first two arguments in place.
+_Call = Callable[..., tuple[int, int, int, bool, int, int]]
 
 
 class TreeEngine(Engine):
     def __init__(self, space: Space, rows: Array, n_jobs: int | None) -> None:
-        points = space.all_points(rows := rows[:], n_jobs)
-        order, self.splits = spatial_order(points, n_jobs)
-        self.tree = grow(space.norm, points, order, n_jobs)
-        del points
+        rows, (size, width) = frozen(rows[:]), rows.shape
+        self.tree, order, self.splits = grown(space.norm, space.all_points(rows, n_jobs), n_jobs)
         if space.points_are_rows:
-            stored: StoredRows = BlockRows(self.tree.leaves, rows.shape[1], LEAF_SHIFT, order, True)
+            stored: StoredRows = BlockRows(self.tree.leaves, width, LEAF_SHIFT, order, True)
         else:
-            stored = StoredRows(packed(rows, order, 0, n_jobs), rows.shape[1], 0, order, True)
-        super().__init__(space, stored, len(rows))
+            values, cost = aligned((len(order) * width,), rows.dtype), 4 * width + 8
+            run_in_pieces(lambda at: copy_rows(rows, order, at.start, at.stop, values), len(order), cost, n_jobs)
+            stored = StoredRows(values, width, 0, order, True)
+        super().__init__(space, stored, size)
+        # Then the kernel takes queries as they come, and makes their points.
+        self._is_plain, self._frame = type(space.metric) is Metric, space.frame
+        self._calls: dict[tuple[Types, bool], _Call] = {}
+        self._small_calls: dict[np.dtype[Any], tuple[_Call, int]] = {}
 
     def batches(self, request: Request, numbers: range) -> list[Request]:
-        """Queries go in spatial order, so that each finds its nodes in the cache and its branches predicted."""
-        count, width, k, n_jobs = len(numbers), self.space.width, request.k, request.n_jobs
-        # How long a radius's lists are is unknown, but they are no longer than all rows.
-        effort = min(self.size * width // 4, (150 + 25 * k) * width // 2) + 40 * k if k else self.size * width
-        if count <= 64 or count * effort < _WORTH_A_THREAD:
+        """Queries go in spatial order, so that each finds its nodes in the cache and its neighbours beside it."""
+        count, effort, n_jobs = len(numbers), self._effort(request.k), request.n_jobs
+        if count <= _FEW_QUERIES or count * effort < _WORTH_SORTING:
             return [request.batch(np.arange(numbers.start, numbers.stop))]
-        homes = np.empty(count, np.int32)
+        work = count * (self.rows.width + 16)
+        pieces = even_spans(count, max(min(thread_count(n_jobs), 1 + (work >> 17)), work >> 22))
+        homes, tallies = np.empty(count, np.int32), np.zeros((len(pieces), STRETCHES), np.int32)
+        out = Sorted(np.empty(count, np.int64), np.empty(count, np.int32))
 
-        def descend(piece: slice) -> None:
-            rows = request.queries[numbers.start + piece.start : numbers.start + piece.stop]
-            locate(self.space.points(rows, are_queries=True), self.splits, homes[piece])
+        def descend(piece: int) -> None:
+            span = pieces[piece]
+            rows = request.queries[numbers.start + span.start : numbers.start + span.stop]
+            rows = frozen(np.ascontiguousarray(self.space.metric.transform_queries(rows)))
+            points = np.empty((min(128, len(rows)) + 4, self.space.width), self.space.dtype)
+            find_homes(self._frame, self.splits, rows, homes[span], tallies[piece], points)
 
-        run_in_pieces(descend, count, self.rows.width + 16, n_jobs)
-        coarseness = (len(self.splits.values) // count).bit_length()
-        order = sorted_by_key(homes >> coarseness, (len(self.splits.values) >> coarseness) + 1)[0]
-        parts = thread_count(n_jobs) * min(1 + count * effort // (4 * _WORTH_A_THREAD), 4)
-        size = min(_PAIRS // (max(k, 8) + 2), (1 << 18) // self.rows.width, -(-count // parts))
-        numbered, homes = np.add(order, numbers.start, dtype=np.int64), homes.take(order)
-        return [request.batch(numbered[span], homes[span]) for span in spans(count, max(size, 32))]
+        def deal(piece: int) -> None:
+            span, cursors = pieces[piece], np.empty(2 * STRETCHES, np.int32)
+            distribute(self.splits, homes[span], numbers.start + span.start, tallies, piece, cursors, out)
 
-    def search(self, batch: Request, visit: Visitor, visits: Array | None = None) -> None:
-        rows, radii, homes, k = batch.rows(), batch.limits(), batch.hints, batch.k
-        (points, slack), exact = self.space.queries(rows), self.exact_form(rows)
-        goal = _goal(self.space, k, radii, rows, slack, batch.counts is not None)
-        ends = np.empty(len(rows) + 1, np.int64)
-        if homes is None:
-            locate(points, self.splits, homes := np.empty(len(points), np.int32))
-        first, room = 0, min(_PAIRS, 256 * len(points)) + 4 * k + 256
-        while first < len(points):
-            checkpoint()
-            pairs = pairs_for(room)
-            last = traverse(self.tree, points, homes, first, goal, pairs, ends, _scratch(self.tree, room, visits))
-            if last == first or (last < len(points) and room < _PAIRS):
-                room *= 4
-            if last > first:
-                listed, done = self.measured(exact, pairs, int(ends[last])), slice(first, last)
-                visit(ranked(batch.numbers[done], ends[first : last + 1], listed, radii[done], k))
-            first = last
-        if batch.counts is not None:
-            batch.counts[batch.numbers] += goal.counts
+        run(descend, range(len(pieces)), n_jobs)
+        run(deal, range(len(pieces)), n_jobs)
+        return [request.batch(out.numbers[span], out.homes[span]) for span in self._spans(count, effort, n_jobs)]
 
-    def single_search(self, k: int) -> SingleSearch:
-        return _SingleWalk(self, k)
+    def search(self, batch: Request, visit: Visitor) -> None:
+        numbers, homes = batch.numbers, NO_HOMES
+        if batch.hints is not None:
+            numbers, homes = np.empty(len(numbers), np.int64), np.empty(len(numbers), np.int32)
+            arrange(batch.numbers, batch.hints, numbers, homes, np.empty(len(numbers) + 4, np.int32))
+        rows = batch.queries
+        if self._is_plain and type(rows) is np.ndarray and rows.dtype in _FLOATS and rows.flags.c_contiguous:
+            self._answer(batch, self._queries(batch, rows, -1, 0, numbers, homes), visit)
+        else:
+            self._answer(batch, self._queries(batch, as_floats(rows.take(numbers, 0)), 0, 0, numbers, homes), visit)
+
+    def search_own(self, request: Request, visit: Visitor) -> bool:
+        """Its rows are sorted already, and the kernel reads them where they lie."""
+        if not self.space.metric.is_symmetric:
+            return False
+        values, width, shift, ids, _ = self.rows
+
+        def answer(span: slice) -> None:
+            numbers, homes = np.empty(span.stop - span.start, np.int64), np.empty(span.stop - span.start, np.int32)
+            list_slots(ids, span.start, numbers, homes)
+            if self._is_plain:
+                queries = self._queries(request, values.reshape(-1, width), span.start, shift, numbers, homes)
+            else:
+                queries = self._queries(request, self.rows_at(np.arange(span.start, span.stop)), 0, 0, numbers, homes)
+            self._answer(request, queries, visit)
+
+        run(answer, self._spans(self.size, self._effort(request.k), request.n_jobs), request.n_jobs)
+        return True
+
+    def at_once(self, Q: Any, k: int, radius: float, counts: bool, duplicates: Duplicates | None) -> Any:
+        """The same kernel call as a batch's. It finds the queries that are not finite, which are not near."""
+        if type(Q) is not np.ndarray or Q.ndim != 2 or not (small := self._small_calls.get(Q.dtype) or self._small(Q)):
+            return None
+        (count, width), (call, size) = Q.shape, small
+        if not count or width != self.rows.width or not Q.flags.c_contiguous or k > self.size or 4 * k > _FEW_PAIRS:
+            return None
+        if count > _FEW_QUERIES and count * self._effort(k) >= _WORTH_SORTING:
+            return None
+        if duplicates and not 0 < k <= WIDEST_OF_GROUPS:
+            return None
+        totals = np.zeros(count, np.int64) if counts else NO_NUMBERS
+        if k:
+            distances, rows = np.empty((count, k)), np.empty((count, k), np.int64)
+            table = distances, rows, False, *(duplicates[:2] if duplicates else NO_TABLE[3:5]), False
+            out: Any = table, NO_NUMBERS, NO_LISTS, totals
+        else:
+            distances, rows = np.empty(_FEW_PAIRS), np.empty(_FEW_PAIRS, np.int64)
+            offsets = np.empty(count + 1, np.int64)
+            out = NO_TABLE, offsets, (distances, rows), totals
+        queries = Q, Q, 0, 0, count, NO_NUMBERS, NO_HOMES, NO_BOUNDS, radius
+        done, _, _, are_near, _, _ = call(queries, 0, k, _FEW_PAIRS, out, np.empty(size, np.uint8))
+        if done < count or not are_near:
+            return None
+        if k:
+            return distances, rows
+        if counts:
+            return totals + offsets[1:] - offsets[:-1]
+        size = offsets.item(count)
+        return distances[:size].copy(), rows[:size].copy(), offsets
 
     def leaves_per_query(self, rows: Array, k: int) -> float:
-        visits = np.zeros(1, np.int64)
-        self.search(Request(rows, slice(0, len(rows)), k, None, None, 1).batch(np.arange(len(rows))), id, visits)
-        return int(visits[0]) / len(rows)
+        request = Request(rows := as_floats(rows[:]), slice(0, len(rows)), k, None, None, 1)
+        return self._answer(request, self._queries(request, rows, 0, 0, np.arange(len(rows)), NO_HOMES), id) / len(rows)
 
     def is_blurred(self) -> bool:
         """Whether many leaves are smaller than the rounding of their points, so that searches cannot part them."""
-        leaves = int(self.tree.levels[0, 1])
-        if leaves < FAN:
+        if (leaves := -(-self.size // LEAF)) < FAN:
             return False
         boxes = sample_of(self.tree.boxes[: leaves // FAN], max(4, 4096 // self.space.width))
         low, high = boxes[:, :, 0], boxes[:, :, 1]
         blurs = 30 * (self.space.rounding * np.abs(low).max(axis=1).astype(np.float64) + self.space.floor)
         return bool(np.count_nonzero((high - low).max(axis=1) < blurs) > blurs.size / math.sqrt(leaves))
 
+    def _effort(self, k: int) -> int:
+        """Nanoseconds for a query, roughly. How long a radius's lists are is unknown, but no longer than all rows."""
+        width = self.space.width
+        return min(self.size * width // 4, (100 + 15 * k) * width // 2) + 20 * k if k else self.size * width
 
-class _SingleWalk(SingleSearch):
-    def __init__(self, engine: TreeEngine, k: int) -> None:
-        room = 4 * k + 512
-        super().__init__(engine, k, room)
-        self._tree, self._splits, self._home = engine.tree, engine.splits, np.empty(1, np.int32)
-        self._goal = _goal(engine.space, k, np.full(1, np.inf), self.point, self.slack, False)
-        self.pairs, self._walk_scratch = pairs_for(room), _scratch(engine.tree, room, None)
+    def _spans(self, count: int, effort: int, n_jobs: int | None) -> list[slice]:
+        """Batches that shrink toward the end, so that there are few and yet the threads finish together."""
+        threads, ends = thread_count(n_jobs) if count * effort > 2 * _WORTH_A_BATCH else 1, [0]
+        least = max(_WORTH_A_BATCH // effort, count // (8 * threads), 2 * LANES)
+        most = min(_LARGEST_BATCH, (1 << 19) // self.rows.width + 1)
+        while (left := count - ends[-1]) > 0:
+            size = left if threads == 1 else max(2 * left // (3 * threads), least)
+            ends.append(min(ends[-1] + round_up(min(size, most), LEAF), count))
+        return list(map(slice, ends, ends[1:]))
 
-    def screen(self) -> bool:
-        locate(self.point, self._splits, self._home)
-        return (
-            traverse(self._tree, self.point, self._home, 0, self._goal, self.pairs, self.ends, self._walk_scratch) == 1
-        )
+    def _queries(self, request: Request, rows: Array, start: int, shift: int, numbers: Array, homes: Array) -> Queries:
+        """Unless the metric is plain, `rows` are just those of the batch."""
+        radius, exact, bounds = request.radius(), rows, NO_BOUNDS
+        if radius is None or not self._is_plain:
+            bounds = np.empty((1 if self._is_plain else 3, len(numbers)))
+            bounds[0] = radius if radius is not None else request.radii[numbers]  # type: ignore[index]
+        if not self._is_plain:
+            exact, bounds[1] = self.space.metric.exact_form(rows), self.space.metric.lengths(bounds[0], rows)
+            rows, bounds[2] = self.space.queries(rows)
+        return Queries(rows, exact, start, shift, len(numbers), numbers, homes, bounds, radius or 0.0)
 
+    def _answer(self, request: Request, queries: Queries, visit: Visitor) -> int:
+        """Return how many leaves were visited."""
+        k, count, numbers, (rows, exact) = request.k, queries.size, queries.numbers, queries[:2]
+        has_groups, counts = len(queries.homes) > _FEW_QUERIES and self.space.dtype is np.float32, request.counts
+        call, has_table = self._call((rows.dtype, exact.dtype), has_groups), type(visit) is Table
+        first, room, visits = 0, min(_PAIRS, 512 * count) + 4 * k + 512, 0
+        while first < count:
+            checkpoint()
+            size = workspace_size(self.tree.leaves.dtype, rows.shape[1], exact.shape[1], room, has_groups)
+            workspace, offsets, lists = np.empty(size, np.uint8), NO_NUMBERS, NO_LISTS
+            if not has_table:
+                offsets = np.empty(count - first + 1, np.int64)
+                lists = entries_for(max(room, min(_ENTRIES, (count - first) * (2 * k or 256))))
+            out = visit if has_table else NO_TABLE, offsets, lists, NO_NUMBERS if counts is None else counts
+            done, walked, _, _, left, right = call(queries, first, k, room, out, workspace)
+            if done > first and not has_table:
+                for each in lists:  # a visitor may keep them
+                    each.resize(offsets.item(done - first), refcheck=False)
+                visit(Neighborhoods(numbers[first:done], offsets[: done - first + 1], *lists))
+            if right > left:
+                self._finish(queries, k, room, workspace, slice(left, right), counts, visit)
+            elif done == first:
+                room *= 4
+            first, visits = done + right - left, visits + walked
+        return visits
 
-def _scratch(tree: Tree, room: int, visits: Array | None) -> WalkScratch:
-    def keys(count: int) -> Array:
-        return np.empty(count, tree.leaves.dtype)
+    def _finish(
+        self, queries: Queries, k: int, room: int, workspace: Array, span: slice, counts: Array | None, visit: Visitor
+    ) -> None:
+        """Measure and rank the pairs that the kernel has left."""
+        chunk, lists, _ = lay_out(workspace, self.tree.leaves, queries, room)
+        listed = self.measured(frozen(chunk.exact), lists.pairs, lists.ends.item(span.stop))
+        numbers = chunk.numbers[span].copy()
+        visit(ranked(numbers, lists.ends[span.start : span.stop + 1], listed, chunk.radii[span], k))
+        if counts is not None:
+            counts[numbers] += lists.counts[span]
 
-    return WalkScratch(
-        keys(room),
-        np.empty(room, np.int32),
-        keys(room),
-        keys(len(tree.levels) * FAN),
-        np.empty(FAN * FAN + FAN, np.int32),
-        keys((GROUP + FAN * FAN + 1) * LEAF),
-        keys(GROUP),
-        np.zeros(1, np.int64) if visits is None else visits,
-    )
+    def _call(self, types: Types, has_groups: bool) -> _Call:
+        if call := self._calls.get((types, has_groups)):
+            return call
+        tree, metric = self._tree_for_groups if has_groups else self.tree, self.space.metric
+        searcher = Searcher(tree, self.splits, self._frame, self.rows, metric.exact, metric.cost, MEASURING_BUDGET)
+        answer, steps = program_for(searcher, self.measure, types)
+        return self._calls.setdefault((types, has_groups), functools.partial(answer, steps, searcher))
 
+    def _small(self, Q: Array) -> tuple[_Call, int] | None:
+        """The call for queries of this type and its workspace's size, unless they need checks besides the kernel's."""
+        if not self._is_plain or self.space.metric.factors is not None or Q.dtype not in _FLOATS:
+            return None
+        size = workspace_size(self.tree.leaves.dtype, self.rows.width, self.rows.width, _FEW_PAIRS, False)
+        return self._small_calls.setdefault(Q.dtype, (self._call((Q.dtype, Q.dtype), False), size))
 
-def _goal(space: Space, k: int, radii: Array, queries: Array, slack: Array, counts: bool) -> Goal:
-    """The queries are read only for radii."""
-    outer, inner = np.full(len(slack), space.largest_key, space.dtype), np.zeros(len(slack), space.dtype)
-    if not k or radii.min() < np.inf:
-        outer[:] = np.minimum(space.norm.key(space.reach(radii, queries, slack)), space.largest_key)
-    if counts:
-        inner[:] = space.norm.key(space.certainty(radii, queries, slack))
-    stretch = space.metric.looseness * (1 + 4 * space.tolerance)
-    return Goal(k, outer, inner, np.empty(len(slack), np.int64), stretch, slack, space.norm.key(space.ceiling))
+    @functools.cached_property
+    def _tree_for_groups(self) -> Tree:
+        root, norm = self.tree.boxes[-1].astype(np.float64), self.space.norm
+        extents = root[:, 1].max(axis=1) - root[:, 0].min(axis=1)
+        columns = np.argsort(-extents, kind="stable")
+        terms = norm.key(extents[columns]) if norm.p else np.ones(len(columns))
+        return self.tree._replace(columns=columns, tails=terms[::-1].cumsum()[::-1].copy())

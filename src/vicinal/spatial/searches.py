@@ -1,11 +1,13 @@
 """The three searches that a tree is asked for, in open space and in a periodic box. Radii include their edge."""
 
+import copy
 from collections.abc import Iterator
+from typing import Self
 
 import numpy as np
 
 from vicinal._data.sampling import sample_of
-from vicinal._kernels.search.ranking import tabulate
+from vicinal._kernels.search.tables import Table
 from vicinal._runtime.arrays import Array, spans
 from vicinal.search import Index, Neighborhoods
 from vicinal.search.lists import entries_for, merged, ranked
@@ -19,13 +21,18 @@ _IMAGE = 8
 
 class Open:
     def __init__(self, index: Index) -> None:
-        self.index = index
+        self.index, self.size = index, index.n_rows
+
+    def on_threads(self, n_jobs: int) -> Self:
+        other = copy.copy(self)
+        other.index = self.index.on_threads(n_jobs)
+        return other
 
     def nearest(self, Q: Array, k: int, bound: float) -> tuple[Array, Array]:
         """Tables that are padded with infinity and the number of rows."""
-        if not self.index.n_rows or bound < 0:
-            return np.full((len(Q), k), np.inf), np.full((len(Q), k), self.index.n_rows)
-        is_plain = bound == np.inf and k <= self.index.n_rows
+        if not self.size or bound < 0:
+            return np.full((len(Q), k), np.inf), np.full((len(Q), k), self.size)
+        is_plain = bound == np.inf and k <= self.size
         return self.index.query(Q, k) if is_plain else self.index.query_within(Q, k, bound)
 
     def visit(self, Q: Array, radius: Array | float, visit: Visitor) -> None:
@@ -57,14 +64,14 @@ class Periodic(Open):
         radii = np.minimum(distances[:, -1], bound)
         _, outer, crowded = self._divided(Q, radii)
         for found in self._with_all_rows(Q, crowded, np.full(len(Q), bound), k):
-            tabulate(found, False, distances, rows)
+            Table(distances, rows)(found)
         for some in self._in_parts(Q, radii, outer, k):
             owners, images = self._images(Q[some], radii[some])
             far = self.index.query_within(images, k, self._reach(radii[some])[owners])[1]
             owners, listed = np.append(np.arange(len(some)), owners).repeat(k), np.append(rows[some], far)
             is_row = listed < len(self._rows)
             found = self._measured(Q, some, owners[is_row], listed[is_row], np.full(len(some), bound), k)
-            tabulate(found, False, distances, rows)
+            Table(distances, rows)(found)
         return distances, rows
 
     def visit(self, Q: Array, radius: Array | float, visit: Visitor) -> None:

@@ -65,10 +65,9 @@ class cKDTree:
         rows = _finite_rows(data, "data")
         self.data = np.array(rows, np.float64, copy=copy_data or None)
         (self.n, self.m), self.leafsize = rows.shape, int(leafsize)
-        self.mins, self.maxes = column_extremes(self.data if self.n else np.zeros((1, self.m)))
         self.boxsize = None if boxsize is None else self._checked_box(boxsize)
         self._shape_of_tree = {"compact_nodes": bool(compact_nodes), "balanced_tree": bool(balanced_tree)}
-        self._indexes = {2.0: _index_of(rows, 2.0)}
+        self._searches = {2.0: self._search_among(rows, 2.0)}
 
     def query(
         self,
@@ -84,17 +83,17 @@ class cKDTree:
         k may also list ranks, from 1. The results have the shape (..., k), without the last axis if k is the number 1.
         Only rows nearer than `distance_upper_bound` count; a missing neighbour is at infinity, and has the row `n`.
         """
-        ranks = np.asarray(k)
-        if ranks.dtype.kind not in "iuf" or ranks.ndim > 1 or not ranks.size or (ranks % 1).any() or ranks.min() < 1:
-            raise ValueError(f"k must be an integer or a sequence of integers, each at least 1, not {k!r}")
+        ranks = k if type(k) is int and k >= 1 else _checked_ranks(k)
         if math.isnan(bound := float(distance_upper_bound)):
             raise ValueError("distance_upper_bound must not be NaN")
-        (Q, shape), depth = self._points(x), int(ranks.max())
-        tables = self._search(p, workers).nearest(Q, depth, bound if bound == np.inf else math.nextafter(bound, -1))
-        if ranks.ndim:
-            tables = tuple(table[:, ranks.astype(np.intp) - 1] for table in tables)  # type: ignore[assignment]
-        shape += tables[0].shape[1:] if ranks.ndim or depth > 1 else ()
-        distances, rows = (table.reshape(shape) for table in tables)
+        (Q, shape), depth = self._points(x), ranks if isinstance(ranks, int) else int(ranks.max())
+        bound = bound if bound == math.inf else math.nextafter(bound, -1)
+        distances, rows = self._search(p, workers).nearest(Q, depth, bound)
+        if not isinstance(ranks, int):
+            distances, rows, shape = distances[:, ranks - 1], rows[:, ranks - 1], (*shape, len(ranks))
+        elif depth > 1:
+            shape += (depth,)
+        distances, rows = distances.reshape(shape), rows.reshape(shape)
         return (distances, rows) if shape else (distances.item(), self._row_number(rows))
 
     def query_ball_point(
@@ -113,11 +112,13 @@ class cKDTree:
         With `return_length`, only their lengths are found.
         """
         (Q, shape), search = self._points(x), self._search(p, workers)
-        refuse_masked(r, "r")
-        radius = np.broadcast_to(r, shape).ravel() if np.ndim(r) else float(r)  # type: ignore[arg-type]
+        radius = r if isinstance(r, float) else _radii(r, shape)
         if return_length:
             return search.counts(Q, radius).reshape(shape)[()]
-        return _lists(search, Q, radius, bool(shape) if return_sorted is None else return_sorted).reshape(shape)[()]
+        if shape:
+            return _lists(search, Q, radius, return_sorted is None or return_sorted).reshape(shape)
+        rows = search.lists(Q, radius)[1]
+        return (np.sort(rows) if return_sorted else rows).tolist()
 
     def query_ball_tree(self, other: "cKDTree", r: float, p: float = 2.0, eps: float = 0.0) -> list[list[int]]:
         """For each row here, the ascending list of the other tree's rows within r."""
@@ -183,6 +184,14 @@ class cKDTree:
         matrix |= by_pair  # `todok` would sort the pairs, and box each number for NumPy
         return matrix if output_type == "dok_matrix" else sparse.dok_array(matrix)
 
+    @functools.cached_property
+    def mins(self) -> Array:
+        return column_extremes(self.data)[0] if self.n else np.zeros(self.m)
+
+    @functools.cached_property
+    def maxes(self) -> Array:
+        return column_extremes(self.data)[1] if self.n else np.zeros(self.m)
+
     @property
     def tree(self) -> Any:
         return self._scipys.tree
@@ -202,10 +211,11 @@ class cKDTree:
         return getattr(spatial, "KDTree" if isinstance(self, KDTree) else "cKDTree")(**self._to_state())
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_scipys", "_indexes")}
+        return {name: value for name, value in vars(self).items() if name not in ("_scipys", "_searches")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _indexes={2.0: _index_of(state["data"], 2.0)})
+        vars(self).update(state)
+        self._searches = {2.0: self._search_among(self.data, 2.0)}
 
     def _to_state(self) -> dict[str, Any]:
         return {"data": self.data, "leafsize": self.leafsize, "boxsize": self.boxsize, **self._shape_of_tree}
@@ -235,17 +245,28 @@ class cKDTree:
         points = np.atleast_1d(x)
         if points.shape[-1:] != (self.m,):
             raise ValueError(f"x must consist of vectors of length {self.m}, but has shape {points.shape}")
-        return _finite_rows(points.reshape(-1, self.m), "x").astype(np.float64, copy=False), points.shape[:-1]
+        Q = points[None] if points.ndim == 1 else points.reshape(-1, self.m)
+        # NumPy's check of one point would take a quarter as long as its search.
+        if Q.dtype != np.float64 or len(Q) != 1 or not math.isfinite(sum(Q.tolist()[0])):
+            Q = _finite_rows(Q, "x").astype(np.float64, copy=False)
+        return Q, points.shape[:-1]
 
     def _search(self, p: float, workers: int | None = None) -> Open:
-        if not (p := float(p)) >= 1:
-            raise ValueError(f"p must be from 1 to infinity, not {p}")
-        if (index := self._indexes.get(p)) is None:
-            index = _index_of(self.data, p)
-            self._indexes = {2.0: self._indexes[2.0], **dict(list(self._indexes.items())[-2:]), p: index}
-        if self.boxsize is None or not self.boxsize.any() or not self.n:
-            return Open(index.on_threads(workers))
-        return Periodic(index.on_threads(workers), self.data, self.boxsize, p)
+        if (search := self._searches.get(p := float(p))) is None:
+            if not p >= 1:
+                raise ValueError(f"p must be from 1 to infinity, not {p}")
+            search = self._search_among(self.data, p)
+            self._searches = {2.0: self._searches[2.0], **dict(list(self._searches.items())[-2:]), p: search}
+        return search if workers is None else search.on_threads(workers)
+
+    def _search_among(self, rows: Array, p: float) -> Open:
+        if not len(rows):
+            (index := Index(np.zeros((1, self.m)))).remove([0])
+            return Open(index)
+        index = Index(rows) if p == 2 else Index(rows, "minkowski", p=p)
+        if self.boxsize is None or not self.boxsize.any():
+            return Open(index)
+        return Periodic(index, self.data, self.boxsize, p)
 
     def _search_of(self, other: Any, p: float) -> Open:
         if not isinstance(other, cKDTree):
@@ -292,21 +313,26 @@ class KDTree(cKDTree):
         return row[()]
 
 
+def _checked_ranks(k: Any) -> Any:
+    """An integer, or an array of them."""
+    ranks = np.asarray(k)
+    if ranks.dtype.kind not in "iuf" or ranks.ndim > 1 or not ranks.size or (ranks % 1).any() or ranks.min() < 1:
+        raise ValueError(f"k must be an integer or a sequence of integers, each at least 1, not {k!r}")
+    return ranks.astype(np.intp) if ranks.ndim else int(ranks)
+
+
+def _radii(r: Any, shape: tuple[int, ...]) -> Any:
+    refuse_masked(r, "r")
+    return np.broadcast_to(r, shape).ravel() if np.ndim(r) else float(r)
+
+
 def _finite_rows(values: Any, name: str) -> Array:
     if getattr(getattr(values, "dtype", None), "kind", "") == "c":
         raise TypeError(f"{name} holds complex data, which a tree does not take")
     rows = as_rows(values, name, may_be_empty=True)
-    if not (is_finite := np.isfinite(rows)).all():
+    if np.count_nonzero(is_finite := np.isfinite(rows)) < rows.size:  # `all` takes longer to start
         raise ValueError(f"{name} must be finite, but has NaN or infinity in row {is_finite.all(axis=1).argmin()}")
     return rows
-
-
-def _index_of(rows: Array, p: float) -> Index:
-    if len(rows):
-        return Index(rows, "minkowski", p=p)
-    index = Index(np.zeros((1, rows.shape[1])))
-    index.remove([0])
-    return index
 
 
 def _check_output(given: str, *known: str) -> None:
@@ -340,7 +366,7 @@ def _tuples(first: Array, second: Array, n_rows: int) -> Iterator[tuple[int, int
 
 
 def _lists(search: Open, Q: Array, radius: Array | float, ascending: bool) -> Array:
-    lists, as_list = np.empty(len(Q), object), _as_lists(search.index.n_rows, 4 * len(Q))
+    lists, as_list = np.empty(len(Q), object), _as_lists(search.size, 4 * len(Q))
 
     def keep(found: Neighborhoods) -> None:
         rows, count = found.rows, len(found.queries)

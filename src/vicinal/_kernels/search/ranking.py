@@ -6,15 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from vicinal._kernels.simd import (
+    bit_count,
     bits,
     convert,
     item,
     lane_numbers,
     largest,
     load,
+    lowest_bit,
     maximum,
     minimum,
-    prefetch,
     smallest,
     spread,
     store,
@@ -64,12 +65,46 @@ def _nearest(distances: Array, start: int, stop: int) -> float:
 
 
 @inline
-def _is_in_order(entries: Entries, start: int, stop: int) -> bool:
-    for at in range(start, stop - 1, 8):
-        these, following = load(entries.distances, at, 8), load(entries.distances, at + 1, 8)
-        tied = (these == following) & (load(entries.rows, at, 8) > load(entries.rows, at + 1, 8))
-        if bits((these > following) | tied) & (1 << min(stop - 1 - at, 8)) - 1:
+def _descents(entries: Entries, at: int, stop: int) -> int:
+    """A bit for each of eight entries that belongs after the next one."""
+    these, following = load(entries.distances, at, 8), load(entries.distances, at + 1, 8)
+    tied = (these == following) & (load(entries.rows, at, 8) > load(entries.rows, at + 1, 8))
+    return bits((these > following) | tied) & (1 << min(stop - 1 - at, 8)) - 1
+
+
+@inline
+def insert(entries: Entries, start: int, at: int, distance: float, row: int) -> int:
+    """Into the sorted entries from `start` to `at`. Return how many had to move."""
+    place = at
+    while place > start:
+        before, its_row = item(entries.distances, place - 1), item(entries.rows, place - 1)
+        if (before < distance) | (before == distance) & (its_row < row):
+            break
+        store(entries.distances, place, before)
+        store(entries.rows, place, its_row)
+        place -= 1
+    store(entries.distances, place, distance)
+    store(entries.rows, place, row)
+    return at - place
+
+
+@inline
+def _mend(entries: Entries, start: int, stop: int) -> bool:
+    """Sort a list that is nearly in order, as a group's walk leaves it. Return whether it was."""
+    at, descents, most = start, 0, stop - start >> 3
+    while at < stop - 1:
+        descents += bit_count(_descents(entries, at, stop))
+        if descents > most:
             return False
+        at += 8
+    at, moves = start if descents else stop, 0
+    while at < stop - 1:
+        misplaced = _descents(entries, at, stop)
+        at += lowest_bit(misplaced) + 1 if misplaced else 8
+        if misplaced:
+            moves += insert(entries, start, at, item(entries.distances, at), item(entries.rows, at))
+            if moves > stop - start:
+                return False
     return True
 
 
@@ -94,16 +129,7 @@ def _sort_run(
     for at in range(to + 1, to + count):
         distance = item(target.distances, at)
         if distance <= item(target.distances, at - 1):
-            row, place = item(target.rows, at), at
-            while place > to:
-                before, its_row = item(target.distances, place - 1), item(target.rows, place - 1)
-                if (before < distance) | (before == distance) & (its_row < row):
-                    break
-                store(target.distances, place, before)
-                store(target.rows, place, its_row)
-                place -= 1
-            store(target.distances, place, distance)
-            store(target.rows, place, row)
+            insert(target, to, at, distance, item(target.rows, at))
 
 
 @inline
@@ -148,9 +174,6 @@ def _sort_few(source: Entries, start: int, count: int, target: Entries, to: int,
 @inline
 def _sort_many(source: Entries, first: int, count: int, target: Entries, at: int, marks: Array) -> None:
     """Spoils the source."""
-    if _is_in_order(source, first, first + count):
-        _copy(source, first, target, at, count)
-        return
     extremes = _nearest(source.distances, first, first + count), _farthest(source.distances, first, first + count)
     for start in range(0, count, RUN):
         _sort_run(source, first + start, min(RUN, count - start), extremes, target, at + start, marks)
@@ -182,7 +205,9 @@ def rank(ends: Array, listed: Entries, limits: Array, k: int, out: Neighborhoods
                 store(listed.distances, first + count, distance)
                 store(listed.rows, first + count, item(listed.rows, entry))
                 count += distance <= limit
-        if count <= _FEW:
+        if _mend(listed, first, first + count):
+            _copy(listed, first, target, at, count)
+        elif count <= _FEW:
             _sort_few(listed, first, count, target, at, marks)
         else:
             _sort_many(listed, first, count, target, at, marks)
@@ -195,7 +220,7 @@ def rank(ends: Array, listed: Entries, limits: Array, k: int, out: Neighborhoods
 
 
 @inline
-def _copy_list(
+def copy_list(
     found: Neighborhoods, position: int, skip_self: bool, start: int, stop: int, distances: Array, rows: Array
 ) -> None:
     shift = item(found.offsets, position) - start
@@ -212,25 +237,11 @@ def _copy_list(
 
 
 @kernel
-def tabulate(found: Neighborhoods, skip_self: bool, distances: Array, rows: Array) -> None:
-    """Copy the head of each list to its query's row of the two tables. A short list leaves the rest as it is."""
-    k = rows.shape[1]
-    for position in range(len(found.queries)):
-        ahead = item(found.queries, min(position + 8, len(found.queries) - 1)) * k
-        for place in range(ahead, ahead + min(k, 32), 8):
-            prefetch(distances, place)
-            prefetch(rows, place)
-        start = item(found.queries, position) * k
-        size = min(k, item(found.offsets, position + 1) - item(found.offsets, position) - skip_self)
-        _copy_list(found, position, skip_self, start, start + size, distances, rows)
-
-
-@kernel
 def scatter(found: Neighborhoods, skip_self: bool, offsets: Array, distances: Array, rows: Array) -> None:
     """Copy each whole list to its query's stretch of the two flat arrays."""
     for position in range(len(found.queries)):
         query = item(found.queries, position)
-        _copy_list(found, position, skip_self, item(offsets, query), item(offsets, query + 1), distances, rows)
+        copy_list(found, position, skip_self, item(offsets, query), item(offsets, query + 1), distances, rows)
 
 
 @kernel
@@ -240,7 +251,7 @@ def append_lists(found: Neighborhoods, cursors: Array, out: Entries) -> None:
         query = item(found.queries, position)
         start = item(cursors, query)
         stop = start + item(found.offsets, position + 1) - item(found.offsets, position)
-        _copy_list(found, position, False, start, stop, out.distances, out.rows)
+        copy_list(found, position, False, start, stop, out.distances, out.rows)
         store(cursors, query, stop)
 
 
@@ -249,16 +260,8 @@ def _insert_all(source: Entries, target: Entries, start: int, stop: int) -> None
     """An insertion sort, which only copies once it has lost patience."""
     moves_left = _PATIENCE * (stop - start)
     for at in range(start, stop):
-        distance, row, place = item(source.distances, at), item(source.rows, at), at
-        while place > start and moves_left > 0:
-            before, its_row = item(target.distances, place - 1), item(target.rows, place - 1)
-            if (before < distance) | (before == distance) & (its_row < row):
-                break
-            store(target.distances, place, before)
-            store(target.rows, place, its_row)
-            place, moves_left = place - 1, moves_left - 1
-        store(target.distances, place, distance)
-        store(target.rows, place, row)
+        distance, row = item(source.distances, at), item(source.rows, at)
+        moves_left -= insert(target, start if moves_left > 0 else at, at, distance, row)
 
 
 @kernel

@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vicinal._kernels.search.build_tree import FAN, FAN_SHIFT, LEAF
+from vicinal._kernels.search.build_tree import FAN, FAN_SHIFT, LEAF, MOST_LEVELS, Tree
 from vicinal._kernels.search.measuring import Pairs
-from vicinal._kernels.search.norms import Norm
 from vicinal._kernels.search.selection import SPARE, kth_of_lanes, kth_smallest
 from vicinal._kernels.simd import (
     Lanes,
@@ -26,21 +25,16 @@ from vicinal._kernels.simd import (
     store,
     where,
 )
+from vicinal._kernels.steps import carved
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.compiling import inline, kernel
 
-# Queries that take each step together.
-GROUP = 32
+# Queries that take each step in a row.
+STRIDE = 32
 # Of more boxes than these, those within this share of the way from the nearest to the limit go first.
 _FEW_BOXES, _NEAR_SHARE = 3, np.float32(0.2)
-
-
-class Tree(NamedTuple):
-    norm: Norm
-    leaves: Array  # [leaf, column, row]
-    boxes: Array  # [node, column, low or high, child]; the leaves' parents come first, the root last
-    levels: Array  # for each level: its first node, and the number of its nodes' children
-    size: int
+# The first query that a walk has left undone, and its work: about the number of leaves that it screened.
+Progress = tuple[int, int]
 
 
 class Goal(NamedTuple):
@@ -54,17 +48,31 @@ class Goal(NamedTuple):
     stretch: float
     slack: Array
     ceiling: float
+    budget: int  # the work after which it is time to let Python see signals
 
 
 class WalkScratch(NamedTuple):
-    keys: Array  # the lists of a group of queries
+    keys: Array  # the lists of a stride of queries
     slots: Array
     candidates: Array
     gaps: Array  # [level, child]: keys to the boxes not yet visited
     queue: Array  # leaves
-    leaf_keys: Array  # LEAF for each home leaf of a group, and then for each leaf in the queue
-    limits: Array  # for each query of a group, the key beyond which rows are out of reach
+    leaf_keys: Array  # LEAF for each home leaf of a stride, and then for each leaf in the queue
+    limits: Array  # for each query of a stride, the key beyond which rows are out of reach
     visits: Array  # one number, to which the leaves visited are added
+
+
+@inline
+def walk_scratch_in(workspace: Array, points: Array, room: int) -> tuple[WalkScratch, int]:
+    gaps, at = carved(workspace, 0, (MOST_LEVELS * FAN,), points)
+    queue, at = carved(workspace, at, (FAN * FAN + FAN,), np.int32)
+    limits, at = carved(workspace, at, (STRIDE,), points)
+    visits, at = carved(workspace, at, (1,), np.int64)
+    leaf_keys, at = carved(workspace, at, ((STRIDE + FAN * FAN + 1) * LEAF,), points)
+    keys, at = carved(workspace, at, (room,), points)
+    slots, at = carved(workspace, at, (room,), np.int32)
+    candidates, at = carved(workspace, at, (room,), points)
+    return WalkScratch(keys, slots, candidates, gaps, queue, leaf_keys, limits, visits), at
 
 
 @inline
@@ -107,11 +115,11 @@ def _leaf_keys(tree: Tree, leaf: int, points: Array, query: int) -> Lanes:
 
 @inline
 def _member(query: int) -> int:
-    return query & GROUP - 1
+    return query & STRIDE - 1
 
 
 @inline
-def _present(tree: Tree, leaf: int) -> int:
+def present(tree: Tree, leaf: int) -> int:
     """A bit for each row of a leaf. The last leaf is padded."""
     return (1 << min(tree.size - leaf * LEAF, LEAF)) - 1
 
@@ -124,15 +132,15 @@ def _limit_for(tree: Tree, goal: Goal, query: int, kth: float, limit: float) -> 
 
 
 @inline
-def _begin(tree: Tree, points: Array, homes: Array, group: range, goal: Goal, scratch: WalkScratch) -> None:
+def _begin(tree: Tree, points: Array, homes: Array, stride: range, goal: Goal, scratch: WalkScratch) -> None:
     """Screen each query's home leaf, and take a first limit from it."""
-    for query in group:
+    for query in stride:
         home = item(homes, query)
         lanes = where(lane_numbers(LEAF) < tree.size - home * LEAF, _leaf_keys(tree, home, points, query), math.inf)
         store(scratch.leaf_keys, _member(query) * LEAF, lanes)
         store(scratch.limits, _member(query), item(goal.outer, query))
     if 0 < goal.k <= LEAF:
-        for query in group:
+        for query in stride:
             start = _member(query) * LEAF
             kth = kth_of_lanes(load(scratch.leaf_keys, start, LEAF), scratch.leaf_keys, start, LEAF, goal.k)
             store(scratch.limits, _member(query), _limit_for(tree, goal, query, kth, item(goal.outer, query)))
@@ -141,7 +149,7 @@ def _begin(tree: Tree, points: Array, homes: Array, group: range, goal: Goal, sc
 @inline
 def _list_leaf(tree: Tree, leaf: int, lanes: Lanes, query: int, goal: Goal, scratch: WalkScratch, stop: int) -> int:
     """Add to the list that ends at `stop` the rows of a leaf that are in reach, and return its new end."""
-    within, inner = bits(lanes <= item(scratch.limits, _member(query))) & _present(tree, leaf), item(goal.inner, query)
+    within, inner = bits(lanes <= item(scratch.limits, _member(query))) & present(tree, leaf), item(goal.inner, query)
     if inner > 0:
         certain = within & bits(lanes < inner)
         store(goal.counts, query, item(goal.counts, query) + bit_count(certain))
@@ -157,7 +165,7 @@ def _screen_queue(tree: Tree, points: Array, query: int, queued: int, limit: flo
     for at in range(queued):
         leaf = item(scratch.queue, at)
         lanes = _leaf_keys(tree, leaf, points, query)
-        store(scratch.leaf_keys, (GROUP + hits) * LEAF, lanes)
+        store(scratch.leaf_keys, (STRIDE + hits) * LEAF, lanes)
         store(scratch.queue, hits, leaf)
         hits += bits(folded(lanes) <= limit) != 0
     scratch.visits[0] += queued
@@ -230,7 +238,7 @@ def _walk(
             queued = append_lanes(scratch.queue, 0, lane_numbers(FAN) + node * FAN, due)
         entering = False
         for hit in range(_screen_queue(tree, points, query, queued, limit, scratch)):
-            lanes = load(scratch.leaf_keys, (GROUP + hit) * LEAF, LEAF)
+            lanes = load(scratch.leaf_keys, (STRIDE + hit) * LEAF, LEAF)
             stop = _list_leaf(tree, item(scratch.queue, hit), lanes, query, goal, scratch, min(stop, room + 1))
         if crowd <= stop - start and stop <= room and goal.k:
             kth = kth_smallest(scratch.keys, start, stop - start, goal.k, scratch.candidates)
@@ -248,17 +256,17 @@ def _crowd(size: int) -> int:
 
 
 @inline
-def _finish(tree: Tree, group: range, goal: Goal, scratch: WalkScratch, pairs: Pairs, ends: Array, end: int) -> None:
+def _finish(tree: Tree, stride: range, goal: Goal, scratch: WalkScratch, pairs: Pairs, ends: Array, end: int) -> None:
     """Trim the lists, whose ends are at ends[query + 1], into the pairs from `end` on."""
     start = 0
-    for query in group:
+    for query in stride:
         stop, place = item(ends, query + 1), _member(query)
         if 0 < goal.k < stop - start:
             kth = kth_smallest(scratch.keys, start, stop - start, goal.k, scratch.candidates)
             store(scratch.limits, place, _limit_for(tree, goal, query, kth, item(scratch.limits, place)))
         start = stop
     start = 0
-    for query in group:
+    for query in stride:
         stop, limit = item(ends, query + 1), item(scratch.limits, _member(query))
         for at in range(start, stop, 16):
             within = bits(load(scratch.keys, at, 16) <= limit) & (1 << min(stop - at, 16)) - 1
@@ -270,26 +278,27 @@ def _finish(tree: Tree, group: range, goal: Goal, scratch: WalkScratch, pairs: P
 
 @kernel
 def traverse(
-    tree: Tree, points: Array, homes: Array, first: int, goal: Goal, pairs: Pairs, ends: Array, scratch: WalkScratch
-) -> int:
-    """List pairs for queries from `first` on; query i's end at ends[i + 1]. Return the first query left undone.
+    tree: Tree, points: Array, homes: Array, first: int, goal: Goal, pairs: Pairs, ends: Array, workspace: Array
+) -> Progress:
+    """List pairs for queries from `first` on; query i's end at ends[i + 1].
 
-    It stops early when the pairs are full, or when it is time to let Python see signals. Each step is taken for a
-    whole group of queries, so that the processor works on several at once.
+    It stops early when the pairs are full or the budget is spent. Each step is taken for several queries in a row, so
+    that the processor works on them at once.
     """
-    most_visits = scratch.visits[0] + 5_000_000 // (points.shape[1] + 8)
+    scratch = walk_scratch_in(workspace, points, len(pairs.slots))[0]
+    scratch.visits[0] = 0
     store(ends, first, 0)
     while first < len(points):
-        last, end, stop = min(first + GROUP, len(points)), item(ends, first), 0
+        last, end, stop = min(first + STRIDE, len(points)), item(ends, first), 0
         _begin(tree, points, homes, range(first, last), goal, scratch)
         done, room = first, len(pairs.slots) - LEAF - SPARE - 1 - end
-        while done < last and scratch.visits[0] <= most_visits and stop <= room:
+        while done < last and scratch.visits[0] <= goal.budget and stop <= room:
             store(goal.counts, done, 0)
             stop = _walk(tree, points, done, item(homes, done), goal, scratch, stop, room)
             store(ends, done + 1, stop)
             done += stop <= room
         _finish(tree, range(first, done), goal, scratch, pairs, ends, end)
         if done < last:
-            return done
+            return done, scratch.visits[0]
         first = last
-    return first
+    return first, scratch.visits[0]

@@ -21,7 +21,7 @@ _LEAST_CAPABILITY = (8, 0)
 
 
 def check_name(device: Any) -> None:
-    if not isinstance(device, str) or not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]?))?", device):
+    if not isinstance(device, str) or not (device == CPU or re.fullmatch(r"cuda(:(0|[1-9][0-9]?))?", device)):
         raise ValueError(f"device must be 'cpu', 'cuda' or a numbered card such as 'cuda:1', not {device!r}")
 
 
