@@ -28,6 +28,7 @@ WORKLOADS = [
     for dtype in ("float32", "float64")
 ] + [
     Workload("clusters-128-float16", partial(_rounded, 0), "float16"),
+    Workload("clusters-128-float16-large", partial(clusters, 100_000, 128, max(QUERY_COUNTS)), "float16"),
     Workload("clusters-128-uint8", partial(_rounded, 128), "uint8"),
     Workload("clusters-128-int8-cosine", partial(_rounded, 0), "int8", metric="cosine"),
 ]

@@ -111,3 +111,8 @@ def test_an_index_takes_little_more_than_its_input(dtype, metric, most):
         tracemalloc.stop()
     assert allocated(model.index_) <= most * X.nbytes
     assert peak < 0.95 * X.size * 4 + (2 << 20)
+
+
+def test_cells_do_not_pad_the_copy_of_the_rows():
+    X, _ = compact(clusters, np.float16, 700, 33)
+    assert forced(X, "cells")._shards[0].engine.rows.values.size <= 1.02 * X.size

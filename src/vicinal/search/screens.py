@@ -40,6 +40,8 @@ _Use = Callable[[slice, Array], object]
 _STRETCH = 16
 # From this width on, rows are kept as bytes if they can be.
 _WORTH_BYTES = 96
+# Compact rows are chosen to save memory. If cells would pad their copy by more, it keeps the order that it came in.
+_MOST_PADDING = 0.02
 # Numbers that are transformed at a time, so that their float64 forms stay in the cache.
 _TRANSFORMED = 1 << 16
 
@@ -77,6 +79,8 @@ def lay_out(
     screen = _empty_screen(space, layout) if as_bytes else _float_screen(space, points, layout, partial, n_jobs)
     if isinstance(screen, FloatScreen) and (space.points_are_rows or space.points_hold_rows):
         return layout, screen, BlockRows(screen.blocks, space.width, BLOCK_SHIFT, layout.order, True)
+    if kept is None and source is not rows and len(layout.order) > (1 + _MOST_PADDING) * len(rows):
+        kept = _copy(source, np.arange(len(rows), dtype=np.int32), narrows, n_jobs, None)
 
     def code(slots: slice, some: Array) -> None:
         encode(screen, frozen(some), slots.start, layout.spans, code_scratch(space.width))
