@@ -93,6 +93,18 @@ def test_a_tree_is_saved_and_pickled(kind, tmp_path):
         assert_same(copy.query(X, 4, p=1), tree.query(X, 4, p=1))
 
 
+def test_integers_that_floats_would_merge_are_refused(tmp_path):
+    vicinal.save(tree := KDTree([[2**60, 0.5], [0, 0.5]]), tmp_path / "tree.vicinal")
+    assert tree.size == 1
+    for copy in (tree, vicinal.load(tmp_path / "tree.vicinal"), pickle.loads(pickle.dumps(tree))):
+        assert copy.query([2**60, 0.5]) == (0, 0)
+        for points in ([2**60 + 1, 0.5], np.array([[[2**60 + 1, 0]]])):
+            with pytest.raises(ValueError, match=r"x has an integer .* cannot tell"):
+                copy.query_ball_point(points, 1)
+        with pytest.raises(ValueError, match=r"other has an integer .* cannot tell"):
+            copy.count_neighbors(KDTree([[2**60 + 1, 0]]), 1)
+
+
 def test_the_other_tree_may_be_scipys_but_not_in_another_box():
     X = np.random.default_rng(0).random((50, 2))
     assert KDTree(X).count_neighbors(theirs := spatial.KDTree(X), 0.2) == theirs.count_neighbors(theirs, 0.2)

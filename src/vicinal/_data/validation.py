@@ -123,6 +123,9 @@ class Columns(NamedTuple):
             are_named = not any("".join(names).isdigit() for names in (self.names, other.names))
             if are_named or sorted(self.names) == sorted(other.names):
                 raise ValueError(f"{name} has the columns {other.names}, but the index has {self.names}, in that order")
+        self.check_integers(other, name)
+
+    def check_integers(self, other: "Columns", name: str) -> None:
         for column, integers in (other.integers or {}).items():
             if (known := (self.integers or {}).get(column)) is not None:
                 above = np.minimum(known.searchsorted(integers), len(known) - 1)

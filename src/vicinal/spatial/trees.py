@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vicinal._data.sampling import sample_of
-from vicinal._data.validation import as_rows, column_extremes, refuse_masked
+from vicinal._data.validation import Columns, as_rows, column_extremes, large_integers, refuse_masked
 from vicinal._runtime.arrays import Array
 from vicinal.search import Index, Neighborhoods
 from vicinal.spatial.searches import Open, Periodic
@@ -62,7 +62,7 @@ class cKDTree:
     ) -> None:
         if leafsize < 1:
             raise ValueError(f"leafsize must be at least 1, not {leafsize!r}")
-        rows = _finite_rows(data, "data")
+        rows, self._columns = _finite_rows(data, "data"), Columns(None, large_integers(data) or None)
         self.data = np.array(rows, np.float64, copy=copy_data or None)
         (self.n, self.m), self.leafsize = rows.shape, int(leafsize)
         self.boxsize = None if boxsize is None else self._checked_box(boxsize)
@@ -208,7 +208,7 @@ class cKDTree:
     def _scipys(self) -> Any:
         from scipy import spatial
 
-        return getattr(spatial, "KDTree" if isinstance(self, KDTree) else "cKDTree")(**self._to_state())
+        return getattr(spatial, "KDTree" if isinstance(self, KDTree) else "cKDTree")(**self._arguments())
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("_scipys", "_searches")}
@@ -218,11 +218,16 @@ class cKDTree:
         self._searches = {2.0: self._search_among(self.data, 2.0)}
 
     def _to_state(self) -> dict[str, Any]:
+        return self._arguments() | self._columns.state()
+
+    def _arguments(self) -> dict[str, Any]:
         return {"data": self.data, "leafsize": self.leafsize, "boxsize": self.boxsize, **self._shape_of_tree}
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(**{name: state[name] for name in ("data", "leafsize", "compact_nodes", "balanced_tree", "boxsize")})
+        tree = cls(**{name: state[name] for name in ("data", "leafsize", "compact_nodes", "balanced_tree", "boxsize")})
+        tree._columns = Columns.from_state(state)
+        return tree
 
     @staticmethod
     def _row_number(row: Array) -> Any:
@@ -242,6 +247,8 @@ class cKDTree:
     def _points(self, x: ArrayLike) -> tuple[Array, tuple[int, ...]]:
         """The points as rows, and the shape in which they came."""
         refuse_masked(x, "x")
+        if self._columns.integers:
+            self._columns.check(_unrounded(x), "x")
         points = np.atleast_1d(x)
         if points.shape[-1:] != (self.m,):
             raise ValueError(f"x must consist of vectors of length {self.m}, but has shape {points.shape}")
@@ -278,6 +285,7 @@ class cKDTree:
         mine, theirs = (np.zeros(self.m) if tree.boxsize is None else tree.boxsize for tree in (self, other))
         if not np.array_equal(mine, theirs):
             raise ValueError(f"The trees must have the same boxsize, not {self.boxsize} and {other.boxsize}")
+        self._columns.check_integers(other._columns, "other")
         return other._search(p)
 
     def _weights(self, other: "cKDTree", weights: Any) -> list[Array | None]:
@@ -338,6 +346,14 @@ def _finite_rows(values: Any, name: str) -> Array:
 def _check_output(given: str, *known: str) -> None:
     if given not in known:
         raise ValueError(f"Invalid output_type {given!r}; choose one of {', '.join(known)}")
+
+
+def _unrounded(points: Any) -> Any:
+    """As rows. NumPy would make floats of the integers in a frame or a list that also has floats."""
+    if hasattr(points, "columns"):
+        return points
+    cells = np.atleast_1d(points if isinstance(points, np.ndarray) else np.array(points, object))
+    return cells.reshape(-1, cells.shape[-1])
 
 
 @contextlib.contextmanager
