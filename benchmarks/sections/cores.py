@@ -1,5 +1,6 @@
 """The share of a call that more cores cannot shorten, and where it lies."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -77,11 +78,11 @@ def run(only: str) -> None:
     table = Table(INTRODUCTION)
     for name, call in _calls(only):
         kernels = kernel_calls(call)  # also compiles
-        traces, (one, _), (every, _) = _traces(call), best_of(call, 1), best_of(call, CORES)
-        row = {"call": name, "one thread": duration(one), **_shares(traces)}
+        traces, (one, alone), (every, _) = _traces(call), best_of(_cpu_time_alone, call), best_of(call, CORES)
+        row = {"call": name, "one thread": duration(alone), **_shares(traces)}
         row |= {"regions": f"{traces[0].regions:,}", "kernel calls": f"{kernels:,}"}
         for cores in (THREADS, CORES):
-            row[f"gain on {cores}"] = times(one / min(trace.elapsed(cores) for trace in traces))
+            row[f"gain on {cores}"] = times(alone / min(trace.elapsed(cores) for trace in traces))
         table.add(row | {f"measured on {CORES}": times(one / every)})
     table.close()
 
@@ -100,6 +101,12 @@ def run_profile(only: str) -> None:
         for function, share in shares.most_common(25):
             table.add({"share": f"{share / len(traces):.2%}", "function": function})
         table.close()
+
+
+def _cpu_time_alone(call: Call) -> float:
+    start = time.thread_time()
+    call(1)
+    return time.thread_time() - start
 
 
 def _calls(only: str) -> Iterator[tuple[str, Call]]:
