@@ -167,7 +167,9 @@ def play(
         stop = asking.first + asking.size * (asked.size > 0)
         for first in range(asking.first, stop, 4):
             tile = first, min(first + 1, stop - 1), min(first + 2, stop - 1), min(first + 3, stop - 1)
-            members = min(4, stop - first)
+            members, pitch = min(4, stop - first), batch.codes.words.shape[1]
+            for word in range(min(first + 4, stop) * pitch, min(first + 8, stop) * pitch, 16):
+                prefetch(batch.codes.words, word)
             limits = mark(screen, batch, lists, tile, members * (a == b), asked, out)
             if a != b:
                 _mark_both(screen, batch.codes, lists.reach, tile, limits, asked, out)
