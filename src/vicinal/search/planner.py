@@ -1,6 +1,7 @@
 """Choosing how to search. Every choice gives the same answers, so rough costs are enough.
 
-Costs are nanoseconds for one query on one core, fitted to timings on varied data; only their ratios matter.
+Costs are for one query on one core, in about half nanoseconds. They are fitted to timings on varied data, and only
+their ratios matter.
 """
 
 import math
@@ -12,6 +13,7 @@ from vicinal._data.compact import Converted
 from vicinal._data.sampling import sample_of
 from vicinal._kernels.search import norms
 from vicinal._kernels.search.build_tree import LEAF
+from vicinal._kernels.simd.target import HAS_AVX512
 from vicinal._runtime.arrays import Array
 from vicinal.metrics.hamming import Hamming, PackedHamming
 from vicinal.metrics.screened import Metric
@@ -31,6 +33,8 @@ _WORTH_A_TRIAL = 10_000
 _WIDE = 16
 # What each neighbour adds to a scan.
 _LISTING = 90
+# What finding the cells' centres adds to a build.
+_CLUSTERING = 7e5
 # A projected search sweeps twice.
 _PROJECTION_OVERHEAD = 3000
 _AXIS_COUNTS = (8, 16, 24, 32, 48, 64, 96, 128, 160)
@@ -105,11 +109,11 @@ def build(
         plan = _project(plan, space, statistics, rows, k)
     if len(rows) < _WORTH_A_TRIAL and tree_cost < plan.cost:
         return "tree", grow_tree(space)
-    if len(rows) >= _WORTH_A_TRIAL and tree_cost * plan.trust < 1.6 * plan.cost:
+    if len(rows) >= _WORTH_A_TRIAL and tree_cost * plan.trust < 1.3 * plan.cost:
         tree = grow_tree(space)
         leaves = tree.leaves_per_query(sample_of(rows, 24), min(k + 1, len(rows)))
         # It is built by now, and the scan is not.
-        if _tree_cost(space, len(rows), leaves, k) * plan.trust < 1.15 * plan.cost:
+        if _tree_cost(space, len(rows), leaves, k) < 1.2 * plan.cost:
             return "tree", tree
         del tree
     if plan.axes is not None:
@@ -141,12 +145,15 @@ def _likely_leaves(statistics: SampleStatistics, size: int) -> float:
 
 def _tree_cost(space: Space, size: int, leaves: float, k: int) -> float:
     """Boxes add half again to the leaves' arithmetic, and large trees wait for memory."""
-    fetching = 0.02 if size * space.width < 1 << 21 else 0.05
+    fetching = 0.02 if size * space.width < 1 << 19 else 0.05
     return 250 + 45 * k + 0.9 * leaves * (20 + LEAF * space.width * (1.5 * _term_cost(space) + fetching))
 
 
 def _row_cost(space: Space, width: int) -> float:
-    return 0.13 + width * ((0.011 if space.byte_range else 0.0075) if uses_bytes(space) else 0.7 * _term_cost(space))
+    if not uses_bytes(space):
+        return 0.13 + width * 0.7 * _term_cost(space)
+    # Wider vectors speed this up, and do little for the other plans' steps.
+    return (0.22 + width * (0.015 if space.byte_range else 0.01)) * (0.55 if HAS_AVX512 else 1)
 
 
 def _expected_queries(size: int) -> float:
@@ -162,18 +169,15 @@ def _cell_plan(space: Space, statistics: SampleStatistics, size: int, k: int, wi
     else:
         cells = math.ceil(0.15 * math.sqrt(size))
         visited = min(1.0, around + 0.8 * statistics.share_within(3) + 3 / cells)
-    assigning = (size / _expected_queries(size) + 2) * (cells * width * _term_cost(space) + 60)
-    assigning += visited * cells * (100 + 2 * width)  # a query is coded anew for each cell
-    return _ScanPlan(
-        2100 + _LISTING * k + assigning + 1.15 * visited * size * _row_cost(space, width),
-        cells,
-        1.5 if separate else 1.0,
-    )
+    queries, locating = _expected_queries(size), 20 + width * (1 + 0.8 * cells * _term_cost(space))
+    assigning = _CLUSTERING / queries + (size / queries + 2) * locating
+    visiting = visited * (cells * (50 + width / 2) + size * _row_cost(space, width))  # each cell codes a query anew
+    return _ScanPlan(700 + _LISTING * k + assigning + visiting, cells, 1.5 if separate else 1.0)
 
 
 def _plan_scan(space: Space, statistics: SampleStatistics, size: int, k: int) -> _ScanPlan:
     # Codes about one centre are coarse where neighbours are much nearer than most rows, and more rows pass them.
-    coarseness = 1 + 0.6 * uses_bytes(space) * (1 - statistics.share_within(2.5))
+    coarseness = 1 + 0.3 * uses_bytes(space) * (1 - statistics.share_within(2.5))
     plain = _ScanPlan(1000 + _LISTING * k + coarseness * size * _row_cost(space, space.width), 1)
     return min(plain, _cell_plan(space, statistics, size, k, space.width), key=lambda plan: plan.cost)
 
@@ -185,10 +189,8 @@ def _project(best: _ScanPlan, space: Space, statistics: SampleStatistics, rows: 
         return best
     # Axes are found only where that is cheap beside the search, and the many only if the few leave much to gain.
     for most in sorted({min(32, space.width // 3), min(_AXIS_COUNTS[-1], space.width // 3)}):
-        if (
-            most < _AXIS_COUNTS[0]
-            or 2e6 + 2 * most**2 * space.width > (best.cost - _LISTING * k - _PROJECTION_OVERHEAD) * queries / 8
-        ):
+        stake = (best.cost - _LISTING * k - _PROJECTION_OVERHEAD) * queries
+        if most < _AXIS_COUNTS[0] or 2e6 + 2 * most**2 * space.width > stake / (8 if most <= 32 else 12):
             break
         axes, coordinates = principal_axes(statistics.points, most)
         for count in sorted({min(count, len(axes)) for count in _AXIS_COUNTS} - {0}):

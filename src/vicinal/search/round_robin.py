@@ -31,7 +31,7 @@ def own_shortlists(engine: "ScanEngine", request: Request) -> Shortlists | None:
     screen, space, size, k = engine.screen, engine.space, engine.size, request.k
     if not (isinstance(screen, ByteScreen) and space.metric.is_symmetric and k and request.radii is None):
         return None
-    capacity = 2 * k + min(space.width // 8, 256) + 24 + HEADROOM
+    capacity = 3 * k + min(space.width // 4, 256) + 24 + HEADROOM
     is_small = size * (12 * capacity + 24 * _MAIL + space.width) <= max(_WORKSPACE, 4 * engine.rows.values.nbytes)
     if space.is_projected or not is_small or size * (space.width + 16) < _WORTH_A_NEIGHBOR * (k + 12):
         return None
