@@ -34,8 +34,8 @@ _MOST_KEPT = 1 << 19
 _NEAR, _SCOUTED = 0.3, 0.3
 # Pairs that pile up before they are measured.
 _PILE = 1 << 16
-# A guess allows for this many times the error that a code has along one direction: about four standard deviations.
-_CAUTION = 5.5
+# A guess allows for this many times the error that a code has along one direction: about five standard deviations.
+_CAUTION = 7.5
 
 
 class Guess(enum.Enum):
