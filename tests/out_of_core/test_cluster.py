@@ -209,7 +209,8 @@ def test_an_adaptive_cluster_starts_from_no_workers_and_then_closes():
 
 
 def test_every_worker_starts_with_a_cold_cache(tmp_path):
-    with two_workers(env={"NUMBA_CACHE_DIR": str(tmp_path)}) as client:
+    # No prebuilt kernel checks bounds.
+    with two_workers(env={"NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_BOUNDSCHECK": "1"}) as client:
         assert set(client.run(lambda: __import__("numba").config.CACHE_DIR).values()) == {str(tmp_path)}
         index = Index(da.from_array(X, chunks=(700, 2)))
         found = index.query(Q, 9)

@@ -21,6 +21,7 @@ Call = Callable[[], object]
 _NORMS = ("euclidean", "manhattan", "chebyshev", "minkowski")
 _ANGLES = ("cosine", "inner_product")
 _FLOATS, _COMPACT = ("float64", "float32"), ("float16", "uint8", "int8")
+_WINDOWS = ("gaussian", "epanechnikov", "tophat", "hypercube")
 
 
 def calls(includes_rare: bool) -> list[Call]:
@@ -106,8 +107,8 @@ def _search(metric: str, dtype: str, others: tuple[str, ...] = (), kinds: Any = 
 
 def _large(metric: str, dtype: str) -> None:
     """Enough for projections and for every step that threads share."""
-    for n_jobs, (rows, width) in product((1, 4), ((60_000, 3), (12_000, 100))):
-        index = _index(X := _as_type(_clusters(rows, width), dtype), metric, n_jobs=n_jobs)
+    for rows, width in ((60_000, 3), (12_000, 100)):
+        index = _index(X := _as_type(_clusters(rows, width), dtype), metric)
         index.query(X[: rows // 3], 5)
         index.query(k=5)
 
@@ -165,9 +166,7 @@ def _densities(dtype: str, metric: str = "euclidean") -> None:
         X, y = _labelled(rows, width, dtype)
         for model in (
             vicinal.KernelDensity(metric=metric),
-            vicinal.KernelDensity(metric=metric, bandwidth=1.0),
-            vicinal.KernelDensity(metric=metric, bandwidth=1.0, kernel="epanechnikov"),
-            vicinal.KernelDensity(metric=metric, bandwidth=1.0, kernel="hypercube"),
+            *(vicinal.KernelDensity(metric=metric, bandwidth=1.0, kernel=kernel) for kernel in _WINDOWS),
             vicinal.KNeighborsDensity(metric=metric),
             *([vicinal.HistogramDensity()] if width < 9 else []),
         ):
