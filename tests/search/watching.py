@@ -13,7 +13,7 @@ def watch_tree(monkeypatch, note):
 
         def answer(*arguments):
             outcome = program.answer(*arguments)
-            note(*outcome[1:3])
+            note(*outcome[2:4])
             return outcome
 
         return program._replace(answer=answer)

@@ -21,6 +21,7 @@ from vicinal._kernels.search.measuring import (
 )
 from vicinal._kernels.search.norms import EUCLIDEAN
 from vicinal._kernels.search.ranking import RUN, Entries, Neighborhoods, rank
+from vicinal._kernels.search.tables import Table
 from vicinal._kernels.search.words import WordRows
 from vicinal._kernels.simd.byte_dot import flip_for
 from vicinal._runtime.arrays import Array, aligned, frozen, spans
@@ -50,6 +51,10 @@ class Engine(abc.ABC):
     @abc.abstractmethod
     def search(self, batch: Request, visit: Visitor) -> None:
         """Answer a batch, in as many parts as keep the workspace small."""
+
+    def fill_table(self, request: Request, numbers: range, table: Table) -> bool:
+        """Answer some of the queries on the request's threads, if that is quicker than in `batches`."""
+        return False
 
     def search_own(self, request: Request, visit: Visitor) -> bool:
         """Answer a request whose queries are all of the engine's rows, in their first order, on its threads.

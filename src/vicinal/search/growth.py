@@ -27,7 +27,7 @@ from vicinal._runtime.threads import map_items, run, thread_count
 # Runs of slots that one thread splits all the way down are between these sizes.
 _SMALLEST_SUBTREE, _LARGEST_SUBTREE = 1 << 11, 1 << 19
 # The fewest slots that are worth a thread's while in one split.
-_SMALLEST_SHARE = 1 << 15
+_SMALLEST_SHARE = 1 << 16
 # Points of so many bytes stay in a core's cache.
 _CACHED = 1 << 19
 _SAMPLES = 4096
@@ -75,15 +75,18 @@ def _grow(tree: Sapling, span: slice, longest: int, shortest: int) -> None:
 
 def _grow_on_threads(tree: Sapling, length: int, threads: int) -> None:
     size = len(tree.points)
-    subtree = min(max(size // (3 * threads), _SMALLEST_SUBTREE) if threads > 1 else length, _LARGEST_SUBTREE)
+    subtree = min(max(size // (2 * threads), _SMALLEST_SUBTREE) if threads > 1 else length, _LARGEST_SUBTREE)
+    share = round_up(max(_SMALLEST_SHARE, -(-size // threads)), 16)
     while length > subtree:
-        runs = [span for span in spans(size, length) if 2 * (span.stop - span.start) > length]
-        share = round_up(max(_SMALLEST_SHARE, -(-size // threads)), 16)
-        if threads > 1 and min(size, length) > 1.5 * share:
+        runs, shorter = [span for span in spans(size, length) if 2 * (span.stop - span.start) > length], length // 2
+        if min(size, length) > max(1.5 * share, size / 2):
             _split_together(tree, runs, length, share, threads)
         else:
-            run(functools.partial(_grow, tree, longest=length, shortest=length // 2), runs, threads)
-        length //= 2
+            # Each step costs a call for each run, so once there are runs for most threads they go all the way.
+            if 2 * len(runs) > threads > 1:
+                runs, shorter = list(spans(size, length)), 1 << subtree.bit_length() - 1
+            run(functools.partial(_grow, tree, longest=length, shortest=shorter), runs, threads)
+        length = shorter
     run(functools.partial(_grow, tree, longest=length, shortest=LEAF), spans(size, length), threads)
     if length < size:
         _grow(tree, slice(0, 0), LEAF, LEAF)

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vicinal._kernels.search.answering import Output, Searcher, Steps, answer, lay_out
+from vicinal._kernels.search.answering import Outcome, Output, Searcher, Steps, Task, answer, lay_out
 from vicinal._kernels.search.groups import group_in, traverse_groups
-from vicinal._kernels.search.queries import Queries, prepare
+from vicinal._kernels.search.queries import Queries, arrange, prepare
 from vicinal._kernels.search.ranking import Entries, Neighborhoods, presort, rank
 from vicinal._kernels.search.tables import Table, tabulate
 from vicinal._kernels.search.traverse import Goal, traverse, walk_scratch_in
@@ -26,7 +26,7 @@ Types = tuple[np.dtype[Any], np.dtype[Any]]
 class Program(NamedTuple):
     """`answer` and its steps. The call checks no types, which would take longer than a small search."""
 
-    answer: Callable[..., tuple[int, int, int, bool, int, int]]
+    answer: Callable[..., Outcome]
     steps: Steps
 
 
@@ -46,7 +46,8 @@ def _compiled(searcher: Searcher, measure: Any, queries: Queries) -> Program:
     walk = tree, chunk.points, chunk.homes, 0, goal, lists.pairs, lists.ends, lists.rest
     found = Neighborhoods(chunk.numbers, lists.offsets, *lists.ranked)
     steps = Steps(
-        Step(prepare, searcher.frame, searcher.splits, queries, 0, 0, False, chunk),
+        Step(arrange, NO_NUMBERS, NO_HOMES, NO_NUMBERS, NO_HOMES, NO_HOMES),
+        Step(prepare, searcher.frame, searcher.splits, searcher.rows.ids, queries, 0, 0, False, chunk),
         Step(traverse, *walk),
         Step(traverse_groups if len(tree.columns) else traverse, *walk),
         Step(measure, searcher.distance, searcher.rows, chunk.exact, lists.pairs, 0, lists.listed, lists.scratch),
@@ -55,13 +56,13 @@ def _compiled(searcher: Searcher, measure: Any, queries: Queries) -> Program:
         Step(tabulate, found, NO_TABLE, lists.head),
     )
     out = Output(NO_TABLE, NO_NUMBERS, NO_LISTS, NO_NUMBERS)
-    arguments = steps, without_methods(searcher), queries, 0, 0, 0, out, NO_WORKSPACE
+    arguments = steps, without_methods(searcher), queries, Task(0, 0, NO_NUMBERS, 0, 0), out, NO_WORKSPACE
     return Program(compiled_for(answer, *arguments).entry, steps)
 
 
 def _no_queries(types: Types, width: int, exact_width: int) -> Queries:
     rows, exact = frozen(np.empty((0, width), types[0])), frozen(np.empty((0, exact_width), types[1]))
-    return Queries(rows, exact, 0, 0, 0, NO_NUMBERS, NO_HOMES, NO_BOUNDS, 0.0)
+    return Queries(rows, exact, 0, -1, 0, NO_NUMBERS, NO_HOMES, NO_BOUNDS, 0.0)
 
 
 @functools.lru_cache(256)

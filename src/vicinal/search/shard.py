@@ -124,7 +124,9 @@ class Indexed(Shard):
             return
         answer = functools.partial(engine.search if request.counts is None else self._count, visit=visit)
         for span in spans(stop - start, _ROUND):
-            run(answer, engine.batches(request, range(start + span.start, start + span.stop)), request.n_jobs)
+            numbers = range(start + span.start, start + span.stop)
+            if type(visit) is not Table or not engine.fill_table(request, numbers, visit):
+                run(answer, engine.batches(request, numbers), request.n_jobs)
 
     def among(self, places: Array) -> "Unindexed":
         """The rows at these places, numbered from 0. They stay where they lie, unless that is in transposed blocks."""

@@ -9,16 +9,16 @@ import numpy as np
 
 from vicinal._data.compact import as_floats
 from vicinal._data.sampling import sample_of
-from vicinal._kernels.search.answering import Searcher, lay_out
+from vicinal._kernels.search.answering import Outcome, Searcher, lay_out
 from vicinal._kernels.search.build_tree import FAN, LEAF, LEAF_SHIFT, Tree, copy_rows
 from vicinal._kernels.search.duplicates import Duplicates
 from vicinal._kernels.search.groups import LANES
 from vicinal._kernels.search.measuring import BlockRows, StoredRows
-from vicinal._kernels.search.queries import STRETCHES, Queries, Sorted, arrange, distribute, find_homes, list_slots
+from vicinal._kernels.search.queries import STRETCHES, Queries, Sorted, arrange, distribute, find_homes
 from vicinal._kernels.search.ranking import Neighborhoods
 from vicinal._kernels.search.tables import WIDEST_OF_GROUPS, Table
 from vicinal._runtime.arrays import Array, aligned, even_spans, frozen, round_up
-from vicinal._runtime.threads import checkpoint, run, run_in_pieces, thread_count
+from vicinal._runtime.threads import checkpoint, run, run_in_pieces, run_together, thread_count
 from vicinal.metrics import Metric
 from vicinal.search.engine import MEASURING_BUDGET, Engine
 from vicinal.search.growth import grown
@@ -46,7 +46,7 @@ _FEW_QUERIES, _LARGEST_BATCH = 64, 1 << 16
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
 # `answer`, with its first two arguments in place.
-_Call = Callable[..., tuple[int, int, int, bool, int, int]]
+_Call = Callable[..., Outcome]
 
 
 class TreeEngine(Engine):
@@ -66,10 +66,90 @@ class TreeEngine(Engine):
         self._small_calls: dict[np.dtype[Any], tuple[_Call, int]] = {}
 
     def batches(self, request: Request, numbers: range) -> list[Request]:
-        """Queries go in spatial order, so that each finds its nodes in the cache and its neighbours beside it."""
-        count, effort, n_jobs = len(numbers), self._effort(request.k), request.n_jobs
-        if count <= _FEW_QUERIES or count * effort < _WORTH_SORTING:
+        if self._are_few(len(numbers), request.k):
             return [request.batch(np.arange(numbers.start, numbers.stop))]
+        order = self._sorted(request, numbers)
+        return [request.batch(order.numbers[span], order.homes[span]) for span in self._spans(request, len(numbers))]
+
+    def search(self, batch: Request, visit: Visitor) -> None:
+        rows, numbers, homes = batch.queries, batch.numbers, NO_HOMES if batch.hints is None else batch.hints
+        if len(homes):
+            arrange(numbers, homes, np.empty_like(numbers), np.empty_like(homes), np.empty(len(homes) + 4, np.int32))
+        rows, start = (rows, -1) if self._reads(rows) else (as_floats(rows.take(numbers, 0)), 0)
+        self._answer(batch, self._queries(batch, rows, numbers, homes, start), visit)
+
+    def fill_table(self, request: Request, numbers: range, table: Table) -> bool:
+        if self._are_few(len(numbers), request.k) or not self._reads(request.queries) or request.radius() is None:
+            return False
+        self._take_turns(request, self._queries(request, request.queries, *self._sorted(request, numbers), -1), table)
+        return True
+
+    def search_own(self, request: Request, visit: Visitor) -> bool:
+        """Its rows are sorted already, and the kernel reads them where they lie."""
+        values, width, shift, ids, _ = self.rows
+        rows, radius = values.reshape(-1, width), request.radius()
+
+        def answer(span: slice) -> None:
+            numbers, slots = ids[span].astype(np.int64), np.arange(span.start, span.stop, dtype=np.int32)
+            if self._is_plain:
+                queries = self._queries(request, rows, numbers, NO_HOMES, span.start, shift)
+            else:
+                queries = self._queries(request, self.rows_at(slots), numbers, slots >> LEAF_SHIFT)
+            self._answer(request, queries, visit)
+
+        if self._is_plain and type(visit) is Table and radius is not None:
+            queries = Queries(rows, rows, 0, shift, self.size, NO_NUMBERS, NO_HOMES, NO_BOUNDS, radius)
+            self._take_turns(request, queries, visit)
+        elif self.space.metric.is_symmetric:
+            run(answer, self._spans(request, self.size), request.n_jobs)
+        return self.space.metric.is_symmetric
+
+    def at_once(self, Q: Any, k: int, radius: float, counts: bool, duplicates: Duplicates | None) -> Any:
+        """The same kernel call as a batch's. It finds the queries that are not finite, which are not near."""
+        if type(Q) is not np.ndarray or Q.ndim != 2 or not (small := self._small_calls.get(Q.dtype) or self._small(Q)):
+            return None
+        (count, width), (call, size) = Q.shape, small
+        if not count or width != self.rows.width or not Q.flags.c_contiguous or k > self.size or 4 * k > _FEW_PAIRS:
+            return None
+        if not self._are_few(count, k) or (duplicates and not 0 < k <= WIDEST_OF_GROUPS):
+            return None
+        totals = np.zeros(count, np.int64) if counts else NO_NUMBERS
+        if k:
+            distances, rows = np.empty((count, k)), np.empty((count, k), np.int64)
+            table = distances, rows, False, *(duplicates[:2] if duplicates else NO_TABLE[3:5]), False
+            out: Any = table, NO_NUMBERS, NO_LISTS, totals
+        else:
+            distances, rows = np.empty(_FEW_PAIRS), np.empty(_FEW_PAIRS, np.int64)
+            offsets = np.empty(count + 1, np.int64)
+            out = NO_TABLE, offsets, (distances, rows), totals
+        queries = Q, Q, 0, -1, count, NO_NUMBERS, NO_HOMES, NO_BOUNDS, radius
+        task = 0, count, NO_NUMBERS, k, _FEW_PAIRS
+        done, _, _, _, are_near, _, _ = call(queries, task, out, np.empty(size, np.uint8))
+        if done < count or not are_near:
+            return None
+        if k:
+            return distances, rows
+        if counts:
+            return totals + offsets[1:] - offsets[:-1]
+        size = offsets.item(count)
+        return distances[:size].copy(), rows[:size].copy(), offsets
+
+    def leaves_per_query(self, rows: Array, k: int) -> float:
+        request = Request(rows := as_floats(rows[:]), slice(0, len(rows)), k, None, None, 1)
+        return self._answer(request, self._queries(request, rows, np.arange(len(rows)), NO_HOMES), id) / len(rows)
+
+    def is_blurred(self) -> bool:
+        """Whether many leaves are smaller than the rounding of their points, so that searches cannot part them."""
+        if (leaves := -(-self.size // LEAF)) < FAN:
+            return False
+        boxes = sample_of(self.tree.boxes[: leaves // FAN], max(4, 1024 // self.space.width))
+        low, high = boxes[:, :, 0], boxes[:, :, 1]
+        blurs = 30 * (self.space.rounding * np.abs(low).max(axis=1).astype(np.float64) + self.space.floor)
+        return bool(np.count_nonzero((high - low).max(axis=1) < blurs) > blurs.size / math.sqrt(leaves))
+
+    def _sorted(self, request: Request, numbers: range) -> Sorted:
+        """Queries in spatial order, so that each finds its nodes in the cache and its neighbours beside it."""
+        count, n_jobs = len(numbers), request.n_jobs
         work = count * (self.rows.width + 16)
         pieces = even_spans(count, max(min(thread_count(n_jobs), 1 + (work >> 17)), work >> 22))
         homes, tallies = np.empty(count, np.int32), np.zeros((len(pieces), STRETCHES), np.int32)
@@ -88,97 +168,44 @@ class TreeEngine(Engine):
 
         run(descend, range(len(pieces)), n_jobs)
         run(deal, range(len(pieces)), n_jobs)
-        return [request.batch(out.numbers[span], out.homes[span]) for span in self._spans(count, effort, n_jobs)]
-
-    def search(self, batch: Request, visit: Visitor) -> None:
-        numbers, homes = batch.numbers, NO_HOMES
-        if batch.hints is not None:
-            numbers, homes = np.empty(len(numbers), np.int64), np.empty(len(numbers), np.int32)
-            arrange(batch.numbers, batch.hints, numbers, homes, np.empty(len(numbers) + 4, np.int32))
-        rows = batch.queries
-        if self._is_plain and type(rows) is np.ndarray and rows.dtype in _FLOATS and rows.flags.c_contiguous:
-            self._answer(batch, self._queries(batch, rows, -1, 0, numbers, homes), visit)
-        else:
-            self._answer(batch, self._queries(batch, as_floats(rows.take(numbers, 0)), 0, 0, numbers, homes), visit)
-
-    def search_own(self, request: Request, visit: Visitor) -> bool:
-        """Its rows are sorted already, and the kernel reads them where they lie."""
-        if not self.space.metric.is_symmetric:
-            return False
-        values, width, shift, ids, _ = self.rows
-
-        def answer(span: slice) -> None:
-            numbers, homes = np.empty(span.stop - span.start, np.int64), np.empty(span.stop - span.start, np.int32)
-            list_slots(ids, span.start, numbers, homes)
-            if self._is_plain:
-                queries = self._queries(request, values.reshape(-1, width), span.start, shift, numbers, homes)
-            else:
-                queries = self._queries(request, self.rows_at(np.arange(span.start, span.stop)), 0, 0, numbers, homes)
-            self._answer(request, queries, visit)
-
-        run(answer, self._spans(self.size, self._effort(request.k), request.n_jobs), request.n_jobs)
-        return True
-
-    def at_once(self, Q: Any, k: int, radius: float, counts: bool, duplicates: Duplicates | None) -> Any:
-        """The same kernel call as a batch's. It finds the queries that are not finite, which are not near."""
-        if type(Q) is not np.ndarray or Q.ndim != 2 or not (small := self._small_calls.get(Q.dtype) or self._small(Q)):
-            return None
-        (count, width), (call, size) = Q.shape, small
-        if not count or width != self.rows.width or not Q.flags.c_contiguous or k > self.size or 4 * k > _FEW_PAIRS:
-            return None
-        if count > _FEW_QUERIES and count * self._effort(k) >= _WORTH_SORTING:
-            return None
-        if duplicates and not 0 < k <= WIDEST_OF_GROUPS:
-            return None
-        totals = np.zeros(count, np.int64) if counts else NO_NUMBERS
-        if k:
-            distances, rows = np.empty((count, k)), np.empty((count, k), np.int64)
-            table = distances, rows, False, *(duplicates[:2] if duplicates else NO_TABLE[3:5]), False
-            out: Any = table, NO_NUMBERS, NO_LISTS, totals
-        else:
-            distances, rows = np.empty(_FEW_PAIRS), np.empty(_FEW_PAIRS, np.int64)
-            offsets = np.empty(count + 1, np.int64)
-            out = NO_TABLE, offsets, (distances, rows), totals
-        queries = Q, Q, 0, 0, count, NO_NUMBERS, NO_HOMES, NO_BOUNDS, radius
-        done, _, _, are_near, _, _ = call(queries, 0, k, _FEW_PAIRS, out, np.empty(size, np.uint8))
-        if done < count or not are_near:
-            return None
-        if k:
-            return distances, rows
-        if counts:
-            return totals + offsets[1:] - offsets[:-1]
-        size = offsets.item(count)
-        return distances[:size].copy(), rows[:size].copy(), offsets
-
-    def leaves_per_query(self, rows: Array, k: int) -> float:
-        request = Request(rows := as_floats(rows[:]), slice(0, len(rows)), k, None, None, 1)
-        return self._answer(request, self._queries(request, rows, 0, 0, np.arange(len(rows)), NO_HOMES), id) / len(rows)
-
-    def is_blurred(self) -> bool:
-        """Whether many leaves are smaller than the rounding of their points, so that searches cannot part them."""
-        if (leaves := -(-self.size // LEAF)) < FAN:
-            return False
-        boxes = sample_of(self.tree.boxes[: leaves // FAN], max(4, 4096 // self.space.width))
-        low, high = boxes[:, :, 0], boxes[:, :, 1]
-        blurs = 30 * (self.space.rounding * np.abs(low).max(axis=1).astype(np.float64) + self.space.floor)
-        return bool(np.count_nonzero((high - low).max(axis=1) < blurs) > blurs.size / math.sqrt(leaves))
+        return out
 
     def _effort(self, k: int) -> int:
         """Nanoseconds for a query, roughly. How long a radius's lists are is unknown, but no longer than all rows."""
         width = self.space.width
         return min(self.size * width // 4, (100 + 15 * k) * width // 2) + 20 * k if k else self.size * width
 
-    def _spans(self, count: int, effort: int, n_jobs: int | None) -> list[slice]:
+    def _are_few(self, count: int, k: int) -> bool:
+        return count <= _FEW_QUERIES or count * self._effort(k) < _WORTH_SORTING
+
+    def _reads(self, rows: Any) -> bool:
+        """Whether the kernel can take queries from where they lie."""
+        return self._is_plain and type(rows) is np.ndarray and rows.dtype in _FLOATS and rows.flags.c_contiguous
+
+    def _threads(self, request: Request, count: int) -> int:
+        worth = count * self._effort(request.k) // _WORTH_A_BATCH
+        return min(worth, thread_count(request.n_jobs)) if worth > 1 else 1
+
+    def _take_turns(self, request: Request, queries: Queries, table: Table) -> None:
+        """Each thread makes one long call, in which it takes small pieces as long as there are any."""
+        threads = self._threads(request, queries.size)
+        piece = min(round_up(queries.size // (16 * threads) + 1 if threads > 1 else queries.size, 2 * LEAF), _PAIRS)
+        turns = np.array([0, piece], np.int64)
+        run_together(lambda: self._answer(request, queries, table, turns), -(-queries.size // piece), threads)
+
+    def _spans(self, request: Request, count: int) -> list[slice]:
         """Batches that shrink toward the end, so that there are few and yet the threads finish together."""
-        threads, ends = thread_count(n_jobs) if count * effort > 2 * _WORTH_A_BATCH else 1, [0]
-        least = max(_WORTH_A_BATCH // effort, count // (8 * threads), 2 * LANES)
+        threads, ends = self._threads(request, count), [0]
+        least = max(_WORTH_A_BATCH // self._effort(request.k), count // (8 * threads), 2 * LANES)
         most = min(_LARGEST_BATCH, (1 << 19) // self.rows.width + 1)
         while (left := count - ends[-1]) > 0:
             size = left if threads == 1 else max(2 * left // (3 * threads), least)
             ends.append(min(ends[-1] + round_up(min(size, most), LEAF), count))
         return list(map(slice, ends, ends[1:]))
 
-    def _queries(self, request: Request, rows: Array, start: int, shift: int, numbers: Array, homes: Array) -> Queries:
+    def _queries(
+        self, request: Request, rows: Array, numbers: Array, homes: Array, start: int = 0, own_shift: int = -1
+    ) -> Queries:
         """Unless the metric is plain, `rows` are just those of the batch."""
         radius, exact, bounds = request.radius(), rows, NO_BOUNDS
         if radius is None or not self._is_plain:
@@ -187,15 +214,16 @@ class TreeEngine(Engine):
         if not self._is_plain:
             exact, bounds[1] = self.space.metric.exact_form(rows), self.space.metric.lengths(bounds[0], rows)
             rows, bounds[2] = self.space.queries(rows)
-        return Queries(rows, exact, start, shift, len(numbers), numbers, homes, bounds, radius or 0.0)
+        return Queries(rows, exact, start, own_shift, len(numbers), numbers, homes, bounds, radius or 0.0)
 
-    def _answer(self, request: Request, queries: Queries, visit: Visitor) -> int:
-        """Return how many leaves were visited."""
-        k, count, numbers, (rows, exact) = request.k, queries.size, queries.numbers, queries[:2]
-        has_groups, counts = len(queries.homes) > _FEW_QUERIES and self.space.dtype is np.float32, request.counts
+    def _answer(self, request: Request, queries: Queries, visit: Visitor, turns: Array = NO_NUMBERS) -> int:
+        """Answer all queries, or the pieces that fall to this thread. Return how many leaves were visited."""
+        k, count, numbers, counts, (rows, exact) = request.k, queries.size, queries.numbers, request.counts, queries[:2]
+        are_sorted = len(queries.homes) > 0 or queries.own_shift >= 0
+        has_groups = are_sorted and count > _FEW_QUERIES and self.space.dtype is np.float32
         call, has_table = self._call((rows.dtype, exact.dtype), has_groups), type(visit) is Table
-        first, room, visits = 0, min(_PAIRS, 512 * count) + 4 * k + 512, 0
-        while first < count:
+        first, last, room, visits = 0, 0 if len(turns) else count, min(_PAIRS, 512 * count) + 4 * k + 512, 0
+        while first < last or (len(turns) and turns.item(0) < count):
             checkpoint()
             size = workspace_size(self.tree.leaves.dtype, rows.shape[1], exact.shape[1], room, has_groups)
             workspace, offsets, lists = np.empty(size, np.uint8), NO_NUMBERS, NO_LISTS
@@ -203,7 +231,7 @@ class TreeEngine(Engine):
                 offsets = np.empty(count - first + 1, np.int64)
                 lists = entries_for(max(room, min(_ENTRIES, (count - first) * (2 * k or 256))))
             out = visit if has_table else NO_TABLE, offsets, lists, NO_NUMBERS if counts is None else counts
-            done, walked, _, _, left, right = call(queries, first, k, room, out, workspace)
+            done, last, walked, _, _, left, right = call(queries, (first, last, turns, k, room), out, workspace)
             if done > first and not has_table:
                 for each in lists:  # a visitor may keep them
                     each.resize(offsets.item(done - first), refcheck=False)

@@ -6,6 +6,7 @@ Its pairs never leave the cache, and threads have no need of the GIL between the
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import types
 
 from vicinal._kernels.search.build_tree import Splits, Tree
 from vicinal._kernels.search.frame import Frame
@@ -17,6 +18,7 @@ from vicinal._kernels.search.summation import STACK
 from vicinal._kernels.search.tables import WIDEST_OF_GROUPS, Table
 from vicinal._kernels.search.traverse import Goal
 from vicinal._kernels.simd import item, store
+from vicinal._kernels.simd.lowering import I64, Emitter, operation
 from vicinal._kernels.steps import LINE, Step, call, carved, part
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.compiling import inline, kernel
@@ -29,6 +31,7 @@ _BUDGET = 5_000_000
 class Steps(NamedTuple):
     """The kernels of these names. Where groups cannot be walked, `traverse` stands in for `traverse_groups`."""
 
+    arrange: Step
     prepare: Step
     traverse: Step
     traverse_groups: Step
@@ -46,6 +49,21 @@ class Searcher(NamedTuple):
     distance: Any
     cost: int  # of a distance
     budget: int  # the most that the distances of one call may cost
+
+
+class Task(NamedTuple):
+    first: int
+    last: int
+    # Unless empty, it goes on with pieces that threads take in turns: where the next one starts, and their size.
+    turns: Array
+    k: int
+    room: int  # for a chunk's pairs; a piece is smaller
+
+
+# The span of the queries that are left of the task or piece. The numbers of leaves visited and of pairs measured.
+# Whether all queries were near; see `prepare`. And the span in the chunk of any queries whose pairs are left in the
+# workspace, because they are too many to measure or their distances must be `Rescaled`.
+Outcome = tuple[int, int, int, int, bool, int, int]
 
 
 class Output(NamedTuple):
@@ -113,26 +131,44 @@ def _from(entries: Entries, start: int) -> Entries:
     return Entries(part(entries.distances, start, count), part(entries.rows, start, count))
 
 
-@kernel
-def answer(
-    steps: Steps, searcher: Searcher, queries: Queries, first: int, k: int, room: int, out: Output, workspace: Array
-) -> tuple[int, int, int, bool, int, int]:
-    """Answer queries from `first` on, until the budget is spent or lists need more room.
+@operation
+def _add_atomically(counter: Any, amount: Any) -> Any:
+    """To the first element. Return what it was."""
 
-    Return the position of the first query that is not answered, the numbers of leaves visited and of pairs measured,
-    and whether all queries were near (see `prepare`). Pairs that are too many to measure, or whose distances must be
-    `Rescaled`, are left in the workspace: the last two numbers are the span of their queries in the chunk.
-    """
-    tree, frame, unit = searcher.tree, searcher.frame, searcher.tree.boxes.shape[1] + 8
+    def emit(e: Emitter, values: Any, more: Any) -> Any:
+        return e.ir.atomic_rmw("add", e.address(values, I64(0), I64), more, "monotonic")
+
+    return types.int64(counter, types.int64), emit
+
+
+@inline
+def _take_turn(steps: Steps, queries: Queries, turns: Array, lists: Lists) -> tuple[int, int]:
+    first = min(_add_atomically(turns, item(turns, 1)), queries.size)
+    count = min(item(turns, 1), queries.size - first)
+    if count and len(queries.homes):
+        piece = part(queries.numbers, first, count), part(queries.homes, first, count)
+        call(steps.arrange, (*piece, lists.listed.rows, lists.pairs.slots, part(lists.pairs.queries, 0, count + 4)))
+    return first, first + count
+
+
+@kernel
+def answer(steps: Steps, searcher: Searcher, queries: Queries, task: Task, out: Output, workspace: Array) -> Outcome:
+    """Answer the queries of a task, until the budget is spent or lists need more room."""
+    first, last, turns, k, room = task
+    tree, frame, ids, unit = searcher.tree, searcher.frame, searcher.rows.ids, searcher.tree.boxes.shape[1] + 8
     chunk, lists, _ = lay_out(workspace, tree.leaves, queries, room)
     counting, has_table = len(out.counts) > 0, out.table.rows.shape[1] > 0
     stretch, ceiling = frame.looseness * frame.stretch, frame.key(frame.ceiling)
     goal = Goal(k, chunk.outer, chunk.inner, lists.counts, stretch, chunk.slack, ceiling, _BUDGET // unit)
     done, at, size, used, visits, measured, work, are_near, is_grouped = first, 0, 0, 0, 0, 0, 0, True, False
-    while done < queries.size and work < _BUDGET and 4 * used <= 3 * len(out.lists.rows):
+    while work < _BUDGET and 4 * used <= 3 * len(out.lists.rows):
+        if done == last and len(turns):
+            done, last = _take_turn(steps, queries, turns, lists)
+        if done == last:
+            break
         if at == size:
-            at, size = 0, min(len(chunk.homes), queries.size - done)
-            are_near &= call(steps.prepare, (frame, searcher.splits, queries, done, size, counting, chunk))
+            at, size = 0, min(len(chunk.homes), last - done)
+            are_near &= call(steps.prepare, (frame, searcher.splits, ids, queries, done, size, counting, chunk))
             is_grouped = len(tree.columns) > 0 and k < LONGEST and _are_close(chunk.homes, 0, size, k)
         free = room if has_table else min(room, len(out.lists.rows) - OVERRUN - used)
         pairs, points = Pairs(part(lists.pairs.queries, 0, free), part(lists.pairs.slots, 0, free)), chunk.points
@@ -146,7 +182,7 @@ def answer(
             break
         arguments = searcher.distance, searcher.rows, chunk.exact, pairs, total, lists.listed, lists.scratch
         if total * searcher.cost > searcher.budget or call(steps.measure, arguments):
-            return done, visits, measured, are_near, at, stop
+            return done, last, visits, measured, are_near, at, stop
         ends, entries = part(lists.ends, at, count + 1), lists.ranked if has_table else _from(out.lists, used)
         found = Neighborhoods(part(chunk.numbers, at, count), lists.offsets, entries.distances, entries.rows)
         if total > 2 * RUN * count:
@@ -162,4 +198,4 @@ def answer(
             number = item(chunk.numbers, query)
             store(out.counts, number, item(out.counts, number) + item(lists.counts, query))
         done, at, measured, work = done + count, stop, measured + total, work + total * (searcher.cost // 8 + 4)
-    return done, visits, measured, are_near, 0, 0
+    return done, last, visits, measured, are_near, 0, 0

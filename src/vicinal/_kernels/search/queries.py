@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vicinal._kernels.search.blocks import block_start
 from vicinal._kernels.search.build_tree import LEAF_SHIFT, Splits, descend
 from vicinal._kernels.search.frame import LIMIT, Frame
 from vicinal._kernels.simd import (
@@ -35,7 +36,7 @@ class Queries(NamedTuple):
     rows: Array  # their points already, if `bounds` has their slack
     exact: Array  # the form in which they are measured
     start: int  # the place of the first query in those two, or -1 if each lies at its number
-    shift: int  # if not 0, they are the tree's own points, in its leaves
+    own_shift: int  # -1, or for the tree's own rows the `shift` in which they lie; their slots give numbers and homes
     size: int
     numbers: Array  # empty for 0, 1, 2 and so on
     homes: Array  # empty if they are not known
@@ -99,11 +100,11 @@ def _copy_row(rows: Array, place: int, out: Array, query: int) -> None:
 @inline
 def _fill(frame: Frame, queries: Queries, position: int, place: int, chunk: Chunk, query: int) -> float:
     """A query's point and exact form. Return its slack."""
-    width, column = queries.rows.shape[1], 0
-    if queries.shift:
-        start = ((place >> queries.shift) * width << queries.shift) + (place & (1 << queries.shift) - 1)
+    width, column, shift = queries.rows.shape[1], 0, queries.own_shift
+    if shift > 0:
+        start = block_start(place, shift, width)
         while column < width:
-            value = item(queries.rows, start + (column << queries.shift))
+            value = item(queries.rows, start + (column << shift))
             store(chunk.points, query * width + column, value)
             store(chunk.exact, query * width + column, value)
             column += 1
@@ -116,12 +117,18 @@ def _fill(frame: Frame, queries: Queries, position: int, place: int, chunk: Chun
 
 
 @kernel
-def prepare(frame: Frame, splits: Splits, queries: Queries, first: int, count: int, counts: bool, chunk: Chunk) -> bool:
+def prepare(
+    frame: Frame, splits: Splits, ids: Array, queries: Queries, first: int, count: int, counts: bool, chunk: Chunk
+) -> bool:
     """Fill a chunk with queries from `first` on. Return whether all are finite and near enough to be screened."""
     bounds, are_near = queries.bounds, True
     for query in range(count):
         position = first + query
-        number = item(queries.numbers, position) if len(queries.numbers) else position
+        if queries.own_shift >= 0:
+            number = item(ids, queries.start + position)
+            store(chunk.homes, query, queries.start + position >> LEAF_SHIFT)
+        else:
+            number = item(queries.numbers, position) if len(queries.numbers) else position
         if queries.start < 0:
             ahead = item(queries.numbers, min(position + 16, queries.size - 1)) * queries.rows.shape[1]
             prefetch(queries.rows, ahead)
@@ -136,7 +143,7 @@ def prepare(frame: Frame, splits: Splits, queries: Queries, first: int, count: i
         store(chunk.radii, query, radius)
         store(chunk.slack, query, slack)
         are_near &= slack < math.inf
-    if not len(queries.homes):
+    if not len(queries.homes) and queries.own_shift < 0:
         descend(chunk.points, splits, part(chunk.homes, 0, count))
     for query in range(count if len(queries.homes) else 0):
         store(chunk.homes, query, item(queries.homes, first + query))
@@ -197,9 +204,9 @@ def _append(number: int, home: int, cursors: Array, key: int, out: Sorted) -> No
 
 
 @kernel
-def arrange(numbers: Array, homes: Array, sorted_numbers: Array, sorted_homes: Array, cursors: Array) -> None:
-    """Sort a batch by home, as finely as there are `cursors`."""
-    least, most, shift, out = 1 << 32, 0, 0, Sorted(sorted_numbers, sorted_homes)
+def arrange(numbers: Array, homes: Array, spare_numbers: Array, spare_homes: Array, cursors: Array) -> None:
+    """Sort some queries by home, as finely as there are `cursors`."""
+    least, most, shift, out = 1 << 32, 0, 0, Sorted(numbers, homes)
     for query in range(len(homes)):
         least, most = min(least, item(homes, query)), max(most, item(homes, query))
     while (most >> shift) - (least >> shift) + 2 > len(cursors):
@@ -210,15 +217,10 @@ def arrange(numbers: Array, homes: Array, sorted_numbers: Array, sorted_homes: A
     for query in range(len(homes)):
         key = (item(homes, query) >> shift) - least + 1
         store(cursors, key, item(cursors, key) + 1)
+        store(spare_numbers, query, item(numbers, query))
+        store(spare_homes, query, item(homes, query))
     for key in range(most - least):
         store(cursors, key + 1, item(cursors, key + 1) + item(cursors, key))
     for query in range(len(homes)):
-        _append(item(numbers, query), item(homes, query), cursors, (item(homes, query) >> shift) - least, out)
-
-
-@kernel
-def list_slots(ids: Array, start: int, numbers: Array, homes: Array) -> None:
-    """The numbers and homes of the tree's own rows, from a slot on."""
-    for at in range(len(numbers)):
-        store(numbers, at, item(ids, start + at))
-        store(homes, at, start + at >> LEAF_SHIFT)
+        home = item(spare_homes, query)
+        _append(item(spare_numbers, query), home, cursors, (home >> shift) - least, out)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vicinal._kernels.search.ranking import Entries, Neighborhoods, copy_list, insert
-from vicinal._kernels.simd import item, prefetch, store
+from vicinal._kernels.simd import item, load, prefetch, store
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.compiling import inline, kernel
 
@@ -60,6 +60,20 @@ def _write_head(head: Entries, size: int, query: int, table: Table) -> None:
 
 
 @inline
+def _write_list(found: Neighborhoods, position: int, size: int, table: Table) -> None:
+    query, first = item(found.queries, position), item(found.offsets, position)
+    start = query * table.rows.shape[1]
+    if size < 4 or (table.skips_own and item(found.rows, first) != query):
+        copy_list(found, position, table.skips_own, start, start + size, table.distances, table.rows)
+        return
+    done, first = 0, first + table.skips_own
+    while done < size:
+        at, done = min(done, size - 4), done + 4
+        store(table.distances, start + at, load(found.distances, first + at, 4))
+        store(table.rows, start + at, load(found.rows, first + at, 4))
+
+
+@inline
 def _fetch_row(table: Table, query: int) -> None:
     k = table.rows.shape[1]
     for place in range(query * k, query * k + min(k, 128) + 7, 8):
@@ -80,7 +94,7 @@ def tabulate(found: Neighborhoods, table: Table, head: Entries) -> int:
         query = item(found.queries, position)
         if not len(table.members):
             size = min(k, item(found.offsets, position + 1) - item(found.offsets, position) - table.skips_own)
-            copy_list(found, position, table.skips_own, query * k, query * k + size, table.distances, table.rows)
+            _write_list(found, position, size, table)
             continue
         size = _first_members(found, position, table, head)
         first, stop = (item(table.offsets, query), item(table.offsets, query + 1)) if table.is_by_group else (0, 1)
