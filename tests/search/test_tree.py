@@ -99,3 +99,14 @@ def test_a_few_queries_are_checked_too(value, message, dtype, width):
     for search in (index.query, index.query_radius, index.count_radius):
         with pytest.raises(ValueError, match=f"Q contains {message}, at row 2"):
             search(Q, 1)
+
+
+@pytest.mark.parametrize("own", [False, True])
+def test_threads_that_take_turns_leave_out_no_query(own, monkeypatch):
+    """Some pieces have lists that outgrow their room, and others distances that must be rescaled."""
+    monkeypatch.setattr(tree, "_WORTH_A_BATCH", 1)
+    monkeypatch.setattr(tree, "_PAIRS", 256)
+    X, Q = draw(noise, 3000, 2, queries=2000)
+    X[:400], Q[::50] = 1e-170 * X[:400], 1e-170 * Q[::50]
+    Q = None if own else Q
+    assert_same(Index(X, n_jobs=5).query(Q, 4), nearest(all_distances(X, Q), 4))

@@ -25,7 +25,7 @@ from vicinal._runtime.compiling import inline, kernel
 
 _CHUNK = 64
 # Work, in columns of a leaf, after which Python is to see signals.
-_BUDGET = 5_000_000
+_BUDGET = 30_000_000
 
 
 class Steps(NamedTuple):
@@ -155,7 +155,8 @@ def _take_turn(steps: Steps, queries: Queries, turns: Array, lists: Lists) -> tu
 def answer(steps: Steps, searcher: Searcher, queries: Queries, task: Task, out: Output, workspace: Array) -> Outcome:
     """Answer the queries of a task, until the budget is spent or lists need more room."""
     first, last, turns, k, room = task
-    tree, frame, ids, unit = searcher.tree, searcher.frame, searcher.rows.ids, searcher.tree.boxes.shape[1] + 8
+    tree, frame, ids = searcher.tree, searcher.frame, searcher.rows.ids
+    unit = tree.boxes.shape[1] + 8 + searcher.cost // 8  # where distances are slow, so may a leaf's keys be
     chunk, lists, _ = lay_out(workspace, tree.leaves, queries, room)
     counting, has_table = len(out.counts) > 0, out.table.rows.shape[1] > 0
     stretch, ceiling = frame.looseness * frame.stretch, frame.key(frame.ceiling)
