@@ -9,7 +9,7 @@ import numpy as np
 
 from vicinal._data.compact import as_floats
 from vicinal._data.sampling import sample_of
-from vicinal._kernels.search.answering import Outcome, Searcher, lay_out
+from vicinal._kernels.search.answering import TINY, Outcome, Searcher, lay_out
 from vicinal._kernels.search.build_tree import FAN, LEAF, LEAF_SHIFT, Tree, copy_rows
 from vicinal._kernels.search.duplicates import Duplicates
 from vicinal._kernels.search.groups import LANES
@@ -47,6 +47,12 @@ _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
 # `answer`, with its first two arguments in place.
 _Call = Callable[..., Outcome]
+
+
+@functools.lru_cache(16)
+def _all_columns(width: int) -> tuple[Array, Array]:
+    """`Tree.columns` and `tails` that leave none out."""
+    return np.arange(width, dtype=np.int64), np.full(width, np.inf)
 
 
 class TreeEngine(Engine):
@@ -257,7 +263,7 @@ class TreeEngine(Engine):
     def _call(self, types: Types, has_groups: bool) -> _Call:
         if call := self._calls.get((types, has_groups)):
             return call
-        tree, metric = self._tree_for_groups if has_groups else self.tree, self.space.metric
+        tree, metric = self._tree_for_groups() if has_groups else self.tree, self.space.metric
         searcher = Searcher(tree, self.splits, self._frame, self.rows, metric.exact, metric.cost, MEASURING_BUDGET)
         answer, steps = program_for(searcher, self.measure, types)
         return self._calls.setdefault((types, has_groups), functools.partial(answer, steps, searcher))
@@ -266,11 +272,13 @@ class TreeEngine(Engine):
         """The call for queries of this type and its workspace's size, unless they need checks besides the kernel's."""
         if not self._is_plain or self.space.metric.factors is not None or Q.dtype not in _FLOATS:
             return None
-        size = workspace_size(self.tree.leaves.dtype, self.rows.width, self.rows.width, _FEW_PAIRS, False)
-        return self._small_calls.setdefault(Q.dtype, (self._call((Q.dtype, Q.dtype), False), size))
+        width, has_groups = self.rows.width, self.size <= TINY and self.space.dtype is np.float32
+        size = workspace_size(self.tree.leaves.dtype, width, width, _FEW_PAIRS, has_groups)
+        return self._small_calls.setdefault(Q.dtype, (self._call((Q.dtype, Q.dtype), has_groups), size))
 
-    @functools.cached_property
     def _tree_for_groups(self) -> Tree:
+        if self.size <= TINY:
+            return Tree(*self.tree[:-2], *_all_columns(self.space.width))
         root, norm = self.tree.boxes[-1].astype(np.float64), self.space.norm
         extents = root[:, 1].max(axis=1) - root[:, 0].min(axis=1)
         columns = np.argsort(-extents, kind="stable")

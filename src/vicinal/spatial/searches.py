@@ -35,8 +35,8 @@ class Open:
         is_plain = bound == np.inf and k <= self.size
         return self.index.query(Q, k) if is_plain else self.index.query_within(Q, k, bound)
 
-    def visit(self, Q: Array, radius: Array | float, visit: Visitor) -> None:
-        """Hand over each query's list once, perhaps from several threads."""
+    def visit(self, Q: Array | None, radius: Array | float, visit: Visitor) -> None:
+        """Hand over each query's list once, perhaps from several threads. Without Q, the rows are the queries."""
         self.index.visit_within(Q, radius, visit, as_rows=True)
 
     def lists(self, Q: Array, radius: float) -> tuple[Array, Array, Array]:
@@ -74,8 +74,9 @@ class Periodic(Open):
             Table(distances, rows)(found)
         return distances, rows
 
-    def visit(self, Q: Array, radius: Array | float, visit: Visitor) -> None:
-        Q, radii = self._wrapped(Q), checked_radii(radius, len(Q))
+    def visit(self, Q: Array | None, radius: Array | float, visit: Visitor) -> None:
+        Q = self._rows if Q is None else self._wrapped(Q)
+        radii = checked_radii(radius, len(Q))
         inner, outer, crowded = self._divided(Q, radii)
         for found in self._with_all_rows(Q, crowded, radii, 0):
             visit(found)

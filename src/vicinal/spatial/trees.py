@@ -19,6 +19,7 @@ from vicinal.spatial.searches import Open, Periodic
 
 # Counting within one more radius costs as much as listing this many rows.
 _COUNT = 25
+_FLOAT = np.dtype(np.float64)
 _ENTRY = np.dtype([("i", np.intp), ("j", np.intp), ("v", np.float64)], align=True)
 
 
@@ -63,7 +64,7 @@ class cKDTree:
         if leafsize < 1:
             raise ValueError(f"leafsize must be at least 1, not {leafsize!r}")
         rows, self._columns = _finite_rows(data, "data"), Columns(None, large_integers(data) or None)
-        self.data = np.array(rows, np.float64, copy=copy_data or None)
+        self.data = rows.astype(_FLOAT, copy=bool(copy_data))
         (self.n, self.m), self.leafsize = rows.shape, int(leafsize)
         self.boxsize = None if boxsize is None else self._checked_box(boxsize)
         self._shape_of_tree = {"compact_nodes": bool(compact_nodes), "balanced_tree": bool(balanced_tree)}
@@ -93,7 +94,8 @@ class cKDTree:
             distances, rows, shape = distances[:, ranks - 1], rows[:, ranks - 1], (*shape, len(ranks))
         elif depth > 1:
             shape += (depth,)
-        distances, rows = distances.reshape(shape), rows.reshape(shape)
+        if shape != rows.shape:
+            distances, rows = distances.reshape(shape), rows.reshape(shape)
         return (distances, rows) if shape else (distances.item(), self._row_number(rows))
 
     def query_ball_point(
@@ -133,7 +135,7 @@ class cKDTree:
             owners = found.queries.repeat(np.diff(found.offsets))
             parts.append((owners << 32 | found.rows).compress(owners < found.rows))
 
-        self._search(p).visit(self.data, float(r), keep)
+        self._search(p).visit(None, float(r), keep)
         (keys := np.concatenate(parts)).sort()
         if output_type == "ndarray":
             return keys.astype(">i8").view(">i4").reshape(-1, 2).astype(np.intp)
@@ -246,17 +248,16 @@ class cKDTree:
 
     def _points(self, x: ArrayLike) -> tuple[Array, tuple[int, ...]]:
         """The points as rows, and the shape in which they came."""
+        if type(x) is np.ndarray and x.shape == (self.m,) and x.dtype == _FLOAT and math.isfinite(sum(x.tolist())):
+            return x[None], ()  # the checks below would take half as long as the search
         refuse_masked(x, "x")
         if self._columns.integers:
             self._columns.check(_unrounded(x), "x")
         points = np.atleast_1d(x)
         if points.shape[-1:] != (self.m,):
             raise ValueError(f"x must consist of vectors of length {self.m}, but has shape {points.shape}")
-        Q = points[None] if points.ndim == 1 else points.reshape(-1, self.m)
-        # NumPy's check of one point would take a quarter as long as its search.
-        if Q.dtype != np.float64 or len(Q) != 1 or not math.isfinite(sum(Q.tolist()[0])):
-            Q = _finite_rows(Q, "x").astype(np.float64, copy=False)
-        return Q, points.shape[:-1]
+        rows = points if points.ndim == 2 else points.reshape(-1, self.m)
+        return _finite_rows(rows, "x").astype(_FLOAT, copy=False), points.shape[:-1]
 
     def _search(self, p: float, workers: int | None = None) -> Open:
         if (search := self._searches.get(p := float(p))) is None:

@@ -1,6 +1,7 @@
 """The local outlier factor (Breunig, Kriegel, Ng and Sander, 2000): how much denser a row's neighbours lie than it."""
 
 import warnings
+from collections.abc import Callable
 from numbers import Real
 from typing import Any, Self
 
@@ -10,6 +11,7 @@ from sklearn import neighbors as sklearn_neighbors
 from sklearn.utils.metaestimators import available_if
 
 from vicinal._runtime.arrays import Array
+from vicinal._runtime.threads import map_spans
 from vicinal.classify import inputs
 from vicinal.classify.neighbors import KNeighborsQueries
 from vicinal.metrics import require_distance
@@ -18,6 +20,7 @@ from vicinal.search import Index
 # scikit-learn adds this to each mean distance, so that duplicates have a finite density.
 _LEAST_REACH = 1e-10
 _ABSURD_FACTOR = 1e7
+_PIECE = 1 << 16
 
 
 class LocalOutlierFactor(KNeighborsQueries, sklearn_neighbors.LocalOutlierFactor):
@@ -76,7 +79,7 @@ class LocalOutlierFactor(KNeighborsQueries, sklearn_neighbors.LocalOutlierFactor
         model = self._snapshot()
         model._check_fitted()
         distances, rows = model.kneighbors(X, model.n_neighbors_)
-        return -model._densities.take(rows).mean(axis=1) * model._mean_reach(distances, rows)
+        return -model._mean_density(rows) * model._mean_reach(distances, rows)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -98,7 +101,7 @@ class LocalOutlierFactor(KNeighborsQueries, sklearn_neighbors.LocalOutlierFactor
         self._k_distances = distances[:, -1].copy()
         reaches = self._mean_reach(distances, rows)
         self._densities = 1 / reaches
-        scores = self.negative_outlier_factor_ = -self._densities.take(rows).mean(axis=1) * reaches
+        scores = self.negative_outlier_factor_ = -self._mean_density(rows) * reaches
         self.offset_ = -1.5 if self.contamination == "auto" else np.percentile(scores, 100 * self.contamination)
         if scores.min() < -_ABSURD_FACTOR and not self.novelty and not self._k_distances.all():
             message = "Duplicate values are leading to incorrect results. Increase the number of neighbors for more "
@@ -106,5 +109,13 @@ class LocalOutlierFactor(KNeighborsQueries, sklearn_neighbors.LocalOutlierFactor
         return self
 
     def _mean_reach(self, distances: Array, rows: Array) -> Array:
-        """A neighbour counts as no nearer than its own k-th neighbour is to it. This overwrites the distances."""
-        return np.maximum(distances, self._k_distances.take(rows), out=distances).mean(axis=1) + _LEAST_REACH
+        """A neighbour counts as no nearer than its own k-th neighbour is to it."""
+        return self._means(lambda at: np.maximum(distances[at], self._k_distances.take(rows[at])), rows) + _LEAST_REACH
+
+    def _mean_density(self, rows: Array) -> Array:
+        return self._means(lambda at: self._densities.take(rows[at]), rows)
+
+    def _means(self, terms: Callable[[slice], Array], rows: Array) -> Array:
+        """Over each list of neighbours, in pieces that stay in the cache."""
+        size = _PIECE // rows.shape[1] + 1
+        return np.concatenate(map_spans(lambda at: terms(at).mean(axis=1), len(rows), size, self.n_jobs))

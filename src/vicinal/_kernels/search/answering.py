@@ -24,6 +24,8 @@ from vicinal._runtime.arrays import Array
 from vicinal._runtime.compiling import inline, kernel
 
 _CHUNK = 64
+# In a tree of no more rows, any queries are best walked in groups.
+TINY = 256
 # Work, in columns of a leaf, after which Python is to see signals.
 _BUDGET = 30_000_000
 
@@ -117,12 +119,14 @@ def lay_out(workspace: Array, points: Array, queries: Queries, room: int) -> tup
 
 
 @inline
-def _are_close(homes: Array, start: int, stop: int, k: int) -> bool:
-    """Whether some queries share enough of their neighbours to be walked in groups."""
+def _suit_groups(tree: Tree, homes: Array, count: int, k: int) -> bool:
+    """Whether some queries share enough of their candidates to be walked in groups."""
+    if not len(tree.columns) or k >= LONGEST or count < LANES // 2:
+        return False
     changes = 0
-    for query in range(start + 1, stop):
+    for query in range(1, count):
         changes += item(homes, query) != item(homes, query - 1)
-    return stop - start >= LANES // 2 and changes * (6 if 0 < k < 3 else 3 if k < 8 else 2.4) <= stop - start
+    return tree.size <= TINY or changes * (6 if 0 < k < 3 else 3 if k < 8 else 2.4) <= count
 
 
 @inline
@@ -170,7 +174,7 @@ def answer(steps: Steps, searcher: Searcher, queries: Queries, task: Task, out: 
         if at == size:
             at, size = 0, min(len(chunk.homes), last - done)
             are_near &= call(steps.prepare, (frame, searcher.splits, ids, queries, done, size, counting, chunk))
-            is_grouped = len(tree.columns) > 0 and k < LONGEST and _are_close(chunk.homes, 0, size, k)
+            is_grouped = _suit_groups(tree, chunk.homes, size, k)
         free = room if has_table else min(room, len(out.lists.rows) - OVERRUN - used)
         pairs, points = Pairs(part(lists.pairs.queries, 0, free), part(lists.pairs.slots, 0, free)), chunk.points
         walk = steps.traverse_groups if is_grouped else steps.traverse
