@@ -31,6 +31,8 @@ MOST_ROWS = 2_000_000_000
 _ROUND = 1 << 19
 # The rows of a group are written in one call, which is not to keep Ctrl-C waiting.
 _LARGEST_GROUP = 1 << 15
+# Fewer rows are counted sooner than a ball around them is found.
+_WORTH_A_BALL = 64
 _NO_RADII, _NO_PLACES = np.empty(0), np.empty(0, np.int64)
 
 
@@ -158,7 +160,7 @@ class Indexed(Shard):
 
     def _count(self, batch: Request, visit: Visitor) -> None:
         assert batch.counts is not None
-        if batch.size > 1 and (is_covered := self._ball.is_within(batch)).any():
+        if batch.size > 1 and self.engine.size > _WORTH_A_BALL and (is_covered := self._ball.is_within(batch)).any():
             batch.counts[batch.numbers[is_covered]] += self.n_rows
             batch = batch.part(~is_covered)
         if len(batch.numbers):  # an engine would count a group as one row
