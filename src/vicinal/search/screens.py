@@ -43,7 +43,7 @@ _WORTH_BYTES = 96
 # Compact rows are chosen to save memory. If cells would pad their copy by more, it keeps the order that it came in.
 _MOST_PADDING = 0.02
 # Numbers that are transformed at a time, so that their float64 forms stay in the cache.
-_TRANSFORMED = 1 << 16
+_TRANSFORMED = 1 << 17
 
 
 def uses_bytes(space: Space) -> bool:
@@ -61,12 +61,7 @@ def lay_out(
     kept = source if borrows and not narrows else None
     points: Any
     if space.is_projected and kept is None:
-        points, order = np.empty((len(rows), space.width), space.dtype), np.arange(len(rows), dtype=np.int32)
-
-        def project(piece: slice, some: Array) -> None:
-            points[piece] = space.points(as_floats(some))
-
-        kept = _copy(source, order, narrows, n_jobs, project)
+        points, kept = _projected_and_copied(space, source, narrows, n_jobs)
     elif not as_bytes or space.is_projected or (cells > 1 and space.metric.transforms and source is rows):
         points = space.all_points(rows, n_jobs)
     else:  # making them twice takes less time than keeping them
@@ -128,6 +123,16 @@ def _copy(rows: Array, order: Array, narrows: bool, n_jobs: int | None, use: _Us
 
     _in_order(rows, use_and_narrow if narrows else use, order, n_jobs, None if narrows else copy)
     return copy if all(lossless) else _copy(rows, order, False, n_jobs, None)
+
+
+def _projected_and_copied(space: Space, rows: Array, narrows: bool, n_jobs: int | None) -> tuple[Array, Array]:
+    """Both in the rows' own order, so that wide rows come from memory only once."""
+    points = np.empty((len(rows), space.width), space.dtype)
+
+    def project(piece: slice, some: Array) -> None:
+        points[piece] = space.points(as_floats(some))
+
+    return points, _copy(rows, np.arange(len(rows), dtype=np.int32), narrows, n_jobs, project)
 
 
 def _empty_screen(space: Space, layout: Layout) -> ByteScreen:

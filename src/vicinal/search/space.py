@@ -12,7 +12,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from vicinal._data.compact import Converted
 from vicinal._data.sampling import middle_of, sample_of
 from vicinal._kernels.search import norms
 from vicinal._kernels.search.blocks import place, slacks
@@ -120,12 +119,6 @@ class Space:
 
     def rows_from(self, stored: Array) -> Array:
         return stored
-
-    def points_in_pieces(self, rows: Any, n_jobs: int | None) -> Any:
-        """As `all_points`, for a reader that only slices and takes. Those of compact rows are never all in memory."""
-        if not isinstance(rows, Converted) or self.is_projected:
-            return self.all_points(rows, n_jobs)
-        return rows if self.points_are_rows else Converted(rows, self.points, self.width, self.dtype)
 
     def all_points(self, rows: Array, n_jobs: int | None) -> Array:
         if self.points_are_rows:
