@@ -5,6 +5,7 @@ import pytest
 
 from oracle import all_distances, assert_exact, assert_same, nearest
 from search.layouts import KINDS, draw, forced, noise
+from vicinal import Index
 from vicinal._kernels.simd import byte_dot
 from vicinal.search import round_robin, scan, sweep
 
@@ -41,6 +42,17 @@ def test_groups_that_are_short_or_empty(size):
 def test_transformed_rows(metric):
     X = draw(noise, 500, 20)[0]
     assert_exact(forced(X, "panels", metric=metric), X, ks=[4], metric=metric)
+
+
+def test_manhattan_codes_with_rows_beyond_their_range():
+    X = draw(noise, 1500, 40, dtype=np.float32)[0]
+    X[::700] *= 8
+    assert_exact(Index(X, "manhattan", "brute"), X, ks=[4], metric="manhattan")
+
+
+def test_rows_whose_lists_overflow_are_asked_again():
+    X = np.eye(400)
+    assert_exact(forced(X, "panels"), X, ks=[2])
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.float16, np.float32])
