@@ -8,6 +8,7 @@ import pytest
 from oracle import all_distances, assert_same, nearest
 from search.layouts import KINDS, draw, lattice, noise, repeated
 from search.test_random_cases import rescaled
+from search.watching import watch_tree
 from vicinal import Index
 from vicinal._kernels.search.norms import EUCLIDEAN
 from vicinal._runtime.arrays import frozen
@@ -110,3 +111,11 @@ def test_threads_that_take_turns_leave_out_no_query(own, monkeypatch):
     X[:400], Q[::50] = 1e-170 * X[:400], 1e-170 * Q[::50]
     Q = None if own else Q
     assert_same(Index(X, n_jobs=5).query(Q, 4), nearest(all_distances(X, Q), 4))
+
+
+def test_a_group_that_takes_too_long_is_walked_query_by_query(monkeypatch):
+    X, Q = draw(noise, 9000, 1200, queries=2, dtype=np.float32)
+    index, visits = Index(X, "minkowski", "tree", 1, p=3), []
+    watch_tree(monkeypatch, lambda *work: visits.append(work) or len(visits) < 50 or pytest.fail("no progress"))
+    rows = index.query(Q[1:].repeat(65, axis=0), 2)[1]
+    assert visits[0][1] == 0 and (rows == nearest(all_distances(X, Q[1:], "minkowski", 3), 2)[1]).all()

@@ -227,7 +227,7 @@ class TreeEngine(Engine):
         k, count, numbers, counts, (rows, exact) = request.k, queries.size, queries.numbers, request.counts, queries[:2]
         are_sorted = len(queries.homes) > 0 or queries.own_shift >= 0
         has_groups = are_sorted and count > _FEW_QUERIES and self.space.dtype is np.float32
-        call, has_table = self._call((rows.dtype, exact.dtype), has_groups), type(visit) is Table
+        types, has_table = (rows.dtype, exact.dtype), type(visit) is Table
         first, last, room, visits = 0, 0 if len(turns) else count, min(_PAIRS, 512 * count) + 4 * k + 512, 0
         while first < last or (len(turns) and turns.item(0) < count):
             checkpoint()
@@ -237,15 +237,16 @@ class TreeEngine(Engine):
                 offsets = np.empty(count - first + 1, np.int64)
                 lists = entries_for(max(room, min(_ENTRIES, (count - first) * (2 * k or 256))))
             out = visit if has_table else NO_TABLE, offsets, lists, NO_NUMBERS if counts is None else counts
-            done, last, walked, _, _, left, right = call(queries, (first, last, turns, k, room), out, workspace)
+            task = first, last, turns, k, room
+            done, last, walked, _, _, left, right = self._call(types, has_groups)(queries, task, out, workspace)
             if done > first and not has_table:
                 for each in lists:  # a visitor may keep them
                     each.resize(offsets.item(done - first), refcheck=False)
                 visit(Neighborhoods(numbers[first:done], offsets[: done - first + 1], *lists))
             if right > left:
                 self._finish(queries, k, room, workspace, slice(left, right), counts, visit)
-            elif done == first:
-                room *= 4
+            elif done == first:  # a group has taken too long, or a list is too long
+                has_groups, room = False, room if has_groups else 4 * room
             first, visits = done + right - left, visits + walked
         return visits
 
