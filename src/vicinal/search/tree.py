@@ -195,7 +195,7 @@ class TreeEngine(Engine):
     def _take_turns(self, request: Request, queries: Queries, table: Table) -> None:
         """Each thread makes one long call, in which it takes small pieces as long as there are any."""
         threads = self._threads(request, queries.size)
-        piece = min(round_up(queries.size // (16 * threads) + 1 if threads > 1 else queries.size, 2 * LEAF), _PAIRS)
+        piece = min(round_up(queries.size // (32 * threads) + 1 if threads > 1 else queries.size, 2 * LEAF), _PAIRS)
         turns = np.array([0, piece], np.int64)
         run_together(lambda: self._answer(request, queries, table, turns), -(-queries.size // piece), threads)
 
@@ -278,7 +278,7 @@ class TreeEngine(Engine):
         return self._small_calls.setdefault(Q.dtype, (self._call((Q.dtype, Q.dtype), has_groups), size))
 
     def _tree_for_groups(self) -> Tree:
-        if self.size <= TINY:
+        if self.size <= TINY or self.space.width <= 3:
             return Tree(*self.tree[:-2], *_all_columns(self.space.width))
         root, norm = self.tree.boxes[-1].astype(np.float64), self.space.norm
         extents = root[:, 1].max(axis=1) - root[:, 0].min(axis=1)
