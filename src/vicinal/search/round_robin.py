@@ -62,7 +62,7 @@ def own_shortlists(engine: "ScanEngine", request: Request) -> Shortlists | None:
             if outcome == BLOCKED:
                 time.sleep(1e-4)
 
-    run_together(take_part, groups // 2 or 1, request.n_jobs)
+    run_together(take_part, groups * (groups + 1) // 2, min(thread_count(request.n_jobs), groups // 2 or 1))
     return lists
 
 
