@@ -53,19 +53,19 @@ bench-gpu: .venv-bench-gpu/installed
 
 # Tests on the oldest releases that pyproject.toml allows, installed from a wheel. Run it after changing a floor.
 OLDEST_TESTS ?= tests/tables tests/cli tests/storage tests/plot tests/selection tests/bounds/test_suspects.py \
-	tests/classify tests/runtime tests/search/test_exactness.py tests/search/test_metrics.py tests/search/test_pairwise.py \
-	tests/out_of_core/test_search.py tests/out_of_core/test_cluster.py tests/density/test_estimators.py \
-	tests/density/test_parzen.py tests/editing/test_prototypes.py tests/test_voronoi.py
+	tests/classify tests/runtime/test_compiling.py tests/search/test_exactness.py tests/search/test_metrics.py \
+	tests/search/test_pairwise.py tests/out_of_core/test_search.py tests/out_of_core/test_cluster.py \
+	tests/density/test_estimators.py tests/density/test_parzen.py tests/editing/test_prototypes.py tests/test_voronoi.py
 
 oldest: .venv-oldest/wheel/built
-	$(FROM_WHEEL) .venv-oldest/bin/pytest $(OLDEST_TESTS)
+	$(FROM_WHEEL) .venv-oldest/bin/pytest -n 2 --dist worksteal $(OLDEST_TESTS)
 
 .venv-oldest/installed: pyproject.toml
 	$(PYTHON) -m venv --clear .venv-oldest
 	.venv-oldest/bin/python -m pip install --quiet uv
 	.venv-oldest/bin/uv pip install --quiet --python .venv-oldest --resolution lowest-direct --only-binary :all: \
 		--requirements pyproject.toml --extra dask \
-		"editables>=0.3" "hatchling>=1.27" "imbalanced-learn>=0.14" "pandas>=2.2.2" "pytest>=8"
+		"hatchling>=1.27" "imbalanced-learn>=0.14" "pandas>=2.2.2" "pytest>=8" "pytest-xdist>=3.5"
 	touch $@
 
 .venv-test/installed: EXTRAS = [test]

@@ -63,6 +63,7 @@ def all_distances(X, Q=None, metric="euclidean", p=2, metric_params=None):
     rows = np.array(X, np.float64, order="C")
     queries = rows if Q is None else np.array(Q, np.float64, order="C")
     with np.errstate(all="ignore"):
+        np.setbufsize(1 << 17)  # Older NumPy sums a longer row in pieces, which changes the order of its terms.
         table = np.array([_distances_from(query, rows, metric, p, metric_params or {}) for query in queries])
     if Q is None:
         np.fill_diagonal(table, np.nan)
