@@ -52,7 +52,7 @@ bench-gpu: .venv-bench-gpu/installed
 	.venv-bench-gpu/bin/python -m benchmarks gpu $(ARGS)
 
 # Tests on the oldest releases that pyproject.toml allows, installed from a wheel. Run it after changing a floor.
-OLDEST_TESTS ?= tests/tables tests/cli tests/storage tests/plot tests/selection tests/bounds/test_suspects.py \
+OLDEST_TESTS ?= tests/test_manual.py tests/tables tests/cli tests/storage tests/plot tests/selection tests/bounds/test_suspects.py \
 	tests/classify tests/runtime/test_compiling.py tests/search/test_exactness.py tests/search/test_metrics.py \
 	tests/search/test_pairwise.py tests/out_of_core/test_search.py tests/out_of_core/test_cluster.py \
 	tests/density/test_estimators.py tests/density/test_parzen.py tests/editing/test_prototypes.py tests/test_voronoi.py
@@ -65,7 +65,7 @@ oldest: .venv-oldest/wheel/built
 	.venv-oldest/bin/python -m pip install --quiet uv
 	.venv-oldest/bin/uv pip install --quiet --python .venv-oldest --resolution lowest-direct --only-binary :all: \
 		--requirements pyproject.toml --extra dask \
-		"hatchling>=1.27" "imbalanced-learn>=0.14" "pandas>=2.2.2" "pytest>=8" "pytest-xdist>=3.5"
+		"hatchling>=1.27" "imbalanced-learn>=0.14" "openpyxl>=3.1" "pandas>=2.2.2" "pytest>=8" "pytest-xdist>=3.5"
 	touch $@
 
 .venv-test/installed: EXTRAS = [test]

@@ -72,7 +72,8 @@ def test_a_number_gets_a_prediction_and_an_interval(run):
     result = run("predict", "model.vicinal", write(Path("new.csv"), [NAMES, *birds(seed=1)]), "--explain")
     frame, truths = result.frame, np.array([row[3] for row in birds(seed=1)], float)
     assert frame.columns == ["prediction", "low", "high", "unsupported", "line", "neighbors"]
-    assert f"held {((frame['low'] <= truths) & (frame['high'] >= truths)).mean():.1%}" in result.err
+    low, high = frame["low"].to_numpy(), frame["high"].to_numpy()
+    assert f"held {np.mean((low <= truths) & (truths <= high)):.1%}" in result.err
     line, value = re.match(r"line (\d+): (\d+)", frame["neighbors"][0]).groups()
     assert MEASURES[int(line) - 2, 1] == float(value)
 
