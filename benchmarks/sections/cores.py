@@ -57,6 +57,7 @@ WORKLOADS: dict[str, Callable[[], Call]] = {
     "search clusters-3": partial(_search, partial(clusters, 700_000, 3, 700_000), 1),
     "search clusters-6": partial(_search, partial(clusters, 200_000, 6, 50_000), 50),
     "search clusters-20": partial(_search, partial(clusters, 120_000, 20, 20_000), 15),
+    "search clusters-20, large": partial(_search, partial(clusters, 500_000, 20, 200_000), 15),
     "search near-384": partial(_search, partial(clusters, 80_000, 384, 8_000, near=24), 20),
     "search noise-96": partial(_search, partial(noise, 150_000, 96, 8_000), 10),
     "search noise-768": partial(_search, partial(noise, 30_000, 768, 4_000), 10),
