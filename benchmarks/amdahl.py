@@ -14,9 +14,6 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
-from unittest import mock
-
-from numba.core.registry import CPUDispatcher
 
 from benchmarks import sampler
 from vicinal._runtime import threads
@@ -165,19 +162,6 @@ class Trace:
         else:
             self.functions[f"{name}, under the GIL"] += sampler.gil_seconds() - held
         self._observed = time.thread_time(), sampler.gil_seconds()
-
-
-def kernel_calls(call: Call) -> int:
-    """Each hands over the GIL, and has to take it back. So do NumPy's passes over large arrays, which go uncounted."""
-    counter, plain = itertools.count(), CPUDispatcher.__call__
-
-    def counted(*arguments: Any, **keywords: Any) -> Any:
-        next(counter)
-        return plain(*arguments, **keywords)
-
-    with mock.patch.object(CPUDispatcher, "__call__", counted):
-        Trace(call)
-    return next(counter)
 
 
 def _name(frame: FrameType | None) -> str:

@@ -9,7 +9,7 @@ from statistics import median
 import numpy as np
 
 import vicinal
-from benchmarks.amdahl import THREADS, Call, Trace, kernel_calls
+from benchmarks.amdahl import THREADS, Call, Trace
 from benchmarks.datasets import Arrays, clusters, noise
 from benchmarks.machine import THREADS as CORES
 from benchmarks.markdown import Table, duration, times
@@ -78,10 +78,9 @@ WORKLOADS: dict[str, Callable[[], Call]] = {
 def run(only: str) -> None:
     table = Table(INTRODUCTION)
     for name, call in _calls(only):
-        kernels = kernel_calls(call)  # also compiles
+        Trace(call)  # compiles
         traces, (one, alone), (every, _) = _traces(call), best_of(_cpu_time_alone, call), best_of(call, CORES)
-        row = {"call": name, "one thread": duration(alone), **_shares(traces)}
-        row |= {"regions": f"{traces[0].regions:,}", "kernel calls": f"{kernels:,}"}
+        row = {"call": name, "one thread": duration(alone), **_shares(traces), "regions": f"{traces[0].regions:,}"}
         for cores in (THREADS, CORES):
             row[f"gain on {cores}"] = times(alone / min(trace.elapsed(cores) for trace in traces))
         table.add(row | {f"measured on {CORES}": times(one / every)})

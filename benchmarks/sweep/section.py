@@ -19,7 +19,7 @@ CAP, BUDGET = 30, 420  # seconds for a call, and for the section
 FEW_QUERIES, QUICK = 100, 0.1
 
 INTRODUCTION = f"""\
-Fit and up to 2,000 queries. `--only` matches "case: input: rows". A time after ≈ is scaled from a part of the work. A
+Fit and up to 2,000 queries. `--only` matches "case: input: 200 rows". A time after ≈ is scaled from part of the work. A
 speed-up in brackets is over a yardstick that does a simpler job. A call is stopped after {CAP} s. At the largest size
 the quickest cases go first, for as long as the section stays within {BUDGET // 60} minutes."""
 
@@ -48,7 +48,8 @@ def run(only: str) -> None:
         for size in SIZES:
             is_largest = size == SIZES[-1]
             for case, kind in sorted(spent, key=spent.__getitem__) if is_largest else list(spent):
-                if only not in (label := f"{case.name}: {kind}: {size:,}") or (is_largest and kind not in case.largest):
+                label = f"{case.name}: {kind}: {size:,} rows"
+                if only not in label or (is_largest and kind not in case.largest):
                     continue
                 if is_largest and time.monotonic() + 10 * spent[case, kind] > deadline:
                     left_out.append(f"{case.name}: {kind}")
