@@ -7,8 +7,9 @@ from sklearn.preprocessing import RobustScaler
 
 from vicinal import KNeighborsClassifier
 from vicinal._data.validation import column_extremes
+from vicinal._kernels.learning.picking import Problem
 from vicinal.scaling import learn_metric, robust, standard
-from vicinal.scaling.learned import _loss_and_pull
+from vicinal.scaling.learned import _Picking
 
 X = np.random.default_rng(0).normal(size=(400, 5))
 
@@ -36,18 +37,25 @@ def test_a_learned_metric_sees_through_noise_and_maps_each_row_alike_in_any_batc
     np.testing.assert_array_equal(learned.apply(rows[1001:1002]), points[1001:1002])
 
 
-def test_the_pull_is_the_gradient_of_the_loss():
+@pytest.mark.parametrize(("count", "width"), [(21, 3), (64, 4), (150, 6)])
+def test_picking_gives_the_loss_and_its_gradient(count, width):
     rng = np.random.default_rng(0)
-    images, labels, groups = rng.normal(size=(21, 3)), rng.integers(3, size=21), np.arange(21) // 2
+    points, labels, groups = rng.normal(size=(count, width)), rng.integers(3, size=count), np.arange(count) // 2
+    state, rows, n_pickers = rng.normal(size=(width + 1, width)) / 5, rng.permutation(count), count - 12
 
-    def loss(points):
-        logs = np.where(groups[:9, None] == groups, -np.inf, -((points[:9, None] - points) ** 2).sum(axis=2))
-        return -np.log((softmax(logs, axis=1) * (labels[:9, None] == labels)).sum(axis=1) + 0.05).mean()
+    def loss(state):
+        images, pickers = points * np.exp(state[0]) @ (np.eye(width) + state[1:]), rows[:n_pickers, None]
+        logs = np.where(groups[pickers] == groups, -np.inf, -((images[pickers] - images) ** 2).sum(axis=2))
+        return -np.log((softmax(logs, axis=1) * (labels[pickers] == labels)).sum(axis=1) + 0.05).mean()
 
-    found, pull = _loss_and_pull(images.astype(np.float32), labels.astype(np.int32), groups.astype(np.int32), 9)
-    slopes = [(loss(images + step) - loss(images - step)) / 2e-6 for step in 1e-6 * np.eye(63).reshape(63, 21, 3)]
-    assert found == pytest.approx(loss(images), abs=1e-5)
-    np.testing.assert_allclose(pull.ravel(), slopes, atol=1e-5)
+    problem = Problem(points.astype(np.float32), labels.astype(np.int32), groups.astype(np.int32), 0.05)
+    picking = _Picking(problem, n_pickers)
+    picking.loss(np.arange(count))  # It must leave nothing behind.
+    picking.state[:] = state
+    steps = 1e-6 * np.eye(state.size).reshape(-1, *state.shape)
+    assert picking.loss(rows) == pytest.approx(loss(state), abs=1e-5)
+    slopes = [(loss(state + step) - loss(state - step)) / 2e-6 for step in steps]
+    np.testing.assert_allclose(picking.gradient.ravel(), slopes, atol=2e-5)
 
 
 @pytest.mark.parametrize("shape", [(577, 3), (640, 2), (30, 40)])

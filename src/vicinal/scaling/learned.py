@@ -5,7 +5,6 @@ logarithm of the chance that the two share a class. Steps are taken on random ba
 the number of rows.
 """
 
-import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,8 +12,9 @@ from numpy.typing import ArrayLike
 from sklearn.utils.extmath import randomized_svd
 
 from vicinal._data.validation import as_rows, largest_magnitude
-from vicinal._kernels.learning.picking import LANES, weigh_picks
-from vicinal._runtime.arrays import Array, padded
+from vicinal._kernels.learning.matrices import COLUMNS, ROWS
+from vicinal._kernels.learning.picking import Batch, Problem, pick
+from vicinal._runtime.arrays import Array, aligned, round_up
 from vicinal._runtime.blas import single_threaded
 from vicinal._runtime.threads import checkpoint, run
 from vicinal.classify import inputs
@@ -70,11 +70,12 @@ def _learn(rows: Array, labels: Array, groups: Array) -> LinearMap:
     points, labels, groups = scaling.apply(rows, 1).astype(np.float32), labels.astype(np.int32), groups.astype(np.int32)
 
     def first_loss(start: Array) -> float:
-        return _loss_and_pull(points[:_BATCH] @ start, labels[:_BATCH], groups[:_BATCH], 3 * _PICKERS)[0]
+        problem = Problem(points[:_BATCH] @ start, labels, groups, _FLOOR)
+        return _Picking(problem, 3 * _PICKERS).loss(np.arange(len(problem.points)))
 
     starts = _starts(points[:_ROWS_FOR_START], labels[:_ROWS_FOR_START], scaling.units)
     start = min((start * zoom for start in starts for zoom in (0.5, 1, 2)), key=first_loss)
-    matrix = start @ _descend(points @ start, labels, groups)
+    matrix = start @ _descend(Problem(points @ start, labels, groups, _FLOOR))
     return scaling._replace(matrix=np.ascontiguousarray(matrix, np.float64))
 
 
@@ -98,33 +99,40 @@ def _starts(points: Array, labels: Array, units: Array) -> list[Array]:
     return [(start / np.sqrt(spread)).astype(np.float32) for start, spread in zip(starts, spreads, strict=True)]
 
 
-def _descend(points: Array, labels: Array, groups: Array) -> Array:
+def _descend(problem: Problem) -> Array:
     """Adam on diag(exp(stretch)) · (I + mixing). A useless column can fade quickly, and needs little evidence."""
-    (n_rows, width), rng = points.shape, np.random.default_rng(0)
-    state, gradient = np.zeros((2, width + 1, width), np.float32)
-    stretch, mixing, identity = state[0], state[1:], np.eye(width, dtype=np.float32)
+    (n_rows, width), rng, picking = problem.points.shape, np.random.default_rng(0), _Picking(problem, _PICKERS)
+    state = picking.state
     adam = Adam(state, np.append(0.05, np.full(width, 0.15 / np.sqrt(width + 4)))[:, None], decays=(0.2, 1 / 30))
     stiffness = np.append(0.1, np.full(width, 4))[:, None].astype(np.float32) * (_PRIOR_ROWS / n_rows)
     # Drawing holds the GIL, and is quicker all at once than between steps that flush the cache.
-    batches = np.array([rng.choice(n_rows, min(n_rows, _BATCH), replace=False) for _ in range(_STEPS)])
-    for step, batch, batch_labels, batch_groups in zip(itertools.count(1), batches, labels[batches], groups[batches]):
+    for step, rows in enumerate([rng.choice(n_rows, min(n_rows, _BATCH), replace=False) for _ in range(_STEPS)], 1):
+        picking.loss(rows)
+        adam.descend(picking.gradient + stiffness * state, min(1, 1.5 * (1 - step / _STEPS)))
+    return np.exp(state[0])[:, None] * (np.eye(width, dtype=np.float32) + state[1:])
+
+
+class _Picking:
+    """The arrays that `pick` works in, for batches that are as large as the rows allow."""
+
+    def __init__(self, problem: Problem, n_pickers: int) -> None:
+        count, width = min(len(problem.points), _BATCH), problem.points.shape[1]
+        self._problem, self._n_pickers = problem, min(n_pickers, count)
+        self.state, self.gradient = np.zeros((2, width + 1, width), np.float32)
+        size, height = round_up(count, COLUMNS), round_up(width, ROWS)
+        lines = aligned((3 * height + round_up(self._n_pickers, ROWS) + 2, size), np.float32)
+        lines.fill(0)
+        self._batch = Batch._make(
+            [
+                *lines[: 3 * height].reshape(3, height, size),
+                lines[3 * height : -2],
+                *lines[-2:],
+                *np.zeros((2, size), np.int32),
+                *np.zeros((2, height, height), np.float32),
+            ]
+        )
+
+    def loss(self, rows: Array) -> float:
+        """At the present `state`. It leaves the `gradient` there."""
         checkpoint()
-        stretched, mixer = points.take(batch, axis=0) * np.exp(stretch), identity + mixing
-        gradient[1:] = stretched.T @ _loss_and_pull(stretched @ mixer, batch_labels, batch_groups, _PICKERS)[1]
-        np.einsum("ij,ij->i", gradient[1:], mixer, out=gradient[0])
-        adam.descend(gradient + stiffness * state, min(1, 1.5 * (1 - step / _STEPS)))
-    return np.exp(stretch)[:, None] * (identity + mixing)
-
-
-def _loss_and_pull(images: Array, labels: Array, groups: Array, n_pickers: int) -> tuple[float, Array]:
-    """The mean loss of the first rows, which pick among all, and its gradient with respect to every image."""
-    count, pickers = len(images), images[:n_pickers]
-    # Copies of the last row fill the vectors, and are never picked.
-    images, labels, groups = padded(images, LANES), padded(labels, LANES), padded(groups, LANES)
-    size = len(images)
-    pulls, squares, totals = (2 * pickers) @ images.T, np.einsum("ij,ij->i", images, images), np.zeros(size, np.float32)
-    squares[count:] = np.inf
-    loss = weigh_picks(pulls, squares, labels, groups, _FLOOR, totals)
-    pull = totals[:, None] * images - pulls.T @ pickers
-    pull[: len(pickers)] -= pulls @ images
-    return loss, pull[:count]
+        return pick(self._problem, rows, self._n_pickers, self.state, self._batch, self.gradient)

@@ -1,6 +1,6 @@
 """Small float32 matrices inside kernels. Each sum runs in order, so no result depends on the size of the vectors."""
 
-from vicinal._kernels.simd import item, load, spread, store
+from vicinal._kernels.simd import item, lane_sum, load, spread, store
 from vicinal._kernels.simd.target import HAS_AVX512
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.compiling import inline, subroutine
@@ -10,6 +10,8 @@ ROWS, COLUMNS = 4, 32
 _LANES = COLUMNS if HAS_AVX512 else COLUMNS // 2
 # So many rows of a strip of the right factor stay in the first cache.
 _DEPTH = 128
+# A sum along a row is made of so many partial sums on every target.
+_STRANDS = 16
 
 
 @subroutine
@@ -41,6 +43,23 @@ def multiply(left: Array, right: Array, out: Array) -> None:
 def multiply_transposed(left: Array, right: Array, out: Array) -> None:
     """out += leftᵀ · right"""
     _accumulate(left, 1, left.shape[1], right, out)
+
+
+@subroutine
+def multiply_rows(left: Array, right: Array, out: Array) -> None:
+    """The first columns of out += left · rightᵀ, where the rows of both factors are long."""
+    length, width = left.shape[1], out.shape[1]
+    for row in range(0, len(left), ROWS):
+        for other in range(len(right)):
+            a = b = c = d = spread(left, 0, _STRANDS)
+            for term in range(0, length, _STRANDS):
+                x, at = load(right, other * length + term, _STRANDS), row * length + term
+                a, b = a + x * load(left, at, _STRANDS), b + x * load(left, at + length, _STRANDS)
+                c, d = c + x * load(left, at + 2 * length, _STRANDS), d + x * load(left, at + 3 * length, _STRANDS)
+            to = row * width + other
+            for total in (lane_sum(a), lane_sum(b), lane_sum(c), lane_sum(d)):
+                store(out, to, item(out, to) + total)
+                to += width
 
 
 @subroutine
