@@ -3,7 +3,6 @@
 import functools
 import math
 import sys
-from collections import deque
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from vicinal._kernels.search.build_tree import FAN, LEAF, Splits, locate
 from vicinal._kernels.search.counting_sort import sorted_by_key
 from vicinal._kernels.search.norms import EUCLIDEAN
 from vicinal._runtime.arrays import Array, aligned, frozen, padded, round_up, spans
-from vicinal._runtime.threads import checkpoint, run, run_in_pieces, thread_count
+from vicinal._runtime.threads import checkpoint, run, run_in_pieces, run_together, thread_count
 from vicinal.density.geometry import Geometry, centre_of
 from vicinal.density.kernels import Kernel
 from vicinal.density.lattice import Lattice, condensed
@@ -28,8 +27,10 @@ from vicinal.search.growth import grown
 LEAST_RTOL = 4e-9
 # Queries that are handled together; this bounds the workspace.
 ROUND = 1 << 20
-# Queries that are gathered for walks at once, and the calls among which a thread's share is divided.
-_BATCH, _CALLS_PER_THREAD = 1 << 13, 6
+# Queries that are gathered for walks at once.
+_BATCH = 1 << 13
+# Queries × rows × the cost of a pair.
+_WORTH_A_THREAD = 1 << 25
 # Bounds from the moments of boxes seldom settle a box in more columns than this.
 _MOST_COLUMNS_FOR_MOMENTS = 4
 # From this many rows on, it pays to look for fewer that give the same sums.
@@ -207,32 +208,27 @@ class WindowSums:
         )
         order = sorted_by_key(np.minimum(homes, leaves - 1, out=homes), leaves)[0]
         numbers, homes = numbers[order], homes[order]
-        # A call takes well under a second even if it has to visit every row, and is worth a thread.
+        # A call takes well under a second even if it has to visit every row.
         cost = len(self.points) * (self.points.shape[1] + 8)
         most = max(1, (1 << 32) // cost)
         group = min(GROUP, most)
-        share = len(numbers) // (_CALLS_PER_THREAD * threads) if (threads := thread_count(n_jobs)) > 1 else most
-        size = group * max(min(max((1 << 25) // cost, share), most) // group, 1)
         expands = self._is_plain and self.kernel.shape == windows.GAUSSIAN and not options.skips_own
-        centre, idle = self._centre if expands else np.empty(0), deque[tuple[Expansion, Array, Array]]()
+        centre = self._centre if expands else np.empty(0)
 
         def walk_batch(span: slice) -> None:
             batch, hints = numbers[span], homes[span]
             points, running = frozen(queries.take(batch, axis=0)), _new_sums(len(batch))
             running.log2_slacks[:] = (log_atols[batch] - math.log(self._total)) / math.log(2)
+            turns, groups = np.array([0, group, most // group], np.int64), -(-len(batch) // group)
 
-            def walk(task: tuple[Array, Array, RunningSums]) -> None:
-                try:
-                    scratch = idle.pop()
-                except IndexError:
-                    scratch = _new_scratch(centre, len(tree.levels))
-                checkpoint()
-                sum_windows(tree, options, *task, *scratch)
-                idle.append(scratch)
+            def walk() -> None:
+                scratch = None
+                while turns.item(0) < groups:
+                    checkpoint()
+                    scratch = scratch or _new_scratch(centre, len(tree.levels))
+                    sum_windows(tree, options, points, hints, running, *scratch, turns)
 
-            # Python is slow after a kernel, which has flushed it from the cache, so the tasks are cut out beforehand.
-            parts = spans(len(batch), size)
-            run(walk, [(points[at], hints[at], RunningSums(*[each[at] for each in running])) for at in parts], n_jobs)
+            run_together(walk, groups, min(thread_count(n_jobs), 1 + len(batch) * cost // _WORTH_A_THREAD))
             log_sums[batch] = _log_totals(running, options.profile)
 
         run(walk_batch, spans(len(numbers), group * (_BATCH // group)), n_jobs)

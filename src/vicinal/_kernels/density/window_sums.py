@@ -33,6 +33,7 @@ from vicinal._kernels.simd import (
     store,
     where,
 )  # fmt: skip
+from vicinal._kernels.simd.atomics import advance_from, shared_item
 from vicinal._kernels.simd.elementary import EXPONENT_LIMIT, multiply_add
 from vicinal._runtime.arrays import Array
 from vicinal._runtime.compiling import inline, kernel, subroutine
@@ -290,10 +291,21 @@ def sum_windows(
     expansion: Expansion,
     stack: Array,
     wanted: Array,
+    turns: Array,
 ) -> None:
-    """Fill the queries' running sums. `homes` holds a leaf near each, which gives it a first floor."""
-    for first in range(0, len(points), GROUP):
-        part = RunningSums(
-            running.offsets[first:], running.sums[first:], running.floors[first:], running.log2_slacks[first:]
-        )
-        _walk(tree, options, points[first : first + GROUP], homes[first:], part, expansion, stack, wanted)
+    """Fill the running sums of some groups of queries. `homes` holds a leaf near each, which gives it a first floor.
+
+    Threads share `turns`: the number of the next group, the size of each, and the most that one call takes.
+    """
+    group, left = turns[1], turns[2]
+    while left > 0:
+        turn = shared_item(turns, 0)
+        first = turn * group
+        if first >= len(points):
+            break
+        if advance_from(turns, 0, turn):
+            part = RunningSums(
+                running.offsets[first:], running.sums[first:], running.floors[first:], running.log2_slacks[first:]
+            )
+            _walk(tree, options, points[first : first + group], homes[first:], part, expansion, stack, wanted)
+            left -= 1
