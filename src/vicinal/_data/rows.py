@@ -122,8 +122,10 @@ class Rows(abc.ABC):
         """The least and the greatest value of each column, as two rows of float64. NaN and infinity are refused."""
 
         def of_piece(piece: Array, span: slice) -> Array:
-            largest_magnitude(piece, name, span.start)
-            return np.array(column_extremes(piece), np.float64)
+            ends = np.array(column_extremes(piece), np.float64)
+            if not np.isfinite(ends).all():
+                largest_magnitude(piece, name, span.start)
+            return ends
 
         def widen(first: Array, second: Array) -> Array:
             return np.array([np.minimum(first[0], second[0]), np.maximum(first[1], second[1])])
@@ -149,6 +151,11 @@ class ArrayRows(Rows):
 
     def read(self) -> Array:
         return as_floats(self.array)
+
+    def each(self, function: Callable[..., Result], values: Array | None = None, first: int = 0) -> Iterator[Result]:
+        if 0 < (count := self.shape[0]) <= PIECE:  # cutting out a piece would take as long as most functions
+            return iter([function(self.read(), slice(first, first + count), *([] if values is None else [values]))])
+        return super().each(function, values, first)
 
     def map(self, function: Callable[[Array], Array]) -> Self:
         return type(self)(as_rows(function(self.read()), "X"))

@@ -205,8 +205,11 @@ def largest_magnitude(rows: Array, name: str, first_row: int = 0) -> float:
 def column_extremes(rows: Array) -> tuple[Array, Array]:
     """The least and the greatest value of each column. NumPy is slow on narrow rows, so it gets many side by side."""
     count, width = rows.shape
-    if not 1 < width < 32 or count < 512 or not rows.flags.c_contiguous:
+    if not 1 < width < 32 or not rows.flags.c_contiguous:
         return rows.min(axis=0), rows.max(axis=0)
+    if count < 512:
+        columns = rows.T.copy()
+        return np.minimum.reduce(columns, 1), np.maximum.reduce(columns, 1)
     long, rest = rows[: count - count % 64].reshape(-1, 64 * width), rows[-64:]
     low, high = (f.reduce(f(f.reduce(long).reshape(64, width), rest)) for f in (np.minimum, np.maximum))
     return low, high

@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import functools
+import math
 import os
 import sys
 import time
@@ -13,6 +14,8 @@ from vicinal._runtime.locks import ProcessLock
 
 # OpenBLAS uses no more than this of its own accord.
 _MOST_OPENBLAS_THREADS = 64
+# BLAS shares no step of so few multiplications among threads.
+_TOO_FEW_FOR_THREADS = 1 << 13
 # The limit is the whole process's, so two threads must not set and restore it in turn.
 _lock = ProcessLock()
 # The calls that are within `single_threaded`.
@@ -37,12 +40,16 @@ def _find_libraries(api: str, *loaded: bool) -> Any:
     return ThreadpoolController().select(user_api=api)
 
 
+def single_threaded(products: float = math.inf) -> contextlib.AbstractContextManager[None]:
+    """For small factorisations. BLAS's threads ignore n_jobs, change last bits, and spin on the kernels' cores.
+
+    A step of few `products` needs no limit, which would take longer to set than the step does.
+    """
+    return contextlib.nullcontext() if products <= _TOO_FEW_FOR_THREADS or _is_limited.get() else _limited()
+
+
 @contextlib.contextmanager
-def single_threaded() -> Iterator[None]:
-    """For small factorisations. BLAS's threads ignore n_jobs, change last bits, and spin on the kernels' cores."""
-    if _is_limited.get():
-        yield
-        return
+def _limited() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         with _lock():
             blas, holder = _libraries("blas"), object()

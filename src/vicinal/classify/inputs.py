@@ -111,8 +111,9 @@ def check_targets(estimator: Any, y: Any, n_rows: int | None, dtype: type | None
         caller = "This function" if estimator is None else type(estimator).__name__
         raise ValueError(f"{caller} requires y to be passed, but the target y is None.")
     is_plain = type(y) is np.ndarray and 0 < y.ndim < 3 and y.size > 0 and y.dtype.kind in "biufU"
-    if is_plain and (dtype is None or dtype == y.dtype) and (y.dtype.kind != "f" or np.isfinite(y).all()):
-        targets = y
+    is_plain = is_plain and (dtype is None or dtype == y.dtype or (dtype is np.float64 and y.dtype.kind in "biu"))
+    if is_plain and (y.dtype.kind != "f" or np.isfinite(y).all()):
+        targets = np.asarray(y, dtype)
     else:
         y = y.toarray() if hasattr(y, "toarray") else readable(y, "y")
         targets = check_array(y, ensure_2d=False, dtype=dtype, input_name="y")

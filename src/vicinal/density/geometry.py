@@ -43,7 +43,7 @@ class Geometry:
                 points = rows - self.centre
                 points *= self.stretch
             else:
-                with single_threaded():
+                with single_threaded(rows.size * self.dimension):
                     points = (rows - self.centre) @ self.stretch
         if not max(points.max(), -points.min()) <= _FARTHEST:
             points = np.nan_to_num(points, nan=_FARTHEST).clip(-_FARTHEST, _FARTHEST)

@@ -68,7 +68,7 @@ class HistogramDensity(Density):
         self._keys, totals = _totals_by(self._keys_of(rows), weights)
         self.bins_, self.shares_ = self._bins_with(self._keys), totals / totals.sum()
         sides = zip(self.edges_, self.bins_.T, strict=True)
-        self._log_volumes: Any = sum(np.log(np.diff(edges))[bins] for edges, bins in sides)
+        self._log_volumes: Any = sum(np.log(edges[1:] - edges[:-1])[bins] for edges, bins in sides)
         return self
 
     def _restore(self, state: State) -> None:
@@ -93,7 +93,7 @@ class HistogramDensity(Density):
                 edges = np.linspace(low, high, each + 1)
             else:
                 edges = np.array(each, np.float64) if np.ndim(each) == 1 else np.empty(0)
-            if len(edges) < 2 or not np.isfinite(edges).all() or not (np.diff(edges) > 0).all():
+            if len(edges) < 2 or not np.isfinite(edges).all() or not (edges[1:] > edges[:-1]).all():
                 raise ValueError(f"bins must be 'auto', from 1 to {_MOST_BINS:,}, or finite rising edges, not {each!r}")
             if not box.low[at] <= edges[0] <= least[at] <= most[at] <= edges[-1] <= box.high[at]:
                 raise ValueError(

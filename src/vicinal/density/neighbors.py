@@ -82,7 +82,6 @@ class KNeighborsDensity(Density):
         groups, self._listed_shares = self._index.copies, self._shares
         if groups is not None:
             self._listed_shares = np.bincount(groups.group_of, self._shares) / (len(rows) if weights is None else 1)
-        self._ends = np.vstack([sample.thinned(1024).rows.read(), sample.rows.extremes()])
         sample.warn_if_constant("The estimate is that of balls around the rows as they lie.")
         self.n_neighbors_ = k
         return self
@@ -142,5 +141,6 @@ class KNeighborsDensity(Density):
         return found
 
     def _outline(self, column: int) -> tuple[Array, float]:
-        values = self._ends[:, column]
+        sample = WeightedRows(self._training[0], None)
+        values = np.append(sample.thinned(1024).rows.read()[:, column], sample.rows.extremes()[:, column])
         return values, float(np.ptp(np.quantile(values, [0.05, 0.95])) or np.ptp(values) or 4.0) / 4

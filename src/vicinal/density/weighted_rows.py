@@ -64,7 +64,8 @@ class WeightedRows:
         return WeightedRows(self.rows.take(numbers), None if self.weights is None else self.weights[numbers])
 
     def thinned(self, most: int) -> "WeightedRows":
-        return self.part(sample_numbers(len(self.rows), most))
+        is_small = self.rows.in_memory and len(self.rows) <= most
+        return self if is_small else self.part(sample_numbers(len(self.rows), most))
 
     def mapped(self, function: Callable[[Array], Array]) -> "WeightedRows":
         return WeightedRows(self.rows.map(function), self.weights)
@@ -74,10 +75,12 @@ class WeightedRows:
         """What to round each column to, so that values such as 0.1 + 0.2 and 0.3 become one. 0 if it has none such."""
         columns = self.thinned(max((1 << 17) // (self.dimension + 15), 64)).rows.read().T.copy()
         columns.sort()
-        gaps = np.sort(np.diff(columns))
-        has_break = ((gaps[:, 1:] / _NOISE_RATIO > gaps[:, :-1]) & (gaps[:, :-1] > 0)).any(axis=1)
-        quanta = np.zeros(self.dimension)
-        quanta[has_break] = [_quantum(values) for values in columns[has_break]]
+        gaps, quanta = columns[:, 1:] - columns[:, :-1], np.zeros(self.dimension)
+        gaps.sort()
+        ranked = gaps.ravel()  # NumPy is slow on short lines. A break across two only costs a closer look.
+        breaks = np.flatnonzero((ranked[1:] / _NOISE_RATIO > ranked[:-1]) & (ranked[:-1] > 0))
+        for column in {at // gaps.shape[1] for at in breaks.tolist()}:
+            quanta[column] = _quantum(columns[column])
         return quanta
 
     def denoised(self) -> "WeightedRows":
@@ -135,8 +138,10 @@ class WeightedRows:
 
         def products(piece: Array, _: slice, weights: Array | float = 1.0) -> Array:
             offsets = (columns(piece) - mean) * np.sqrt(weights)
-            with single_threaded():
-                return np.square(offsets).sum(axis=1) if is_wide else offsets @ offsets.T
+            if is_wide:
+                return np.square(offsets).sum(axis=1)
+            with single_threaded(offsets.size * self.dimension):
+                return offsets @ offsets.T
 
         mean = sum(self.rows.each(sums, self.weights)) / total
         return np.divide(sum(self.rows.each(products, self.weights)), total)
@@ -152,7 +157,7 @@ class WeightedRows:
             roots = np.sqrt(self._products.diagonal()).clip(1e-150)
             correlations = self._products / roots / roots[:, None]
             np.fill_diagonal(correlations, 1.0)
-            with single_threaded():
+            with single_threaded(self.dimension**3):
                 values, vectors = np.linalg.eigh(correlations)
             if values[0] > _FLAT:
                 return np.sqrt(values)[:, None] * vectors.T
@@ -168,6 +173,8 @@ class WeightedRows:
     def filled(self, widths: Array) -> Array:
         """Widths for each column, of which the constant columns' are replaced, with a warning."""
         varies = self.ranges > 0
+        if varies.all():
+            return widths
         if not varies.any():
             self.warn_if_constant("Each is taken to have a spread of 1.")
             return np.ones(self.dimension)
