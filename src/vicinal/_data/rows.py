@@ -152,6 +152,9 @@ class ArrayRows(Rows):
     def read(self) -> Array:
         return as_floats(self.array)
 
+    def take(self, numbers: Array, /, axis: int = 0) -> Array:
+        return as_floats(self.array.take(numbers, axis=0))  # several times quicker than indexing
+
     def each(self, function: Callable[..., Result], values: Array | None = None, first: int = 0) -> Iterator[Result]:
         if 0 < (count := self.shape[0]) <= PIECE:  # cutting out a piece would take as long as most functions
             return iter([function(self.read(), slice(first, first + count), *([] if values is None else [values]))])

@@ -169,6 +169,6 @@ def _cross_validated(
     results = [(0.0, 1.0)] * len(shapes)
     if len(validation.rows) > 1:
         with single_threaded():
-            results = map_items(lambda shape: best_scale(loss, shape * factor, least, tasks), shapes, tasks)
+            results = map_items(lambda shape: best_scale(validation, loss, shape * factor, least, tasks), shapes, tasks)
     best = min(range(len(shapes)), key=lambda at: results[at][0] + penalty * (shapes[at].ndim == 2))
     return widened(shapes[best] * results[best][1] * _reference_factor(rule, sample.count, dimension), least)

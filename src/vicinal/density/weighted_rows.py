@@ -90,12 +90,15 @@ class WeightedRows:
         """Itself if no row has an outlier. Else up to `most` of the other rows, if those still span the columns."""
         low, high = np.quantile(self.thinned(1024).rows.read(), [0.05, 0.95], axis=0, method="nearest")
         reach = np.where(high > low, _FENCE * (high - low), np.inf)
+        ends = self.rows.extremes()
+        if ((ends >= low - reach) & (ends <= high + reach)).all():
+            return self
 
         def find_outliers(piece: Array, span: slice) -> Array:
             return span.start + np.flatnonzero(((piece < low - reach) | (piece > high + reach)).any(axis=1))
 
         outliers = np.concatenate(list(self.rows.each(find_outliers)))
-        if not len(outliers) or len(self.rows) - len(outliers) <= 2 * self.dimension:
+        if len(self.rows) - len(outliers) <= 2 * self.dimension:
             return self
         ranks = sample_numbers(len(self.rows) - len(outliers), most)
         rest = self.part(ranks + np.searchsorted(outliers - np.arange(len(outliers)), ranks, "right"))
