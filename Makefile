@@ -52,12 +52,14 @@ bench-gpu: .venv-bench-gpu/installed
 	.venv-bench-gpu/bin/python -m benchmarks gpu $(ARGS)
 
 # Tests on the oldest releases that pyproject.toml allows, installed from a wheel. Run it after changing a floor.
-OLDEST_TESTS ?= tests/test_manual.py tests/tables tests/cli tests/storage tests/plot tests/selection tests/bounds/test_suspects.py \
-	tests/classify tests/runtime/test_compiling.py tests/search/test_exactness.py tests/search/test_metrics.py \
-	tests/search/test_pairwise.py tests/out_of_core/test_search.py tests/out_of_core/test_cluster.py \
-	tests/density/test_estimators.py tests/density/test_parzen.py tests/editing/test_prototypes.py tests/test_voronoi.py
+OLDEST_TESTS ?= tests/test_manual.py tests/tables tests/cli tests/storage tests/plot tests/selection tests/classify \
+	tests/bounds/test_suspects.py tests/runtime/test_compiling.py tests/search/test_exactness.py \
+	tests/search/test_metrics.py tests/search/test_pairwise.py tests/out_of_core/test_search.py \
+	tests/out_of_core/test_cluster.py tests/density/test_estimators.py tests/density/test_parzen.py \
+	tests/editing/test_prototypes.py tests/test_voronoi.py
 
 oldest: .venv-oldest/wheel/built
+	$(FROM_WHEEL) .venv-oldest/bin/python -m vicinal compile
 	$(FROM_WHEEL) .venv-oldest/bin/pytest -n 2 --dist worksteal $(OLDEST_TESTS)
 
 .venv-oldest/installed: pyproject.toml

@@ -21,7 +21,7 @@ Call = Callable[[], object]
 _NORMS = ("euclidean", "manhattan", "chebyshev", "minkowski")
 _ANGLES = ("cosine", "inner_product")
 _FLOATS, _COMPACT = ("float64", "float32"), ("float16", "uint8", "int8")
-_WINDOWS = ("gaussian", "epanechnikov", "tophat", "hypercube")
+_WINDOWS = ("gaussian", "epanechnikov", "tophat")
 
 
 def calls(includes_rare: bool) -> list[Call]:
@@ -167,6 +167,7 @@ def _densities(dtype: str, metric: str = "euclidean") -> None:
         for model in (
             vicinal.KernelDensity(metric=metric),
             *(vicinal.KernelDensity(metric=metric, bandwidth=1.0, kernel=kernel) for kernel in _WINDOWS),
+            vicinal.KernelDensity(bandwidth=1.0, kernel="hypercube"),
             vicinal.KNeighborsDensity(metric=metric),
             *([vicinal.HistogramDensity()] if width < 9 else []),
         ):
@@ -174,8 +175,8 @@ def _densities(dtype: str, metric: str = "euclidean") -> None:
             model.score_samples(X[:1])
             if width <= 2:
                 model.grid()
-        for kernel in ("gaussian", "hypercube"):
-            vicinal.ParzenClassifier(kernel=kernel, metric=metric).fit(X, y).predict(X)
+        vicinal.ParzenClassifier(metric=metric).fit(X, y).predict(X)
+        vicinal.ParzenClassifier(kernel="hypercube").fit(X, y).predict(X)
         vicinal.BayesClassifier().fit(X, y).predict(X)
     bounded = vicinal.KernelDensity(bounds=(0, None)).fit(np.exp(_noise(200, 1)).astype(dtype))
     bounded.score_samples(bounded.sample(5, random_state=0))
