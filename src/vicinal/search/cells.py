@@ -66,7 +66,7 @@ def _panel_size(row_bytes: int) -> int:
 
 
 def one_cell(space: Space, points: Array, row_bytes: int) -> Layout:
-    size, sample = len(points), sample_of(points, 32)
+    size, sample = len(points), sample_of(points, min(len(points) // 8 + 1, 32))
     order, shuffled = np.empty(round_up(size, BLOCK), np.int32), size <= _MOST_SHUFFLED
     # Steps of the golden ratio spread any first part evenly over all rows.
     steps = itertools.count(int(0.618 * size) if shuffled else 1)
