@@ -80,7 +80,8 @@ def _make(call: Callable[[], object]) -> set[Variant]:
     from vicinal._runtime.numba_internals import KERNELS
 
     for n_jobs in (1, 4):  # What is found must not depend on this machine's cores.
-        with parallel_config(n_jobs=n_jobs):
+        # Processes that scikit-learn started would hold up this one's exit by five minutes.
+        with parallel_config("threading", n_jobs=n_jobs):
             call()
     return {Variant(*place, pickle.dumps(each)) for place, kernel in KERNELS.items() for each in kernel.signatures}
 
