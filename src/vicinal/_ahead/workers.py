@@ -12,7 +12,8 @@ import signal
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from vicinal._runtime.levels import Level
@@ -21,12 +22,14 @@ if TYPE_CHECKING:
 _MOST_WORKERS = 6
 
 
-class Variant(NamedTuple):
-    """A kernel for one signature."""
+@dataclass(frozen=True, order=True)
+class Variant:
+    """A kernel for one signature, which is known by its text since equal ones may pickle differently."""
 
     module: str
     name: str
-    signature: bytes
+    text: str
+    signature: bytes = field(compare=False)
 
 
 def compile_ahead(all_levels: bool, includes_rare: bool, on_level: Callable[[str], object]) -> dict[str, int]:
@@ -83,7 +86,8 @@ def _make(call: Callable[[], object]) -> set[Variant]:
         # Processes that scikit-learn started would hold up this one's exit by five minutes.
         with parallel_config("threading", n_jobs=n_jobs):
             call()
-    return {Variant(*place, pickle.dumps(each)) for place, kernel in KERNELS.items() for each in kernel.signatures}
+    needed = ((place, signature) for place, kernel in KERNELS.items() for signature in kernel.signatures)
+    return {Variant(*place, repr(signature), pickle.dumps(signature)) for place, signature in needed}
 
 
 def _compiles(variant: Variant) -> bool:
