@@ -107,10 +107,12 @@ def _search(metric: str, dtype: str, others: tuple[str, ...] = (), kinds: Any = 
 
 def _large(metric: str, dtype: str) -> None:
     """Enough for projections and for every step that threads share."""
-    for rows, width in ((60_000, 3), (12_000, 100)):
+    for rows, width in ((140_000, 3), (12_000, 100)):
         index = _index(X := _as_type(_clusters(rows, width), dtype), metric)
         index.query(X[: rows // 3], 5)
         index.query(k=5)
+    if (metric, dtype) == ("euclidean", "float64"):
+        _index(_islands(140_000, 3), metric)
 
 
 def _changing(metric: str, dtype: str) -> None:
