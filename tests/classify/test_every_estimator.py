@@ -136,12 +136,15 @@ def test_an_interrupt_anywhere_leaves_the_old_model(kind):
         changes.append(lambda model: model.partial_fit(Q, Y[:7] + 1))
     before = answers(fit(make(kind)))
     for change in changes:
-        change(fit(make(kind)))  # Compiling is not to be counted.
-        total = call_until(0, partial(change, fit(make(kind))))
+        # The first run also compiles and fills caches.
+        total = min(call_until(0, partial(change, fit(make(kind)))) for _ in range(2))
         for count in np.linspace(1, total, 5).astype(int):
-            with pytest.raises(KeyboardInterrupt):
-                call_until(count, partial(change, model := fit(make(kind))))
-            np.testing.assert_equal(answers(model), before)
+            try:
+                entered = call_until(count, partial(change, model := fit(make(kind))))
+            except KeyboardInterrupt:
+                np.testing.assert_equal(answers(model), before)
+            else:  # Only a cache may have shortened the run, and no interrupt may have been swallowed.
+                assert entered < count == total
 
 
 def random_rows(rng):
