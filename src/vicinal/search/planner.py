@@ -190,7 +190,7 @@ def _project(best: _ScanPlan, space: Space, statistics: SampleStatistics, rows: 
     # Axes are found only where that is cheap beside the search, and the many only if the few leave much to gain.
     for most in sorted({min(32, space.width // 3), min(_AXIS_COUNTS[-1], space.width // 3)}):
         stake = (best.cost - _LISTING * k - _PROJECTION_OVERHEAD) * queries
-        if most < _AXIS_COUNTS[0] or 2e6 + 2 * most**2 * space.width > stake / (8 if most <= 32 else 12):
+        if most < _AXIS_COUNTS[0] or 2e6 + 2 * most**2 * space.width > stake / 8:
             break
         axes, coordinates = principal_axes(statistics.points, most)
         for count in sorted({min(count, len(axes)) for count in _AXIS_COUNTS} - {0}):
