@@ -47,8 +47,11 @@ class Region:
                 while idle and region.waiting and region.running < region.threads:
                     idle, region.running = idle - 1, region.running + 1
                     heapq.heappush(events, (now, next(order), iter(region.waiting.popleft()), region))
-            if not events:
+            if not events and len(opened) == 1:
                 return now
+            if not events:  # Every core waits for a region, so the thread that opened an inner one does its tasks.
+                idle += 1
+                continue
             now, _, steps, region = heapq.heappop(events)
             step = next(steps, None)
             if isinstance(step, Region):

@@ -2,11 +2,13 @@
 
 import contextlib
 import math
+import os
 import time
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import dask.array as da
 import numpy as np
@@ -28,7 +30,11 @@ WORKER_BYTES, WORKER_THREADS, BATCH = 64e9, 16, 10_000
 @contextlib.contextmanager
 def _cluster() -> Iterator[Client]:
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
-    with LocalCluster(n_workers=WORKERS, threads_per_worker=1, **local) as cluster, Client(cluster) as client:
+    with (
+        mock.patch.dict(os.environ),  # or its workers' limits would reach the processes of later sections
+        LocalCluster(n_workers=WORKERS, threads_per_worker=1, **local) as cluster,
+        Client(cluster) as client,
+    ):
         yield client
 
 

@@ -22,7 +22,7 @@ INTRODUCTION = f"""\
 Each call plans its work for {THREADS} threads and runs the tasks one after another, timed by the CPU clock. The share
 is the sum of what runs outside parallel regions, of what idle threads cost in regions with few or uneven tasks, and of
 what tasks do under the GIL, which is sampled. Gains are over a run planned for one thread. The model leaves out memory
-bandwidth and the time to wake threads; the last two columns check it on this machine."""
+bandwidth and the time to wake threads; the last column is measured on this machine."""
 
 
 def _search(source: Callable[[], Arrays], k: int, own_rows: bool = False) -> Call:
@@ -81,8 +81,7 @@ def run(only: str) -> None:
         Trace(call)  # compiles
         traces, (one, alone), (every, _) = _traces(call), best_of(_cpu_time_alone, call), best_of(call, CORES)
         row = {"call": name, "one thread": duration(alone), **_shares(traces), "regions": f"{traces[0].regions:,}"}
-        for cores in (THREADS, CORES):
-            row[f"gain on {cores}"] = times(alone / min(trace.elapsed(cores) for trace in traces))
+        row[f"gain on {THREADS}"] = times(alone / min(trace.elapsed(THREADS) for trace in traces))
         table.add(row | {f"measured on {CORES}": times(one / every)})
     table.close()
 
