@@ -30,6 +30,8 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+from vicinal import _runtime as _runtime  # It reads the environment as it is now.
+
 __version__ = "0.1.0"
 __all__ = [
     "DBSCAN",

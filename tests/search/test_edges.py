@@ -33,6 +33,16 @@ def test_threads_are_counted_while_another_thread_imports_joblib():
     assert output_of(code, OMP_NUM_THREADS="1") == "1"
 
 
+def test_the_variable_that_a_local_cluster_sets_for_its_workers_does_not_limit_its_caller():
+    code = """
+        import os, vicinal
+        os.environ["OMP_NUM_THREADS"] = "1"
+        from vicinal._runtime.blas import users_limit
+        print(users_limit())
+    """
+    assert output_of(code, OMP_NUM_THREADS="7") == "7"
+
+
 @pytest.mark.parametrize(("p", "scale"), [(0.003, 1), (0.03, 1e290), (0.03, 1e-290)])
 def test_margins_cover_the_root_of_a_small_power(p, scale):
     X, Q = (rows * scale for rows in draw(noise, 300, 1, queries=200))

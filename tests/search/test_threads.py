@@ -18,7 +18,7 @@ from vicinal._runtime.threads import thread_count
 
 @pytest.fixture
 def unlimited(monkeypatch):
-    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr("vicinal._runtime.blas.OMP_NUM_THREADS", "")
     with threadpool_limits(joblib.cpu_count()):  # The libraries have read the variable already.
         yield
 
@@ -30,14 +30,12 @@ def test_all_cores_by_default_and_negative_numbers_count_back():
 
 
 @pytest.mark.usefixtures("unlimited")
-def test_joblibs_limits_hold_unless_n_jobs_is_given(monkeypatch):
+def test_joblibs_limits_hold_unless_n_jobs_is_given():
     with joblib.parallel_config(n_jobs=5):
         assert (thread_count(None), thread_count(3)) == (5, 3)
     for backend in ("threading", "loky"):
         workers = joblib.Parallel(joblib.cpu_count() + 1, backend=backend)
         assert workers(joblib.delayed(thread_count)(n) for n in (None, 3)) == [1, 3]
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    assert thread_count(None) == 1
 
 
 @pytest.mark.parametrize("algorithm", ["brute", "tree"])

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from vicinal._runtime import OMP_NUM_THREADS
 from vicinal._runtime.locks import ProcessLock
 
 # OpenBLAS uses no more than this of its own accord.
@@ -80,8 +81,7 @@ def without_openmp() -> contextlib.AbstractContextManager[object]:
 
 def users_limit() -> int:
     """The number of threads that `OMP_NUM_THREADS` and threadpoolctl's `threadpool_limits` allow."""
-    variable = os.environ.get("OMP_NUM_THREADS", "")  # joblib sets it in its worker processes
-    limits = [int(variable) if variable.isdigit() else sys.maxsize]
+    limits = [int(OMP_NUM_THREADS) if OMP_NUM_THREADS.isdigit() else sys.maxsize]
     if "threadpoolctl" in sys.modules:
         limits += _outer_limits[:1] or [_library_limit()]
     return max(1, min(limits))
