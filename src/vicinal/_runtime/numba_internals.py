@@ -1,6 +1,6 @@
 """Everything that leans on Numba's private API: the disk cache, and compiling safely around forks and Ctrl-C.
 
-If a piece of that API is gone, kernels still run; they only lose the service that needed it.
+If a piece of that API is gone, kernels only lose the service that needed it, except that trees need `compiled_for`.
 """
 
 import contextlib
@@ -172,7 +172,7 @@ class Compiled(NamedTuple):
 
 
 def compiled_for(kernel: Any, *arguments: Any) -> Compiled:
-    """The variant of a kernel for the types of these arguments. Unlike the other services here, trees need this one."""
+    """The variant of a kernel for the types of these arguments."""
     entry = kernel._compile_for_args(*arguments)
     variant = next(each for each in list(kernel.overloads.values()) if each.entry_point is entry)
     address = variant.library.get_pointer_to_function(variant.fndesc.llvm_func_name)

@@ -14,6 +14,7 @@ from vicinal._runtime.locks import Lock
 from vicinal.classify.targets import Labels, Targets
 from vicinal.metrics import require_distance, traits_of
 from vicinal.search import Index, Neighborhoods
+from vicinal.search.gpu.devices import CPU
 from vicinal.search.pairwise import definition_of
 
 Weights = str | Callable[[Floats], ArrayLike] | None
@@ -112,7 +113,7 @@ def count_by_class(index: Any, Q: Any, rule: Rule, outputs: Sequence[Labels]) ->
     is_unweighted = len(outputs) == 1 and labels.weights is None and labels.priors is None
     if not (is_unweighted and type(index) is Index and type(Q) is np.ndarray and index.copies is None):
         return None
-    if index.device != "cpu" and index.algorithm != "tree":  # A card lists the pairs sooner.
+    if index.device != CPU and index.algorithm != "tree":  # A card lists the pairs sooner.
         return None
     cost = _FEWEST_PAIRS + _COST_OF_ROW * index.n_rows + _COST_OF_CLASS * len(labels.classes) * len(Q)
     if len(Q) * index.n_rows < cost or traits_of(index.metric).depends_on_rows:
